@@ -1,0 +1,1 @@
+"""Classifiers that keep working when a shortcut in the training data stops holding."""

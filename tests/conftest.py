@@ -1,0 +1,16 @@
+import pytest
+import sklearn
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# The networks under test are tiny, and pytest-xdist already runs one process a core.
+torch.set_num_threads(1)
+
+
+@pytest.fixture
+def routing():
+    with sklearn.config_context(enable_metadata_routing=True):
+        yield
