@@ -1,0 +1,178 @@
+"""Per-row metadata, such as groups, in any container -> columns and integer codes."""
+
+import warnings
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+_MANY_GROUPS = 20
+_FEW_ROWS = 10
+
+
+def encode_groups(groups: Any, *, n_rows: int, name: str = "groups") -> tuple[np.ndarray, list]:
+    """Return each row's group as an int64 code in ``0..k-1``, and the `k` sorted labels.
+
+    With several columns, each combination that occurs is a group, and its label is a tuple.
+
+    >>> encode_groups(["water", "land", "water"], n_rows=3)
+    (array([1, 0, 1]), ['land', 'water'])
+    """
+    columns = [_encode(column, name) for column in as_columns(groups, n_rows=n_rows, name=name)]
+    if len(columns) == 1:
+        return columns[0]
+
+    codes = np.zeros(n_rows, dtype=np.int64)
+    combinations: list[tuple] = [()]
+    for column_codes, labels in columns:
+        # Renumbering after each column keeps the product far from overflow.
+        present, codes = np.unique(codes * len(labels) + column_codes, return_inverse=True)
+        pairs = (divmod(code, len(labels)) for code in present.tolist())
+        combinations = [(*combinations[head], labels[tail]) for head, tail in pairs]
+    return codes.astype(np.int64, copy=False), combinations
+
+
+def as_columns(values: Any, *, n_rows: int, name: str) -> list[np.ndarray]:
+    """Return one 1-D array for each column of `values`, by position, with nothing missing.
+
+    Numbers get a numeric dtype. Strings and categoricals (of numbers too) get object or str.
+    The arrays may share memory with `values`.
+
+    >>> as_columns([("a", 0.5), ("b", 2.0)], n_rows=2, name="nuisance")
+    [array(['a', 'b'], dtype=object), array([0.5, 2. ])]
+    """
+    columns = _split(values, name)
+    if not columns:
+        raise ValueError(f"{name} has no columns. Pass one value for each row.")
+    if len(columns[0]) != n_rows:
+        raise ValueError(
+            f"{name} has {len(columns[0])} rows, but the data has {n_rows}. "
+            "Pass one value for each row, in the same order."
+        )
+    missing = np.flatnonzero(np.any([_missing(column, name) for column in columns], axis=0))
+    if missing.size:
+        raise ValueError(
+            f"{name} has missing values in {missing.size} of {n_rows} rows, first in row "
+            f"{missing[0]} (counting from 0). Drop those rows, or fill them with a value "
+            "of their own, such as 'unknown' or -1."
+        )
+    return columns
+
+
+def warn_if_groups_are_tiny(codes: np.ndarray, name: str = "groups") -> None:
+    """Warn when `codes` look like the units of a split (patients), not environments (sites)."""
+    sizes = np.bincount(codes)
+    if len(sizes) > _MANY_GROUPS and np.median(sizes) < _FEW_ROWS:
+        warnings.warn(
+            f"{name} has {len(sizes)} distinct values with a median of {np.median(sizes):g} "
+            "rows each. It should hold environments, such as sites, and this looks like "
+            "patients or row ids. If the splitter needs those as its groups, route the "
+            "environments under an alias: estimator.set_fit_request(groups='site') and "
+            "make_group_scorer(groups='site'), then search.fit(X, y, groups=patient, site=site).",
+            UserWarning,
+            stacklevel=3,
+        )
+
+
+def _split(values: Any, name: str) -> list[np.ndarray]:
+    """Split into columns before numpy can force one dtype on all of them."""
+    if hasattr(values, "iloc") and values.ndim == 2:  # a pandas frame
+        series = [values.iloc[:, j] for j in range(values.shape[1])]
+        return [column for each in series for column in _split(each, name)]
+    if hasattr(values, "get_columns"):  # a polars frame
+        return [column for each in values.get_columns() for column in _split(each, name)]
+    if str(getattr(values, "dtype", None)) == "category":
+        return [np.asarray(values, dtype=object)]
+
+    array = _as_array(values)
+    if array.dtype == object and array.ndim == 1 and array.size and _is_row(array[0]):
+        array = _as_array(array.tolist())
+    if array.ndim not in (1, 2):
+        got = f"shape {array.shape}" if array.ndim else f"a single {type(values).__name__}"
+        raise ValueError(
+            f"{name} must hold one value for each row, in one column or several; got {got}. "
+            "Pass a list, an array, a series or a frame."
+        )
+    if array.dtype.names:
+        return [array[field] for field in array.dtype.names]
+    return [_narrow(column) for column in np.atleast_2d(array.T)]
+
+
+def _as_array(values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):  # a tensor, on any device
+        values = values.detach().cpu()
+        # numpy has no bfloat16.
+        return (values.double() if values.is_floating_point() else values).numpy()
+    if issparse(values):
+        return values.toarray()
+    # Left to itself, numpy would turn [1, "1"] and ["a", nan] into strings.
+    return np.asarray(values, dtype=None if hasattr(values, "__array__") else object)
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
+
+
+def _narrow(column: np.ndarray) -> np.ndarray:
+    """Unbox an object column's numpy and torch scalars, and give numbers a numeric dtype."""
+    if column.dtype != object:
+        return column
+    items = column.tolist()
+    types = set(map(type, items))
+    if any(hasattr(kind, "tolist") for kind in types):
+        items = [item.tolist() if hasattr(item, "tolist") else item for item in items]
+        types = set(map(type, items))
+        column = np.fromiter(items, dtype=object, count=len(items))
+    if not all(issubclass(kind, Real) for kind in types):
+        return column
+    numbers = np.array(items)
+    # Ids on both sides of 2**63 would be rounded to floats, and some would merge.
+    return column if types == {int} and numbers.dtype.kind == "f" else numbers
+
+
+def _missing(column: np.ndarray, name: str) -> np.ndarray:
+    if column.dtype != object:
+        return column != column
+    items = column.tolist()
+    try:
+        distinct = set(items)
+    except TypeError:
+        distinct = {()}
+    if any(isinstance(value, tuple) for value in distinct):
+        raise ValueError(
+            f"{name} has rows of different lengths, or nested values. Give every row one "
+            "value, or a tuple with the same number of values."
+        )
+    if not any(map(_is_missing, distinct)):
+        return np.zeros(len(items), dtype=bool)
+    return np.array([_is_missing(item) for item in items])
+
+
+def _is_missing(value: Any) -> bool:
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas.NA is neither true nor false
+        return True
+
+
+def _encode(column: np.ndarray, name: str) -> tuple[np.ndarray, list]:
+    if column.dtype.kind not in "OU":
+        distinct, codes = np.unique(column, return_inverse=True)
+        if distinct.dtype.kind in "mM" and np.datetime_data(distinct.dtype)[0] == "ns":
+            # At this resolution, tolist gives integers in place of datetimes.
+            distinct = distinct.astype(f"{distinct.dtype.kind}8[us]")
+        return codes.astype(np.int64, copy=False), distinct.tolist()
+
+    # Hashing the rows and sorting only the labels is many times faster than np.unique.
+    items = column.tolist()
+    try:
+        labels = sorted(set(items))
+    except TypeError:
+        kinds = " and ".join(sorted({type(item).__name__ for item in items}))
+        raise ValueError(
+            f"{name} holds values that cannot be sorted together ({kinds}). "
+            "Convert them to one type, such as str."
+        ) from None
+    code_of = {label: code for code, label in enumerate(labels)}
+    return np.fromiter(map(code_of.__getitem__, items), np.int64, len(items)), labels
