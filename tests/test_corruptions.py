@@ -1,0 +1,352 @@
+import pickle
+import pickletools
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from scipy.stats import chisquare
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
+
+import skood.corruptions
+from skood.corruptions import PatchRandomization, ROIMask
+
+CORRUPTIONS = [getattr(skood.corruptions, name) for name in skood.corruptions.__all__]
+RANDOM = [cls for cls in CORRUPTIONS if "random_state" in cls().get_params()]
+IMAGES = np.random.default_rng(0).integers(1, 128, (4, 3, 10, 13), dtype=np.uint8)
+IMAGES.flags.writeable = False
+TORCH_DTYPES = [
+    *(torch.bool, torch.uint8, torch.uint16, torch.uint32, torch.uint64, torch.int8, torch.int64),
+    *(torch.bfloat16, torch.float16, torch.float32, torch.float64),
+]
+
+
+def numbered(*shape):
+    return np.arange(np.prod(shape)).reshape(shape)
+
+
+def seeded(device="cpu"):
+    return torch.Generator(device).manual_seed(0)
+
+
+@pytest.fixture(params=CORRUPTIONS, scope="module")
+def corruption(request):
+    cls = request.param
+    return cls(random_state=0) if cls in RANDOM else cls()
+
+
+def test_public_names():
+    assert skood.corruptions.__all__ == ["PatchRandomization", "ROIMask"]
+
+
+# Every corruption
+
+
+@given(
+    shape=st.tuples(st.integers(1, 3), st.integers(1, 4), st.integers(5, 40), st.integers(5, 40)),
+    dtype=st.sampled_from(["?", "u1", "i1", "u2", ">u2", "i4", "u4", "u8", "f2", "f4", "f8", "g"]),
+    axes=st.sampled_from([(0, 1, 2, 3), (0, 2, 3, 1)]),
+    store=st.sampled_from(
+        [np.ascontiguousarray, np.asfortranarray, lambda X: X[::-1].copy()[::-1]]
+    ),
+)
+def test_result_is_the_same_in_any_layout_and_dtype(corruption, shape, dtype, axes, store):
+    plain = np.random.default_rng(0).integers(100, size=shape)
+    X = store(plain.transpose(axes).astype(dtype))
+    X.flags.writeable = False
+    result = corruption.transform(X)
+    assert_array_equal(
+        result, corruption.transform(plain).transpose(axes).astype(dtype), strict=True
+    )
+    assert not np.shares_memory(result, X)
+
+
+def test_images_without_a_channel_axis_are_grey(corruption):
+    expected = corruption.transform(IMAGES[:, :1])[:, 0]
+    assert_array_equal(corruption.transform(IMAGES[:, 0]), expected, strict=True)
+
+
+def test_channel_axis_settles_an_ambiguous_shape(corruption):
+    X = numbered(2, 6, 7, 8)
+    with pytest.raises(ValueError, match="Set channel_axis"):
+        corruption.transform(X)
+    first = clone(corruption).set_params(channel_axis=1).transform(X)
+    last = clone(corruption).set_params(channel_axis=-1).transform(X.transpose(0, 2, 3, 1))
+    assert_array_equal(last, first.transpose(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize("dtype", TORCH_DTYPES, ids=str)
+def test_tensor_comes_back_as_a_tensor(corruption, dtype):
+    result = corruption.transform(torch.tensor(IMAGES).to(dtype))
+    torch.testing.assert_close(result, torch.tensor(corruption.transform(IMAGES)).to(dtype))
+
+
+@pytest.mark.parametrize("container", [list, tuple])
+@pytest.mark.parametrize("convert", [np.array, torch.tensor, np.ndarray.tolist])
+def test_sequence_comes_back_as_the_same_sequence(corruption, container, convert):
+    result = corruption.transform(container(map(convert, IMAGES)))
+    assert type(result) is container
+    for row, expected in zip(result, map(convert, corruption.transform(IMAGES)), strict=True):
+        assert type(row) is type(expected)
+        assert_array_equal(row, expected, strict=True)
+
+
+def test_list_of_mixed_dtypes_comes_back_in_their_common_one(corruption):
+    result = corruption.transform([IMAGES[0], IMAGES[1].astype(np.float32)])
+    assert [row.dtype for row in result] == [np.float32, np.float32]
+
+
+@pytest.mark.parametrize("dtype", TORCH_DTYPES, ids=str)
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_batch_is_left_alone_and_a_new_one_returned(corruption, dtype, memory_format):
+    batch = torch.tensor(IMAGES).to(dtype, memory_format=memory_format)
+    result = corruption._corrupt(batch, seeded())
+    torch.testing.assert_close(batch, torch.tensor(IMAGES).to(dtype))
+    torch.testing.assert_close(result, corruption._corrupt(batch.double(), seeded()).to(dtype))
+    assert result.is_contiguous()
+    assert result.data_ptr() != batch.data_ptr()
+
+
+def test_batch_is_never_read_or_moved_off_its_device(corruption):
+    # Meta tensors have no values, so whatever would make a GPU wait raises here.
+    result = corruption._corrupt(torch.empty(4, 3, 50, 70, device="meta"), seeded())
+    assert (result.device.type, result.shape) == ("meta", (4, 3, 50, 70))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.float16], ids=str)
+def test_cuda_batch_is_corrupted_on_the_gpu(corruption, dtype):
+    batch = torch.tensor(IMAGES).to(dtype).cuda()
+    result = corruption._corrupt(batch, seeded("cuda"))
+    assert (result.device, result.dtype, result.shape) == (batch.device, dtype, batch.shape)
+    assert not np.array_equal(result.cpu(), IMAGES)
+    assert_array_equal(batch.cpu(), IMAGES)
+    assert_array_equal(result.cpu(), corruption._corrupt(batch, seeded("cuda")).cpu())
+    assert corruption.transform(batch).device == batch.device
+
+
+@pytest.mark.parametrize("cls", RANDOM)
+def test_every_row_draws_for_itself_even_across_chunks(cls):
+    X = np.broadcast_to(numbered(256, 256), (40, 256, 256))
+    assert len({image.tobytes() for image in cls(random_state=0).transform(X)}) == 40
+
+
+@pytest.mark.parametrize("cls", RANDOM)
+def test_every_batch_draws_afresh_from_the_generator(cls):
+    batch, generator = torch.tensor(IMAGES), seeded()
+    first, second = (cls(random_state=0)._corrupt(batch, generator) for _ in range(2))
+    assert not torch.equal(first, second)
+    assert torch.equal(first, cls(random_state=1)._corrupt(batch, seeded()))
+
+
+@pytest.mark.parametrize("cls", RANDOM)
+def test_only_an_int_random_state_repeats(cls):
+    def repeats(corruption):
+        return np.array_equal(corruption.transform(IMAGES), corruption.transform(IMAGES))
+
+    assert repeats(cls(random_state=0))
+    assert not repeats(cls(random_state=np.random.RandomState(0)))
+    assert not repeats(cls(random_state=None))
+    zero, one = (cls(random_state=seed).transform(IMAGES) for seed in (0, 1))
+    assert not np.array_equal(zero, one)
+    assert_array_equal(cls(random_state=np.random.RandomState(1)).fit_transform(IMAGES), one)
+
+
+@pytest.mark.parametrize("cls", CORRUPTIONS)
+def test_global_random_state_is_left_alone(cls):
+    numpy_state, torch_state = np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
+    cls().fit_transform(IMAGES)
+    np.testing.assert_equal(np.random.get_state(), numpy_state)  # noqa: NPY002
+    assert torch.equal(torch.get_rng_state(), torch_state)
+
+
+def test_fit_learns_nothing(corruption):
+    fitted = clone(corruption)
+    assert fitted.fit(numbered(2, 30, 30)) is fitted
+    assert vars(fitted) == corruption.get_params()
+
+
+def test_corruptions_chain_in_a_pipeline_fitted_or_not(corruption):
+    pipeline = make_pipeline(ROIMask(2, fill_value=255), clone(corruption))
+    expected = corruption.transform(ROIMask(2, fill_value=255).transform(IMAGES))
+    assert_array_equal(pipeline.transform(IMAGES), expected)
+    assert_array_equal(pipeline.fit_transform(IMAGES, [0, 1, 0, 1]), expected)
+
+
+def test_pickle_names_only_the_public_module(corruption):
+    content = pickle.dumps(corruption)
+    strings = [arg for _, arg, _ in pickletools.genops(content) if isinstance(arg, str)]
+    assert [string for string in strings if "skood" in string] == ["skood.corruptions"]
+    assert_array_equal(pickle.loads(content).transform(IMAGES), corruption.transform(IMAGES))
+
+
+def test_parameters_follow_scikit_learns_conventions(corruption):
+    name = type(corruption).__name__
+    estimator_checks.check_parameters_default_constructible(name, corruption)
+    estimator_checks.check_no_attributes_set_in_init(name, corruption)
+    estimator_checks.check_set_params(name, corruption)
+    assert corruption._parameter_constraints.keys() == corruption.get_params().keys()
+
+
+@pytest.mark.parametrize("method", ["fit", "transform"])
+def test_each_bad_parameter_is_named(corruption, method):
+    for name in corruption.get_params():
+        with pytest.raises(ValueError, match=f"'{name}' parameter of {type(corruption).__name__}"):
+            getattr(clone(corruption).set_params(**{name: "bad"}), method)(IMAGES)
+
+
+@pytest.mark.parametrize("method", ["fit", "transform"])
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [(np.ones((5, 64)), "Expected images"), (np.full((2, 8, 8), np.nan), "X contains NaN")],
+)
+def test_bad_input_is_refused(corruption, method, X, message):
+    with pytest.raises(ValueError, match=message):
+        getattr(corruption, method)(X)
+
+
+# Sizes
+
+
+@pytest.mark.parametrize(
+    ("cls", "name"), [(PatchRandomization, "patch_size"), (ROIMask, "mask_size")]
+)
+class TestSizes:
+    @pytest.mark.parametrize("size", [0, 0.0, -1, 1.5, 2.0, None])
+    def test_size_is_pixels_or_a_fraction(self, cls, name, size):
+        with pytest.raises(ValueError, match=f"'{name}' parameter"):
+            cls(size).fit(IMAGES)
+
+    @pytest.mark.parametrize("method", ["fit", "transform"])
+    def test_size_beyond_the_shorter_side_is_refused(self, cls, name, method):
+        with pytest.raises(ValueError, match=f"{name}=11 does not fit in images of 10 x 13"):
+            getattr(cls(11), method)(IMAGES)
+
+    @pytest.mark.parametrize(
+        ("fraction", "pixels"), [(0.01, 1), (0.24, 2), (0.26, 3), (np.float32(0.5), np.uint8(5))]
+    )
+    def test_fraction_of_the_shorter_side_is_rounded(self, cls, name, fraction, pixels):
+        batch = torch.tensor(IMAGES)
+        expected = cls(pixels)._corrupt(batch, seeded())
+        assert torch.equal(cls(fraction)._corrupt(batch, seeded()), expected)
+
+
+# PatchRandomization
+
+
+def test_two_patches_and_their_leftovers_have_four_arrangements():
+    image = [[1, 2, 3, 4, 5], [6, 7, 8, 9, 10], [11, 12, 13, 14, 15]]
+    tops = [image[:2], [[3, 4, 1, 2, 5], [8, 9, 6, 7, 10]]]
+    bottoms = [image[2], [13, 14, 11, 12, 15]]
+    result = PatchRandomization(2, random_state=0).transform(np.array([image] * 100))
+    expected = sorted([*top, bottom] for top in tops for bottom in bottoms)
+    assert np.unique(result, axis=0).tolist() == expected
+
+
+@given(height=st.integers(1, 20), width=st.integers(1, 20), data=st.data())
+def test_patches_move_whole_with_their_channels_and_none_is_lost(height, width, data):
+    side = data.draw(st.integers(1, min(height, width)))
+    assume(2 * side <= max(height, width))
+
+    def patches(image):
+        return sorted(
+            image[:, top : top + side, left : left + side].tolist()
+            for top in range(0, height, side)
+            for left in range(0, width, side)
+        )
+
+    X = numbered(3, 2, height, width)
+    result = PatchRandomization(side, channel_axis=1, random_state=0).transform(X)
+    assert [patches(image) for image in result] == [patches(image) for image in X]
+
+
+@pytest.mark.parametrize(
+    ("shape", "region"),
+    [((4, 4), np.s_[:, :]), ((3, 9), np.s_[2:, :8]), ((9, 3), np.s_[:8, 2:])],
+    ids=["whole patches", "bottom strip", "right strip"],
+)
+def test_all_orders_of_four_patches_are_equally_likely(shape, region):
+    X = np.broadcast_to(numbered(*shape), (2400, *shape))
+    result = PatchRandomization(2, random_state=0).transform(X)
+    counts = Counter(image[region].tobytes() for image in result)
+    assert len(counts) == 24
+    assert chisquare(list(counts.values())).pvalue > 0.001
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32, np.uint64])
+def test_largest_unsigned_values_survive_the_shuffle(dtype):
+    X = np.iinfo(dtype).max - numbered(1, 4, 4).astype(dtype)
+    result = PatchRandomization(1, random_state=0).transform(X)
+    assert_array_equal(np.sort(result, axis=None), np.sort(X, axis=None), strict=True)
+
+
+@pytest.mark.parametrize("method", ["fit", "transform"])
+@pytest.mark.parametrize("size", [7, 10, 1.0])
+def test_size_that_would_move_nothing_is_refused(size, method):
+    with pytest.raises(ValueError, match=f"patch_size={size} fits only one patch .* of 10 x 13"):
+        getattr(PatchRandomization(size), method)(IMAGES)
+
+
+# ROIMask
+
+
+def test_mask_leans_to_the_top_left_when_it_cannot_be_centred():
+    result = ROIMask(2, fill_value=-1).transform(numbered(1, 3, 5))
+    assert result.tolist() == [[[0, -1, -1, 3, 4], [5, -1, -1, 8, 9], [10, 11, 12, 13, 14]]]
+
+
+def test_default_mask_leaves_a_border_of_28_pixels_in_224():
+    expected = np.pad(np.zeros((168, 168)), 28, constant_values=1)
+    assert_array_equal(ROIMask().transform(np.ones((1, 3, 224, 224))), [[expected] * 3])
+
+
+@given(height=st.integers(1, 20), width=st.integers(1, 20), data=st.data())
+def test_mask_is_a_centred_square_and_the_rest_is_untouched(height, width, data):
+    side = data.draw(st.integers(1, min(height, width)))
+    X = numbered(2, 3, height, width)
+    result = ROIMask(side, fill_value=-1, channel_axis=1).transform(X)
+    changed = result != X
+    assert_array_equal(result[changed], np.full(2 * 3 * side**2, -1))
+    _, _, rows, columns = np.nonzero(changed)
+    for masked, length in [(rows, height), (columns, width)]:
+        assert np.ptp(masked) + 1 == side
+        assert masked.mean() == pytest.approx((length - 1) / 2, abs=0.5)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        ("bool", True),
+        ("uint8", 255),
+        ("uint8", 128.0),
+        ("int8", np.int64(-128)),
+        ("uint16", 65535),
+        ("uint64", 2**64 - 1),
+        ("float16", 0.1),
+        ("float32", np.float32(-2.5)),
+    ],
+)
+def test_fill_value_is_in_the_images_own_units(dtype, value):
+    result = ROIMask(1.0, fill_value=value).transform(np.zeros((1, 2, 2), dtype=dtype))
+    assert_array_equal(result, np.full((1, 2, 2), value, dtype=dtype), strict=True)
+
+
+@pytest.mark.parametrize("method", ["fit", "transform"])
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [("bool", 2), ("uint8", 256), ("uint8", -1), ("uint8", 0.5), ("float16", -1e5)],
+)
+def test_fill_value_that_the_dtype_cannot_hold_is_refused(dtype, value, method):
+    with pytest.raises(ValueError, match=f"fill_value={value} does not fit .* dtype {dtype}"):
+        getattr(ROIMask(fill_value=value), method)(IMAGES.astype(dtype))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_fill_value_must_be_finite(value):
+    with pytest.raises(ValueError, match="'fill_value' parameter"):
+        ROIMask(fill_value=value).fit(IMAGES.astype(float))
