@@ -102,8 +102,8 @@ def _split(values: Any, name: str) -> list[np.ndarray]:
 def _as_array(values: Any) -> np.ndarray:
     if hasattr(values, "detach"):  # a tensor, on any device
         values = values.detach().cpu()
-        # numpy has no bfloat16.
-        return (values.double() if values.is_floating_point() else values).numpy()
+        is_half = values.is_floating_point() and values.element_size() < 4
+        return (values.float() if is_half else values).numpy()  # numpy has no bfloat16
     if issparse(values):
         return values.toarray()
     # Left to itself, numpy would turn [1, "1"] and ["a", nan] into strings.

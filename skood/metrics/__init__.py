@@ -1,0 +1,7 @@
+"""Scores for each group of rows, since an average hides the group where a shortcut fails."""
+
+from skood.metrics._accuracy import worst_group_accuracy
+from skood.metrics._report import group_report
+from skood.metrics._scorer import make_group_scorer
+
+__all__ = ["group_report", "make_group_scorer", "worst_group_accuracy"]

@@ -1,0 +1,122 @@
+"""The rules for which rows form a group, and which groups get a score."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.utils import check_scalar
+
+from skood._inputs.groups import as_columns, encode_groups
+from skood.metrics._metric import Metric
+from skood.metrics._predictions import Predictions
+
+
+@dataclass(frozen=True)
+class Grouping:
+    by_class: bool
+    overlapping: bool | None
+    min_group_size: int
+
+    @classmethod
+    def check(
+        cls,
+        metric: Metric,
+        by_class: bool | Literal["auto"],
+        overlapping: bool | None,
+        min_group_size: int,
+    ) -> "Grouping":
+        if by_class not in (True, False, "auto"):
+            raise ValueError(f"by_class must be True, False or 'auto'; got {by_class!r}.")
+        if overlapping not in (True, False, None):
+            raise ValueError(f"overlapping must be True, False or None; got {overlapping!r}.")
+        check_scalar(min_group_size, "min_group_size", Integral, min_val=1)
+        by_class = metric.is_row_mean if by_class == "auto" else by_class
+        if by_class and metric.compares_classes:
+            raise ValueError(
+                f"{metric.name} compares classes, so it cannot score one class at a time. "
+                "Pass by_class=False."
+            )
+        return cls(by_class, overlapping, min_group_size)
+
+    def split(self, data: Predictions, groups: Any) -> dict[Any, Predictions]:
+        """Return the rows of each group that has any, by label."""
+        if groups is None:
+            raise ValueError("groups is None. Pass the group of each row, such as its site.")
+        parts = {}
+        for label, rows in self._members(groups, len(data)).items():
+            if data.weights is not None:
+                rows = rows[data.weights[rows] > 0]
+            if self.by_class:
+                for y, within in _rows_by_label(data.y_true[rows]).items():
+                    parts[label, y] = data[rows[within]]
+            elif rows.size:
+                parts[label] = data[rows]
+        if not parts:
+            raise ValueError("Every group is empty: no row with a weight belongs to any of them.")
+        return parts
+
+    def score(self, metric: Metric, parts: dict[Any, Predictions]) -> dict[Any, float]:
+        """Return the score of each group that can have one. There is at least one."""
+        large = {label: part for label, part in parts.items() if len(part) >= self.min_group_size}
+        if not large:
+            raise ValueError(
+                f"No group has min_group_size={self.min_group_size} rows; the largest has "
+                f"{max(map(len, parts.values()))}. Lower it, or merge groups."
+            )
+        scores = {label: metric(p) for label, p in large.items() if metric.can_score(p.y_true)}
+        scores = {label: score for label, score in scores.items() if not math.isnan(score)}
+        if len(scores) < len(large):
+            undefined = [label for label in large if label not in scores]
+            names = ", ".join(map(repr, undefined[:5])) + (", ..." if undefined[5:] else "")
+            problem = (
+                f"{metric.name} is undefined in {len(undefined)} of {len(large)} groups "
+                f"({names}): each holds one class, or the metric returned NaN."
+            )
+            fix = "Merge groups, or use a metric that is defined on one class, such as accuracy."
+            if not scores:
+                raise ValueError(f"{problem} {fix}")
+            warnings.warn(f"{problem} They are left out. {fix}", UndefinedMetricWarning, 3)
+        return scores
+
+    def _members(self, groups: Any, n_rows: int) -> dict[Any, np.ndarray]:
+        if self.overlapping is not False:
+            columns = as_columns(groups, n_rows=n_rows, name="groups")
+            if self.overlapping:
+                return _rows_by_column(columns, getattr(groups, "columns", range(len(columns))))
+            if len(columns) > 1 and all(map(_is_binary, columns)):
+                raise ValueError(
+                    f"groups has {len(columns)} columns of 0/1 or booleans, which can be read in "
+                    "two ways. Pass overlapping=True if each column marks the members of one "
+                    "group, or overlapping=False if each combination of values is a group."
+                )
+        return _rows_by_code(*encode_groups(groups, n_rows=n_rows))
+
+
+def _is_binary(column: np.ndarray) -> bool:
+    return bool(np.all((column == 0) | (column == 1)))
+
+
+def _rows_by_column(columns: list[np.ndarray], names: Any) -> dict[Any, np.ndarray]:
+    names = list(names)
+    if len(set(names)) < len(names):
+        raise ValueError(f"The columns of groups name the groups, so they must differ: {names}.")
+    for name, column in zip(names, columns, strict=True):
+        if not _is_binary(column):
+            raise ValueError(
+                "With overlapping=True, groups must be a membership matrix of 0/1 or booleans, "
+                f"but column {name!r} holds other values. For labels, pass overlapping=False."
+            )
+    return {name: np.flatnonzero(column) for name, column in zip(names, columns, strict=True)}
+
+
+def _rows_by_label(values: np.ndarray) -> dict[Any, np.ndarray]:
+    return _rows_by_code(*encode_groups(values, n_rows=len(values)))
+
+
+def _rows_by_code(codes: np.ndarray, labels: list) -> dict[Any, np.ndarray]:
+    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
+    return dict(zip(labels, rows[:-1], strict=True))

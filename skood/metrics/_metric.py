@@ -1,0 +1,172 @@
+"""A scorer name, a metric function or a scorer -> one metric that can score any set of rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from inspect import signature
+from typing import Any, Self
+
+import numpy as np
+from sklearn import metrics
+
+from skood.metrics._predictions import Predictions
+
+# Means of one value a row, which are as meaningful on one class as on several.
+_ROW_MEANS = (
+    metrics.accuracy_score,
+    metrics.brier_score_loss,
+    metrics.hamming_loss,
+    metrics.log_loss,
+    metrics.mean_absolute_error,
+    metrics.mean_squared_error,
+    metrics.top_k_accuracy_score,
+    metrics.zero_one_loss,
+)
+
+# A bare function does not say what it scores. Those not listed here score predicted labels.
+_RESPONSE_METHODS = {
+    metrics.average_precision_score: ("decision_function", "predict_proba"),
+    metrics.brier_score_loss: ("predict_proba",),
+    metrics.d2_brier_score: ("predict_proba",),
+    metrics.d2_log_loss_score: ("predict_proba",),
+    metrics.hinge_loss: ("decision_function",),
+    metrics.log_loss: ("predict_proba",),
+    metrics.roc_auc_score: ("decision_function", "predict_proba"),
+    metrics.top_k_accuracy_score: ("decision_function", "predict_proba"),
+}
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    func: Callable
+    kwargs: dict[str, Any]
+    response_methods: tuple[str, ...]
+    sign: int = 1  # -1 for a scorer that negates a loss
+    greater_is_better: bool = True  # once the sign is applied
+    classes: np.ndarray | None = None  # the columns of the scores, known after `bind`
+
+    @classmethod
+    def resolve(cls, metric: str | Callable) -> Self:
+        scorer = metrics.get_scorer(metric) if isinstance(metric, str) else metric
+        if not callable(scorer):
+            raise TypeError(
+                "metric must be a scorer's name such as 'roc_auc', a function of "
+                f"(y_true, y_pred), or the result of make_scorer; got {metric!r}."
+            )
+        if not hasattr(scorer, "_score_func"):
+            return cls._from_function(scorer)
+
+        # A scorer has no public way to tell its parts, or to score predictions already made.
+        parts = vars(scorer)
+        inner = cls._from_function(parts["_score_func"])
+        methods, sign = parts["_response_method"], parts["_sign"]
+        return cls(
+            name=metric if isinstance(metric, str) else ("neg_" if sign < 0 else "") + inner.name,
+            func=inner.func,
+            kwargs=inner.kwargs | parts["_kwargs"],
+            response_methods=(methods,) if isinstance(methods, str) else tuple(methods),
+            sign=sign,
+        )
+
+    @classmethod
+    def _from_function(cls, func: Callable) -> Self:
+        kwargs: dict[str, Any] = {}
+        if isinstance(func, partial) and not func.args:
+            kwargs, func = func.keywords, func.func
+        name = getattr(func, "__name__", "score")
+        methods = _RESPONSE_METHODS.get(func, ("predict",))
+        if func is metrics.roc_auc_score and "multi_class" in kwargs:
+            methods = ("predict_proba",)
+        is_loss = name.rpartition("_")[2] in ("loss", "error", "deviance")
+        return cls(name, func, kwargs, methods, greater_is_better=not is_loss)
+
+    @property
+    def takes_labels(self) -> bool:
+        return self.response_methods == ("predict",)
+
+    @property
+    def is_row_mean(self) -> bool:
+        return self.func in _ROW_MEANS
+
+    @property
+    def compares_classes(self) -> bool:
+        """Whether this is known to need two classes. A user's function is taken on trust."""
+        module = getattr(self.func, "__module__", None) or ""
+        return module.startswith("sklearn.") and not self.is_row_mean
+
+    def can_score(self, y_true: np.ndarray) -> bool:
+        # Only the labels decide, so a model cannot hide a group by what it predicts there.
+        if not self.compares_classes or np.any(y_true != y_true[0]):
+            return True
+        is_recall = self.func is metrics.recall_score and self._setting("average") == "binary"
+        return is_recall and y_true[0] == self._setting("pos_label")
+
+    def positive_column(self, classes: np.ndarray) -> int:
+        """Return which of two classes a single column of scores is for."""
+        pos_label = self._setting("pos_label")
+        if pos_label is None:
+            return 1
+        if pos_label not in classes.tolist():
+            raise ValueError(
+                f"{self.name} takes {pos_label!r} as the positive class, but the classes are "
+                f"{classes.tolist()}. Name it in the metric: make_scorer({self.func.__name__}, "
+                f"response_method={self.response_methods!r}, pos_label={classes.tolist()[1]!r})."
+            )
+        return classes.tolist().index(pos_label)
+
+    def bind(self, data: Predictions, classes: np.ndarray | None) -> tuple[Self, Predictions]:
+        """Fix what each column of scores means, which a group that lacks a class cannot tell."""
+        if self.takes_labels:
+            return self, data
+        if classes is None:
+            labels = self.kwargs.get("labels")
+            classes = np.unique(data.y_true if labels is None else labels)
+        n_scored = data.y_pred.shape[1] if data.y_pred.ndim == 2 else 2
+        if n_scored != len(classes):
+            raise ValueError(
+                f"{self.name} needs a probability or score for each of the classes "
+                f"{classes.tolist()}, but y_pred has shape {data.y_pred.shape}. Pass the output "
+                f"of {' or '.join(self.response_methods)}. If y_true lacks a class, name them "
+                "all in the metric, as in partial(log_loss, labels=model.classes_)."
+            )
+        if unseen := np.setdiff1d(data.y_true, classes).tolist():
+            raise ValueError(
+                f"y_true holds the classes {unseen}, but the scores are for {classes.tolist()}. "
+                "Train on every class, for instance with a stratified split."
+            )
+
+        known: dict[str, Any] = {"labels": classes}
+        if len(classes) == 2:
+            column = self.positive_column(classes)
+            known["pos_label"] = classes.tolist()[column]
+            if data.y_pred.ndim == 2:
+                data = replace(data, y_pred=data.y_pred[:, column])
+        accepted = signature(self.func).parameters
+        kwargs = self.kwargs | {key: value for key, value in known.items() if key in accepted}
+        return replace(self, kwargs=kwargs, classes=classes), data
+
+    def __call__(self, data: Predictions) -> float:
+        y_true, y_pred = data.y_true, data.y_pred
+        if self._is_one_vs_rest() and y_pred.ndim == 2:
+            # A class with no rows here has no curve, so the average covers the others.
+            indicator = y_true[:, None] == self.classes
+            present = indicator.any(axis=0)
+            y_true, y_pred = indicator[:, present], y_pred[:, present]
+        weights = {} if data.weights is None else {"sample_weight": data.weights}
+        score = self.func(y_true, y_pred, **self.kwargs, **weights)
+        if np.ndim(score) != 0:
+            raise ValueError(
+                f"metric must return one number, but {self.name} returned shape "
+                f"{np.shape(score)}. Choose an average, as in 'f1_macro'."
+            )
+        return self.sign * float(score)
+
+    def _is_one_vs_rest(self) -> bool:
+        if self.func is metrics.roc_auc_score:
+            return self.kwargs.get("multi_class") == "ovr"
+        return self.func is metrics.average_precision_score
+
+    def _setting(self, name: str) -> Any:
+        parameters = signature(self.func).parameters
+        return self.kwargs.get(name, parameters[name].default if name in parameters else None)

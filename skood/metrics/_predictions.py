@@ -1,0 +1,55 @@
+"""Labels, predictions and weights, checked once and then sliced by group."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from skood._inputs.groups import as_columns, encode_groups
+
+
+@dataclass(frozen=True)
+class Predictions:
+    y_true: np.ndarray
+    y_pred: np.ndarray  # labels, or scores with one column or one for each class
+    weights: np.ndarray | None
+
+    @classmethod
+    def check(cls, y_true: Any, y_pred: Any, sample_weight: Any) -> Self:
+        n_rows = len(y_true)
+        if n_rows == 0:
+            raise ValueError("y_true is empty, so there is nothing to score.")
+        y_true = _as_array(y_true, n_rows, "y_true")
+        if y_true.ndim != 1 or (y_true.dtype.kind == "f" and np.any(y_true != y_true.round())):
+            got = "fractional numbers" if y_true.ndim == 1 else f"{y_true.shape[1]} columns"
+            raise ValueError(f"y_true must hold one class label for each row; got {got}.")
+        weights = None if sample_weight is None else _as_weights(sample_weight, n_rows)
+        return cls(y_true, _as_array(y_pred, n_rows, "y_pred"), weights)
+
+    def __len__(self) -> int:
+        return len(self.y_true)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        weights = None if self.weights is None else self.weights[rows]
+        return type(self)(self.y_true[rows], self.y_pred[rows], weights)
+
+
+def _as_array(values: Any, n_rows: int, name: str) -> np.ndarray:
+    columns = as_columns(values, n_rows=n_rows, name=name)
+    if len(columns) > 1:
+        return np.column_stack(columns)
+    if columns[0].dtype != object:
+        return columns[0]
+    # scikit-learn's metrics refuse boxed numbers, which is what a categorical holds.
+    codes, labels = encode_groups(columns[0], n_rows=n_rows, name=name)
+    return np.array(labels)[codes]
+
+
+def _as_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    weights = _as_array(sample_weight, n_rows, "sample_weight")
+    is_numeric = weights.ndim == 1 and weights.dtype.kind in "biuf"
+    if not (is_numeric and np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise ValueError(
+            "sample_weight must hold one finite, non-negative number for each row, not all zero."
+        )
+    return weights.astype(np.float64)

@@ -1,0 +1,219 @@
+"""A table of every group's score."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from statistics import fmean
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.metrics import accuracy_score
+from sklearn.utils import check_scalar
+
+from skood.metrics._grouping import Grouping
+from skood.metrics._intervals import bootstrap_interval, wilson_interval
+from skood.metrics._metric import Metric
+from skood.metrics._predictions import Predictions
+
+
+@dataclass(frozen=True, repr=False)
+class GroupReport:
+    """The result of :func:`group_report`, which describes the attributes."""
+
+    metric: str
+    by_class: bool
+    confidence_level: float
+    counts: dict[Any, int]
+    scores: dict[Any, float]
+    intervals: dict[Any, tuple[float, float]]
+    average: float
+    balanced_average: float
+    worst_group: Any
+    worst_score: float
+
+    def to_dict(self) -> dict[str, list]:
+        """Return the table as columns, ready for ``pandas.DataFrame`` or ``polars.DataFrame``."""
+        labels = list(self.counts)
+        groups = [label[0] for label in labels] if self.by_class else labels
+        intervals = [self.intervals.get(label, (math.nan, math.nan)) for label in labels]
+        return {
+            # A tuple of mixed types cannot be a cell of every kind of frame.
+            "group": [", ".join(map(str, g)) if isinstance(g, tuple) else g for g in groups],
+            **({"class": [label[1] for label in labels]} if self.by_class else {}),
+            "count": list(self.counts.values()),
+            "score": [self.scores.get(label, math.nan) for label in labels],
+            "low": [low for low, _ in intervals],
+            "high": [high for _, high in intervals],
+        }
+
+    def __repr__(self) -> str:
+        table = self.to_dict()
+        names = [key for key in ("group", "class") if key in table]
+        bounds = zip(table["low"], table["high"], strict=True)
+        columns = [
+            *(_pad([key, *map(str, table[key])], str.ljust) for key in names),
+            _pad(["count", *map(str, table["count"])], str.rjust),
+            _pad([self.metric, *map(_format_score, table["score"])], str.rjust),
+            _pad(
+                [f"{100 * self.confidence_level:g}% interval"]
+                + ["-" if math.isnan(low) else f"[{low:.3f}, {high:.3f}]" for low, high in bounds],
+                str.rjust,
+            ),
+            ["", *map(self._remark, self.counts)],
+        ]
+        rows = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+        summary = [
+            f"average           {self.average:.3f}",
+            f"balanced average  {self.balanced_average:.3f}",
+            f"worst group       {self.worst_score:.3f}  {self.worst_group!r}",
+        ]
+        return "\n".join([*rows, "", *summary])
+
+    def _remark(self, label: Any) -> str:
+        if label not in self.scores:
+            return "left out"
+        return "worst" if label == self.worst_group else ""
+
+
+def _pad(cells: list[str], justify: Callable[[str, int], str]) -> list[str]:
+    width = max(map(len, cells))
+    return [justify(cell, width) for cell in cells]
+
+
+def _format_score(score: float) -> str:
+    return "-" if math.isnan(score) else f"{score:.3f}"
+
+
+def group_report(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    groups: Any,
+    metric: str | Callable = "accuracy",
+    by_class: bool | Literal["auto"] = "auto",
+    overlapping: bool | None = None,
+    min_group_size: int = 1,
+    sample_weight: Any = None,
+    confidence_level: float = 0.95,
+    n_resamples: int = 500,
+    random_state: int | None = 0,
+) -> GroupReport:
+    """Report each group's size, score and interval, with the averages and the worst group.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,)
+        The true labels.
+    y_pred : array-like of shape (n_samples,) or (n_samples, n_classes)
+        What `metric` scores: the output of ``predict``, ``predict_proba`` or
+        ``decision_function``. For two classes, the positive class's column alone will do.
+    groups : array-like of shape (n_samples,) or (n_samples, n_columns)
+        The group of each row, such as its site or background.
+    metric : str or callable, default="accuracy"
+        A scikit-learn scorer's name, the result of ``make_scorer``, or a function of
+        ``(y_true, y_pred)``. Higher is better, except for a function whose name ends in
+        ``loss``, ``error`` or ``deviance``.
+    by_class : bool or "auto", default="auto"
+        Score each class within each group apart. "auto" does so for means over rows, such as
+        accuracy and log loss, and not for metrics that compare classes, such as AUC and F1.
+    overlapping : bool, default=None
+        How to read the columns of `groups`. If True, each column marks the members of one
+        group. If False, each combination of values is a group. None is False, except that it
+        refuses several columns that are all 0/1 or boolean, since those could be either.
+    min_group_size : int, default=1
+        Leave out the groups with fewer rows than this, counted after the split by class.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each row within its group. Rows of weight 0 are dropped.
+    confidence_level : float, default=0.95
+        The level of each interval: Wilson's for accuracy, a percentile bootstrap otherwise.
+    n_resamples : int, default=500
+        The number of bootstrap resamples of each group. 0 skips the bootstrap.
+    random_state : int or None, default=0
+        The seed of the bootstrap.
+
+    Returns
+    -------
+    report : GroupReport
+        It prints as a table, and ``report.to_dict()`` gives the columns of a data frame. A
+        group's label is ``(group, class)`` when split by class. The attributes are:
+
+        counts : dict
+            The number of rows of each group that has any, by label.
+        scores, intervals : dict
+            The score and ``(low, high)`` of each group that is not left out, by label.
+        average : float
+            The metric on all rows together.
+        balanced_average : float
+            The mean of `scores`, in which every group counts the same.
+        worst_group, worst_score
+            The label and score of the worst group; the first, if several tie.
+        metric, by_class, confidence_level
+            The metric's name, and the settings in effect.
+
+    Warns
+    -----
+    UndefinedMetricWarning
+        If a group is left out because it holds one class and the metric needs two, or because
+        the metric returned NaN. If that leaves no group, a ValueError is raised.
+
+    See Also
+    --------
+    worst_group_accuracy : The worst group's accuracy alone.
+    make_group_scorer : The worst group's score as the `scoring` of a search.
+
+    Examples
+    --------
+    >>> from skood.metrics import group_report
+    >>> y_true = [0] * 90 + [1] * 10 + [0] * 10 + [1] * 90
+    >>> y_pred = [0] * 96 + [1] * 4 + [0] * 7 + [1] * 93
+    >>> report = group_report(y_true, y_pred, groups=["land"] * 100 + ["water"] * 100)
+    >>> report
+    group  class  count  accuracy    95% interval
+    land   0         90     1.000  [0.959, 1.000]
+    land   1         10     0.400  [0.168, 0.687]  worst
+    water  0         10     0.700  [0.397, 0.892]
+    water  1         90     1.000  [0.959, 1.000]
+    <BLANKLINE>
+    average           0.955
+    balanced average  0.775
+    worst group       0.400  ('land', 1)
+    >>> report.scores["water", 0]
+    0.7
+    """
+    check_scalar(
+        confidence_level,
+        "confidence_level",
+        Real,
+        min_val=0,
+        max_val=1,
+        include_boundaries="neither",
+    )
+    check_scalar(n_resamples, "n_resamples", Integral, min_val=0)
+    rng = np.random.default_rng(random_state)
+    measure = Metric.resolve(metric)
+    grouping = Grouping.check(measure, by_class, overlapping, min_group_size)
+    measure, data = measure.bind(Predictions.check(y_true, y_pred, sample_weight), classes=None)
+
+    parts = grouping.split(data, groups)
+    scores = grouping.score(measure, parts)
+    is_accuracy = measure.func is accuracy_score and measure.sign == 1 and not measure.kwargs
+    intervals = {
+        label: wilson_interval(score, parts[label], confidence_level)
+        if is_accuracy
+        else bootstrap_interval(measure, parts[label], confidence_level, n_resamples, rng)
+        for label, score in scores.items()
+    }
+    worst = (min if measure.greater_is_better else max)(scores, key=scores.__getitem__)
+    return GroupReport(
+        metric=measure.name,
+        by_class=grouping.by_class,
+        confidence_level=confidence_level,
+        counts={label: len(part) for label, part in parts.items()},
+        scores=scores,
+        intervals=intervals,
+        average=measure(data if data.weights is None else data[data.weights > 0]),
+        balanced_average=fmean(scores.values()),
+        worst_group=worst,
+        worst_score=scores[worst],
+    )
