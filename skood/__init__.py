@@ -1,1 +1,31 @@
 """Classifiers that keep working when a shortcut in the training data stops holding."""
+
+from importlib.metadata import version
+
+from skood import corruptions, datasets, metrics, modules
+from skood._methods.blood import BLOODClassifier
+from skood._methods.dfl import DFLClassifier
+from skood._methods.erm import ERMClassifier
+from skood._methods.jtt import JTTClassifier
+from skood._methods.nurd import NURDClassifier
+from skood._methods.poe import PoEClassifier
+
+__version__ = version("skood")
+
+__all__ = [
+    "BLOODClassifier",
+    "DFLClassifier",
+    "ERMClassifier",
+    "JTTClassifier",
+    "NURDClassifier",
+    "PoEClassifier",
+    "corruptions",
+    "datasets",
+    "metrics",
+    "modules",
+]
+
+# Pickles name a class by its module, and must name public ones only.
+for _name in __all__:
+    if _name.endswith("Classifier"):
+        globals()[_name].__module__ = __name__

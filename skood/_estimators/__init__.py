@@ -1,0 +1,1 @@
+"""The base classes: everything that an estimator does apart from its method."""

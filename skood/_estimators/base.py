@@ -1,0 +1,313 @@
+"""The `fit` and `predict` that every estimator shares."""
+
+import copy
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy.special import log_softmax, softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import Interval, Options, StrOptions
+from sklearn.utils.validation import check_is_fitted, validate_data
+from skorch.history import History
+from torch import nn
+
+from skood._estimators.params import SkorchParamsEstimator
+from skood._estimators.storage import from_stored, to_stored
+from skood._inputs.data import Data, apply_class_weight, read_training_data, read_validation_data
+from skood._inputs.images import CHANNEL_AXIS_CONSTRAINT
+from skood._inputs.nuisance import add_nuisance
+from skood._inputs.rows import Form, Rows, read_rows, read_rows_like
+from skood._training.batches import Examples
+from skood._training.device import resolve_device
+from skood._training.main import split_for_main_model
+from skood._training.objective import Plan
+from skood._training.seeding import Seed
+from skood._training.trainer import MAIN_BUDGET, Trainer
+from skood._training.weights import effective_sample_size
+from skood._warnings import warn_caller
+
+AUTO = StrOptions({"auto"})
+EPOCHS = [AUTO, Interval(Integral, 1, None, closed="left")]
+
+
+class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
+    """Checks the input, asks the method for a `Plan`, and trains the main model by it."""
+
+    __metadata_request__fit = {
+        "groups": False,
+        "split_groups": True,
+        "X_val": True,
+        "y_val": True,
+        "groups_val": True,
+        "sample_weight_val": True,
+    }
+
+    _parameter_constraints: dict[str, list] = {
+        "module": [None, nn.Module, callable],
+        "max_epochs": EPOCHS,
+        "lr": [AUTO, Interval(Real, 0, None, closed="neither")],
+        "batch_size": [AUTO, Interval(Integral, 1, None, closed="left"), Options(Integral, {-1})],
+        "optimizer": [AUTO, callable],
+        "average_weights": ["boolean"],
+        "callbacks": [None, list, tuple],
+        "class_weight": [None, dict, StrOptions({"balanced"})],
+        "validation_fraction": [None, Interval(Real, 0, 1, closed="neither")],
+        "channel_axis": CHANNEL_AXIS_CONSTRAINT,
+        "device": [str, torch.device],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        module: Any = None,
+        *,
+        max_epochs: int | str = "auto",
+        lr: float | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: Any = "auto",
+        average_weights: bool = True,
+        callbacks: list | None = None,
+        class_weight: dict | str | None = None,
+        validation_fraction: float | None = 0.1,
+        channel_axis: int | str = "auto",
+        device: str | torch.device = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **skorch_params: Any,
+    ) -> None:
+        self.module = module
+        self.max_epochs = max_epochs
+        self.lr = lr
+        self.batch_size = batch_size
+        self.optimizer = optimizer
+        self.average_weights = average_weights
+        self.callbacks = callbacks
+        self.class_weight = class_weight
+        self.validation_fraction = validation_fraction
+        self.channel_axis = channel_axis
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+        self._skorch_params = skorch_params
+
+    def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
+        """Return how to train the main model, and record what the method learned on the way."""
+        raise NotImplementedError
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        sample_weight: Any = None,
+        split_groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        groups_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train a new network. If that fails, the estimator is left as it was.
+
+        Parameters
+        ----------
+        X : table of shape (n, n_features), or images
+            Images are (n, c, h, w), (n, h, w, c) or (n, h, w).
+        y : array-like of shape (n,)
+            The labels.
+        groups : array-like of shape (n,) or (n, n_columns), default=None
+            Each row's environment, such as its hospital. BLOOD trains on it. The other
+            estimators use it only to choose the epoch, by the worst group.
+        sample_weight : array-like of shape (n,), default=None
+            The rows' weights. A row of weight 0 is left out.
+        split_groups : array-like of shape (n,), default=None
+            The unit that no internal split may divide, such as the patient.
+        X_val, y_val, groups_val, sample_weight_val : default=None
+            Rows on which to choose the epoch, in place of `validation_fraction` of `X`.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        return self._fit(
+            X,
+            y,
+            {"groups": groups, "sample_weight": sample_weight, "split_groups": split_groups},
+            {
+                "X_val": X_val,
+                "y_val": y_val,
+                "groups_val": groups_val,
+                "sample_weight_val": sample_weight_val,
+            },
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable label of each row of `X`."""
+        logits = self._logits(X)
+        return self.classes_[logits.argmax(axis=1)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each row's class probabilities, in the order of `classes_`."""
+        return softmax(self._logits(X), axis=1)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the logarithms of `predict_proba`, without its rounding to 0 and 1."""
+        return log_softmax(self._logits(X), axis=1)
+
+    @property
+    def module_(self) -> nn.Module:
+        """The trained network."""
+        check_is_fitted(self)
+        return self.net_.module_
+
+    @property
+    def history_(self) -> History:
+        """The main model's skorch history."""
+        check_is_fitted(self)
+        return self.net_.history
+
+    def _fit(self, X: Any, y: Any, metadata: dict[str, Any], held_out: dict[str, Any]) -> Self:
+        before = dict(vars(self))
+        try:
+            self._check_params()
+            data, validation, form = self._read(X, y, metadata, held_out)
+            with torch.enable_grad():
+                self._train(data, validation, form)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
+    def _check_params(self) -> None:
+        self._check_skorch_params()
+        self._validate_params()
+
+    def _read(
+        self, X: Any, y: Any, metadata: dict[str, Any], held_out: dict[str, Any]
+    ) -> tuple[Data, Data | None, Form]:
+        rows, form = read_rows(X, channel_axis=self.channel_axis)
+        if form["pixels"] is None and self.channel_axis != "auto":
+            raise ValueError(f"channel_axis={self.channel_axis} is for images, but X is a table.")
+        validate_data(self, X, skip_check_array=True)
+        nuisance = metadata.pop("nuisance", None)
+        data = read_training_data(rows, y, **metadata)
+        self.classes_ = data.classes
+
+        validation = None
+        X_val = held_out.pop("X_val")
+        if X_val is None and (given := [k for k, v in held_out.items() if v is not None]):
+            raise ValueError(f"{given[0]} was given without X_val. Pass both, or neither.")
+        nuisance_val = held_out.pop("nuisance_val", None)
+        if X_val is not None:
+            rows = self._read_like(X_val, form, "X_val")
+            validation = read_validation_data(rows, **held_out, classes=data.classes)
+        add_nuisance(data, nuisance, validation, nuisance_val)
+        apply_class_weight(self.class_weight, data, validation)
+        return data, validation, form
+
+    def _read_like(self, X: Any, form: Form, name: str) -> Rows:
+        if form["pixels"] is None and len(getattr(X, "shape", ())) == 2:
+            validate_data(self, X, reset=False, skip_check_array=True)
+        return read_rows_like(X, form, name=name)
+
+    def _train(self, data: Data, validation: Data | None, form: Form) -> None:
+        seed = Seed.of(copy.deepcopy(self.random_state))
+        trainer = self._make_trainer(data.n_classes)
+        self._rehearse(trainer, data, seed)
+
+        plan = self._plan(data, validation, trainer, seed.child("method"))
+        split = split_for_main_model(
+            plan, data, validation, self.validation_fraction, seed.child("split")
+        )
+        if split.unused_groups:
+            self._warn(split.unused_groups)
+        self.net_, self.best_epoch_ = trainer.fit(
+            split.training,
+            split.validation,
+            stage="main model",
+            seed=seed.child("main"),
+            max_epochs=self.max_epochs,
+            budget=MAIN_BUDGET,
+            objective=plan.objective,
+            form=form,
+            **self._callback_params(),
+        )
+        self.selection_rule_ = split.rule
+        self.validation_mask_ = split.validation_mask
+        self.sample_weight_ = split.weight
+        self.effective_sample_size_ = effective_sample_size(split.weight)
+        if self.verbose:
+            print(f"[main model] kept epoch {self.best_epoch_}: {split.rule}", flush=True)
+
+    def _make_trainer(self, n_classes: int) -> Trainer:
+        module_params = self._params_of("module")
+        return Trainer(
+            n_classes=n_classes,
+            device=resolve_device(self.device),
+            verbose=self.verbose,
+            average_weights=self.average_weights,
+            module=self.module,
+            module_params={k.removeprefix("module__"): v for k, v in module_params.items()},
+            optimizer=self.optimizer,
+            optimizer_params=self._params_of("optimizer"),
+            lr=self.lr,
+            batch_size=self.batch_size,
+        )
+
+    def _callback_params(self) -> dict[str, Any]:
+        return copy.deepcopy({"callbacks": self.callbacks, **self._params_of("callbacks")})
+
+    def _rehearse(self, trainer: Trainer, data: Data, seed: Seed) -> None:
+        """Build the main net and discard it, so that a mistake in it shows before any training."""
+        examples = Examples(data.rows, data.active[:4])
+        module = trainer.build_module(examples.rows, examples.positions, seed)
+        net = trainer.build_net(module, examples, **self._callback_params())
+        names = [name for name, _ in net.callbacks_]
+        for key, value in self._params_of("callbacks").items():
+            _, name, *argument = key.split("__")
+            if name not in names and (argument or value is not None):
+                raise ValueError(f"{key} names no callback. The callbacks are {names}.")
+
+    def _warn_if_few_contradictions(self, n_errors: int, data: Data) -> None:
+        n_rows = len(data.active)
+        if n_errors < max(5 * data.n_classes, min(n_rows / 100, 100)):
+            self._warn(
+                f"has next to no contradicting rows to learn from: {n_errors} of {n_rows}. Either "
+                "the shortcut always holds in this data, or the model that should expose it can "
+                "still see the meaning: try a stronger corruption."
+            )
+
+    def _warn(self, message: str) -> None:
+        warn_caller(f"{type(self).__name__} {message}")
+
+    def _logits(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        rows = self._read_like(X, self.net_.form, "X")
+        self.net_.device = resolve_device(self.device)
+        self.module_.to(self.net_.device)
+        logits = self.net_.logits(rows)
+        if not (finite := np.isfinite(logits).all(axis=1)).all():
+            raise ValueError(
+                f"The network's output is not finite for row {finite.argmin()} of X. Its values "
+                "may be too large for float32."
+            )
+        return logits
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "net_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return to_stored(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(from_stored(state))

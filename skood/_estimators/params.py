@@ -1,0 +1,52 @@
+"""skorch's `module__*`, `optimizer__*` and `callbacks__*` as scikit-learn parameters."""
+
+from difflib import get_close_matches
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+
+_PREFIXES = ("module__", "optimizer__", "callbacks__")
+
+
+class SkorchParamsEstimator(BaseEstimator):
+    """Keeps the constructor's extra keywords in `_skorch_params`, where `clone` finds them."""
+
+    _skorch_params: dict[str, Any]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters, with the `module__*` and like ones that have been set."""
+        return super().get_params(deep=deep) | self._skorch_params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, `module__*`, `optimizer__*` and `callbacks__*` among them."""
+        extra = {
+            name: params.pop(name)
+            for name in list(params)
+            if name.startswith(_PREFIXES) or name in self._skorch_params
+        }
+        for name in params:
+            owner, nested, _ = name.partition("__")
+            if nested and params.get(owner, getattr(self, owner, self)) is None:
+                raise ValueError(f"Cannot set {name}, because {owner} is None. Set {owner} first.")
+        super().set_params(**params)
+        self._skorch_params = self._skorch_params | extra
+        return self
+
+    def _check_skorch_params(self) -> None:
+        for name in self._skorch_params:
+            if name.startswith(_PREFIXES):
+                continue
+            owner, _, rest = name.partition("__")
+            known = self._get_param_names()
+            if rest and owner in known:
+                hint = f"Set it on the {owner} object, or with set_params."
+            else:
+                close = get_close_matches(owner, known, n=1)
+                meant = close and (f"{close[0]}__{rest}" if rest else close[0])
+                hint = f"Did you mean {meant}?" if meant else f"Its parameters are {known}."
+            raise ValueError(f"{type(self).__name__} takes no argument {name!r}. {hint}")
+
+    def _params_of(self, owner: str) -> dict[str, Any]:
+        """Return the parameters that start with `owner`, under their full names."""
+        prefix = f"{owner}__"
+        return {name: v for name, v in self._skorch_params.items() if name.startswith(prefix)}

@@ -1,0 +1,151 @@
+"""The arguments of `fit`, checked and gathered row by row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils import column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from skood._inputs.groups import as_columns, encode_groups, warn_if_groups_are_tiny
+from skood._inputs.rows import Rows
+
+
+@dataclass
+class Data:
+    """Rows and what is known of each. `y`, `groups` and `units` are codes from 0."""
+
+    rows: Rows
+    y: np.ndarray
+    classes: np.ndarray
+    weight: np.ndarray
+    groups: np.ndarray | None = None
+    group_labels: list | None = None
+    units: np.ndarray | None = None
+    nuisance: Rows | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes)
+
+    @property
+    def active(self) -> np.ndarray:
+        """The positions of the rows that count. A row of weight 0 is as good as absent."""
+        return np.flatnonzero(self.weight)
+
+    @property
+    def prior(self) -> np.ndarray:
+        """Each class's share of the weight, kept above 0 so that it has a logarithm."""
+        return np.maximum(self.class_totals(self.weight) / self.weight.sum(), 1e-12)
+
+    def class_totals(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.y, weights=values, minlength=self.n_classes)
+
+
+def read_training_data(
+    rows: Rows, y: Any, *, groups: Any, sample_weight: Any, split_groups: Any
+) -> Data:
+    """Check the arguments that describe the training rows."""
+    classes, codes = np.unique(_read_labels(y, len(rows), "y"), return_inverse=True)
+    data = Data(rows, codes, classes, _read_weights(sample_weight, len(rows), "sample_weight"))
+    _require_two_classes(data)
+    _add_groups(data, groups, "groups")
+    if split_groups is not None:
+        data.units, units = encode_groups(split_groups, n_rows=len(rows), name="split_groups")
+        if len(units) < 2:
+            raise ValueError(
+                "split_groups has one distinct value, so no rows could be held out. It should "
+                "name the unit that a split may not divide, such as the patient."
+            )
+    return data
+
+
+def read_validation_data(
+    rows: Rows, y_val: Any, *, groups_val: Any, sample_weight_val: Any, classes: np.ndarray
+) -> Data:
+    """Check the arguments that describe the user's validation rows."""
+    labels, codes = np.unique(_read_labels(y_val, len(rows), "y_val"), return_inverse=True)
+    code_of = {label: code for code, label in enumerate(classes.tolist())}
+    if unknown := [label for label in labels.tolist() if label not in code_of]:
+        raise ValueError(
+            f"y_val has labels that y lacks: {unknown}. The classes are {classes.tolist()}."
+        )
+    codes = np.array([code_of[label] for label in labels.tolist()])[codes]
+    weight = _read_weights(sample_weight_val, len(rows), "sample_weight_val")
+    data = Data(rows, codes, classes, weight)
+    _require_two_classes(data, "y_val")
+    _add_groups(data, groups_val, "groups_val")
+    return data
+
+
+def apply_class_weight(class_weight: Any, data: Data, validation: Data | None) -> None:
+    """Multiply the rows' weights by their classes', which come from the training rows."""
+    if class_weight is None:
+        return
+    if isinstance(class_weight, dict):
+        if unknown := [key for key in class_weight if key not in data.classes.tolist()]:
+            raise ValueError(
+                f"class_weight names {unknown}, but the classes are {data.classes.tolist()}."
+            )
+        factors = compute_class_weight(class_weight, classes=data.classes, y=data.classes)
+        factors = _read_weights(factors, data.n_classes, "class_weight")
+    else:
+        factors = 1 / (data.n_classes * data.prior)
+    for each in (data, validation):
+        if each is not None:
+            each.weight = each.weight * factors[each.y]
+    _require_two_classes(data)
+
+
+def _read_labels(y: Any, n_rows: int, name: str) -> np.ndarray:
+    if y is None:
+        raise ValueError(f"fit requires {name} to be passed, but the target {name} is None.")
+    columns = as_columns(y, n_rows=n_rows, name=name)
+    if len(columns) > 1:
+        raise ValueError(
+            f"{name} has {len(columns)} columns, but each row needs exactly one label: "
+            "multi-label targets are not supported. If it is one-hot, pass its argmax."
+        )
+    labels = column_or_1d(y.numpy(force=True) if hasattr(y, "detach") else y, warn=True)
+    if labels.dtype == object or columns[0].dtype == object:
+        # Raises for a mixture of types, and finds the dtype of a categorical's values.
+        codes, distinct = encode_groups(columns[0], n_rows=n_rows, name=name)
+        if not isinstance(distinct[0], str):
+            labels = np.array(distinct)[codes]
+    elif labels.dtype.kind == "f":
+        labels = columns[0]
+    check_classification_targets(labels)
+    return labels
+
+
+def _read_weights(weights: Any, n_rows: int, name: str) -> np.ndarray:
+    if weights is None:
+        return np.ones(n_rows)
+    columns = as_columns(weights, n_rows=n_rows, name=name)
+    if len(columns) > 1 or columns[0].dtype.kind not in "buif":
+        raise ValueError(f"{name} must be one column of numbers, with one for each row.")
+    values = columns[0].astype(np.float64)
+    if not np.isfinite(values).all() or (values < 0).any():
+        raise ValueError(f"{name} has negative or infinite values. Weights must be at least 0.")
+    if not values.any():
+        raise ValueError(f"{name} is zero throughout. At least one weight must be non-zero.")
+    return values / values.mean()
+
+
+def _require_two_classes(data: Data, name: str = "y") -> None:
+    present = data.classes[data.class_totals(data.weight) > 0].tolist()
+    if len(present) < 2:
+        among = "" if data.weight.all() else " among the rows whose weight is above 0"
+        raise ValueError(
+            f"{name} has only one class{among}: {present}. It needs rows of at least two classes."
+        )
+
+
+def _add_groups(data: Data, groups: Any, name: str) -> None:
+    if groups is not None:
+        data.groups, data.group_labels = encode_groups(groups, n_rows=len(data), name=name)
+        warn_if_groups_are_tiny(data.groups, name)

@@ -1,0 +1,137 @@
+"""Debiased focal loss: (1 - p)^gamma * CE(f, y)."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils._param_validation import Interval
+from torch.nn import functional as F
+
+from skood._estimators.biased import BiasedModelClassifier
+from skood._training.batches import Inputs
+from skood._training.biased import Bias
+from skood._training.objective import Objective, Plan
+from skood._training.weights import class_corrections
+
+
+class DebiasedFocalLoss(Objective):
+    """The loss for joint training, where `p` changes at every step."""
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__()
+        self.gamma = gamma
+
+    def row_losses(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
+        log_p = -F.cross_entropy(inputs["biased_logits"], y, reduction="none")
+        return (-log_p.expm1()) ** self.gamma * F.cross_entropy(logits, y, reduction="none")
+
+
+class DFLClassifier(BiasedModelClassifier):
+    """Weight down the rows that the biased model already gets right.
+
+    A row's weight is `(1 - p) ** gamma`, where `p` is the biased model's probability of its
+    label. Each class is then rescaled to its prior.
+
+    Parameters
+    ----------
+    module : torch module or its class, default=None
+        The main network, as in :class:`ERMClassifier`.
+    biased_transform, biased_estimator, biased_max_epochs, cv
+        The biased model, as in :class:`NURDClassifier`.
+    gamma : float, default=1.0
+        0 is ERM. With a calibrated biased model, 1 cancels a two-class shortcut exactly, and the
+        published 2 teaches the network its reverse.
+    joint : bool, default=False
+        Take the biased model's output from a network that trains beside the main one, as
+        published. The cross-fitted one then only chooses the epoch and fills the attributes.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
+validation_fraction, channel_axis, device, random_state, verbose, **skorch_params
+        As in :class:`ERMClassifier`, whose fitted attributes this class has too.
+
+    Attributes
+    ----------
+    biased_accuracy_, biased_proba_
+        As in :class:`NURDClassifier`.
+
+    See Also
+    --------
+    NURDClassifier : Weights that cancel the shortcut for any number of classes.
+
+    References
+    ----------
+    Karimi Mahabadi, Belinkov and Henderson, "End-to-End Bias Mitigation by Modelling Biases in
+    Corpora", 2020.
+
+    Examples
+    --------
+    >>> from skood import DFLClassifier
+    >>> from skood.corruptions import PatchRandomization
+    >>> from skood.datasets import make_colored_digits
+    >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
+    >>> model = DFLClassifier(biased_transform=PatchRandomization(), random_state=0)
+    >>> model = model.fit(digits.train.X, digits.train.y)
+    >>> model.score(digits.test_flipped.X, digits.test_flipped.y) > 0.85
+    True
+    """
+
+    _parameter_constraints = BiasedModelClassifier._parameter_constraints | {
+        "gamma": [Interval(Real, 0, None, closed="left")],
+        "joint": ["boolean"],
+    }
+
+    def _adjust(self, bias: Bias) -> Plan | None:
+        if self.gamma == 0:
+            return None
+        focus = np.maximum((1 - bias.p) ** self.gamma, 1e-30)
+        corrections = class_corrections(focus, bias.data)
+        if self.joint:
+            return Plan(DebiasedFocalLoss(self.gamma), factors=corrections)
+        return Plan(factors=focus * corrections)
+
+    def __init__(
+        self,
+        module: Any = None,
+        *,
+        biased_transform: Any = None,
+        biased_estimator: Any = None,
+        biased_max_epochs: int | str = "auto",
+        cv: Any = "auto",
+        gamma: float = 1.0,
+        joint: bool = False,
+        max_epochs: int | str = "auto",
+        lr: float | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: Any = "auto",
+        average_weights: bool = True,
+        callbacks: list | None = None,
+        class_weight: dict | str | None = None,
+        validation_fraction: float | None = 0.1,
+        channel_axis: int | str = "auto",
+        device: str | torch.device = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **skorch_params: Any,
+    ) -> None:
+        super().__init__(
+            module,
+            max_epochs=max_epochs,
+            lr=lr,
+            batch_size=batch_size,
+            optimizer=optimizer,
+            average_weights=average_weights,
+            callbacks=callbacks,
+            class_weight=class_weight,
+            validation_fraction=validation_fraction,
+            channel_axis=channel_axis,
+            device=device,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self._skorch_params = skorch_params
+        self.biased_transform = biased_transform
+        self.biased_estimator = biased_estimator
+        self.biased_max_epochs = biased_max_epochs
+        self.cv = cv
+        self.gamma = gamma
+        self.joint = joint

@@ -1,0 +1,92 @@
+"""Empirical risk minimisation: CE(f, y)."""
+
+from skood._estimators.base import BaseClassifier
+from skood._inputs.data import Data
+from skood._training.objective import Plan
+from skood._training.seeding import Seed
+from skood._training.trainer import Trainer
+
+
+class ERMClassifier(BaseClassifier):
+    """Ordinary training, which learns any shortcut that helps: the baseline for the others.
+
+    Parameters
+    ----------
+    module : torch module or its class, default=None
+        A network that returns one logit for each class. It gets float32 batches: tables as
+        (n, n_features), and images as (n, c, h, w) with uint8 divided by 255. An instance is
+        copied, weights and all. None gives :class:`~skood.modules.MLP` for tables and
+        :class:`~skood.modules.ConvNet` for images.
+    max_epochs : int or "auto", default="auto"
+        "auto" allows about 2,000 steps, within 10 to 100 epochs, and stops early when validation
+        no longer improves. An integer runs that many epochs. The best epoch is kept either way.
+    lr : float or "auto", default="auto"
+        The learning rate. "auto" is 0.003 for the default networks, and 0.001 for others.
+    batch_size : int or "auto", default="auto"
+        "auto" is 32 to 256, by the number and size of the rows. -1 is all rows.
+    optimizer : torch optimizer class or "auto", default="auto"
+        "auto" is AdamW, with a weight decay of 0.1 for the default networks and 0.01 for others.
+    average_weights : bool, default=True
+        Validate and keep a running average of the weights over the latest steps, in place of
+        the weights of one step.
+    callbacks : list of skorch callbacks, default=None
+        Callbacks for the main model. Copies of them run, and are in `net_.callbacks_`.
+    class_weight : dict or "balanced", default=None
+        A weight for each class, which multiplies `sample_weight`.
+    validation_fraction : float or None, default=0.1
+        The share of rows held out to choose the epoch, unless `fit` gets `X_val`. With None, or
+        if it would be under 10 rows, every row trains and the last epoch is kept.
+    channel_axis : {"auto", 1, -1}, default="auto"
+        The axis that holds the channels of four-dimensional images.
+    device : str or torch.device, default="auto"
+        "auto" is a CUDA GPU if there is one, and otherwise the CPU.
+    random_state : int, RandomState or None, default=None
+        Seeds every stage. On the CPU, the same seed gives the same model.
+    verbose : int, default=0
+        Print the stage, fold and epoch as training goes.
+    **skorch_params
+        `module__*`, `optimizer__*` and `callbacks__*`, as in skorch.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    module_ : torch module
+        The trained network.
+    net_ : skorch net
+        The net that trained it.
+    history_ : skorch History
+        The figures of each epoch.
+    best_epoch_ : int
+        The epoch that was kept, from 1.
+    selection_rule_ : str
+        What chose it on the validation rows: "loss" or "worst-group accuracy", with "balanced"
+        in front if the rows were reweighted to cancel the shortcut. Without validation rows it
+        is "last epoch".
+    validation_mask_ : ndarray of shape (n,)
+        True for the rows of `X` that were held out.
+    sample_weight_ : ndarray of shape (n,)
+        Each row's weight in the main model's loss, with a mean of 1 over the rows that train.
+    effective_sample_size_ : float
+        The number of equally weighted rows that `sample_weight_` amounts to.
+    n_features_in_ : int
+        The length of the second axis of `X`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of the columns, if `X` had any.
+
+    See Also
+    --------
+    NURDClassifier : Adjusts for a shortcut that a corruption exposes.
+    BLOODClassifier : Finds shortcuts from environments.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from skood import ERMClassifier
+    >>> X, y = load_wine(return_X_y=True)
+    >>> ERMClassifier(random_state=0).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+    True
+    """
+
+    def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
+        return Plan()

@@ -1,0 +1,146 @@
+"""Just train twice: CE(f, y), with the biased model's errors counted `upweight` times."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils._param_validation import Interval
+
+from skood._estimators.base import AUTO
+from skood._estimators.biased import BiasedModelClassifier
+from skood._inputs.data import Data
+from skood._training.biased import Bias, BiasedStage
+from skood._training.objective import Plan
+from skood._training.seeding import Seed
+from skood._training.trainer import Budget, Trainer
+from skood._training.weights import class_corrections, truncate
+
+# A model that sees whole rows must stop before it fits them. Its errors include the hard and the
+# mislabelled rows, so weighting them up to chance would cancel the real signal too.
+_VANILLA_BUDGET = Budget(50, 1, 20, patience_steps=50, patience_epochs=2)
+_MAX_VANILLA_UPWEIGHT = 5
+
+
+class JTTClassifier(BiasedModelClassifier):
+    """Count the rows that the biased model gets wrong several times over.
+
+    With no `biased_transform`, `biased_estimator` or `nuisance`, this is vanilla JTT: the biased
+    model is the main network, briefly trained on the whole rows, and `cv="auto"` is in-sample.
+
+    Parameters
+    ----------
+    module : torch module or its class, default=None
+        The main network, as in :class:`ERMClassifier`.
+    biased_transform, biased_estimator, biased_max_epochs, cv
+        The biased model, as in :class:`NURDClassifier`.
+    upweight : float or "auto", default="auto"
+        How many times an error counts; 1 is ERM. "auto" is, within each class, the count that
+        brings the biased model's accuracy down to chance. In vanilla JTT it is at most 5.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
+validation_fraction, channel_axis, device, random_state, verbose, **skorch_params
+        As in :class:`ERMClassifier`, whose fitted attributes this class has too.
+
+    Attributes
+    ----------
+    error_set_ : ndarray of shape (n,)
+        True for the rows of `X` that the biased model gets wrong, its classes weighted equally.
+    biased_accuracy_, biased_proba_
+        As in :class:`NURDClassifier`.
+
+    See Also
+    --------
+    NURDClassifier : Weights from probabilities, in place of right and wrong.
+
+    References
+    ----------
+    Liu et al., "Just Train Twice: Improving Group Robustness without Training Group
+    Information", 2021.
+
+    Examples
+    --------
+    >>> from skood import JTTClassifier
+    >>> from skood.corruptions import PatchRandomization
+    >>> from skood.datasets import make_colored_digits
+    >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
+    >>> model = JTTClassifier(biased_transform=PatchRandomization(), random_state=0)
+    >>> model = model.fit(digits.train.X, digits.train.y)
+    >>> model.score(digits.test_flipped.X, digits.test_flipped.y) > 0.85
+    True
+    """
+
+    _parameter_constraints = BiasedModelClassifier._parameter_constraints | {
+        "upweight": [AUTO, Interval(Real, 1, None, closed="left")]
+    }
+
+    def _adjust(self, bias: Bias) -> Plan | None:
+        data, errors = bias.data, bias.errors
+        if not errors.any():
+            self._warn("trains as ERM, because its error set is empty. Lower biased_max_epochs.")
+        if self.upweight == 1 or not errors.any():
+            return None
+        if self.upweight != "auto":
+            return Plan(factors=np.where(errors, self.upweight, 1.0))
+
+        # At chance, a class has n_classes - 1 errors for each row that is right.
+        wrong, right = (data.class_totals(data.weight * rows) for rows in (errors, ~errors))
+        upweight = np.maximum((data.n_classes - 1) * right / np.maximum(wrong, 1e-12), 1e-12)
+        if self._sees_whole_rows(data):
+            upweight = np.clip(upweight, 1, _MAX_VANILLA_UPWEIGHT)
+        factors = np.where(errors, upweight[data.y], 1.0)
+        return Plan(factors=truncate(factors * class_corrections(factors, data), data))
+
+    def _stage(self, data: Data, trainer: Trainer, seed: Seed) -> BiasedStage | None:
+        if not self._sees_whole_rows(data):
+            return super()._stage(data, trainer, seed)
+        cv = None if isinstance(self.cv, str) else self.cv
+        return BiasedStage(None, None, self.biased_max_epochs, cv, trainer, seed, _VANILLA_BUDGET)
+
+    def _record(self, bias: Bias) -> None:
+        super()._record(bias)
+        self.error_set_ = bias.errors
+
+    def __init__(
+        self,
+        module: Any = None,
+        *,
+        biased_transform: Any = None,
+        biased_estimator: Any = None,
+        biased_max_epochs: int | str = "auto",
+        cv: Any = "auto",
+        upweight: float | str = "auto",
+        max_epochs: int | str = "auto",
+        lr: float | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: Any = "auto",
+        average_weights: bool = True,
+        callbacks: list | None = None,
+        class_weight: dict | str | None = None,
+        validation_fraction: float | None = 0.1,
+        channel_axis: int | str = "auto",
+        device: str | torch.device = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **skorch_params: Any,
+    ) -> None:
+        super().__init__(
+            module,
+            max_epochs=max_epochs,
+            lr=lr,
+            batch_size=batch_size,
+            optimizer=optimizer,
+            average_weights=average_weights,
+            callbacks=callbacks,
+            class_weight=class_weight,
+            validation_fraction=validation_fraction,
+            channel_axis=channel_axis,
+            device=device,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self._skorch_params = skorch_params
+        self.biased_transform = biased_transform
+        self.biased_estimator = biased_estimator
+        self.biased_max_epochs = biased_max_epochs
+        self.cv = cv
+        self.upweight = upweight

@@ -1,0 +1,124 @@
+"""Nuisance-randomized distillation, by reweighting: p(y) / p * CE(f, y)."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils._param_validation import Interval
+
+from skood._estimators.base import AUTO
+from skood._estimators.biased import BiasedModelClassifier
+from skood._training.biased import Bias
+from skood._training.objective import Plan
+
+
+class NURDClassifier(BiasedModelClassifier):
+    """Reweight the rows so that the shortcut says nothing about the label.
+
+    A row's weight is its class's prior over `p`, the biased model's probability of its label.
+    Each class is then rescaled to its prior.
+
+    Parameters
+    ----------
+    module : torch module or its class, default=None
+        The main network, as in :class:`ERMClassifier`.
+    biased_transform : transformer, default=None
+        What the biased model sees: a corruption that destroys the meaning and keeps the shortcut,
+        or any other scikit-learn transformer.
+    biased_estimator : classifier with predict_proba, default=None
+        The biased model. None is a new copy of `module`, or a default network where the biased
+        model's rows have another shape.
+    biased_max_epochs : int or "auto", default="auto"
+        The biased network's budget. "auto" is about 400 steps, within 2 to 50 epochs.
+    cv : "auto", int, splitter or None, default="auto"
+        The folds over which the biased model is cross-fitted. "auto" is 5, or 3 from 10,000 rows
+        on. None fits and calibrates it in-sample.
+    max_weight : float or "auto", default="auto"
+        The cap on p(y) / p. "auto" is the square root of the number of rows, and at least 10.
+        The published floor of 0.05 on `p` is a cap of 10 for two equal classes.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
+validation_fraction, channel_axis, device, random_state, verbose, **skorch_params
+        As in :class:`ERMClassifier`, whose fitted attributes this class has too.
+
+    Attributes
+    ----------
+    biased_accuracy_ : float
+        The biased model's accuracy on rows that it was not fitted on (unless `cv` is None).
+    biased_proba_ : ndarray of shape (n, n_classes)
+        Its calibrated probabilities for the rows of `X`. If it is at chance, or there is none,
+        they are the classes' priors.
+
+    See Also
+    --------
+    DFLClassifier : Gentler weights, bounded by 1.
+    PoEClassifier : Changes the loss in place of the weights.
+
+    References
+    ----------
+    Puli, Joshi, Wald, He and Ranganath, "Nuisances via Negativa: Adjusting for Spurious
+    Correlations via Data Augmentation", 2024.
+
+    Examples
+    --------
+    >>> from skood import NURDClassifier
+    >>> from skood.corruptions import PatchRandomization
+    >>> from skood.datasets import make_colored_digits
+    >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
+    >>> model = NURDClassifier(biased_transform=PatchRandomization(), random_state=0)
+    >>> model = model.fit(digits.train.X, digits.train.y)
+    >>> model.score(digits.test_flipped.X, digits.test_flipped.y) > 0.85
+    True
+    """
+
+    _parameter_constraints = BiasedModelClassifier._parameter_constraints | {
+        "max_weight": [AUTO, Interval(Real, 1, None, closed="left")]
+    }
+
+    def _adjust(self, bias: Bias) -> Plan:
+        return Plan(factors=bias.independence_factors(self.max_weight))
+
+    def __init__(
+        self,
+        module: Any = None,
+        *,
+        biased_transform: Any = None,
+        biased_estimator: Any = None,
+        biased_max_epochs: int | str = "auto",
+        cv: Any = "auto",
+        max_weight: float | str = "auto",
+        max_epochs: int | str = "auto",
+        lr: float | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: Any = "auto",
+        average_weights: bool = True,
+        callbacks: list | None = None,
+        class_weight: dict | str | None = None,
+        validation_fraction: float | None = 0.1,
+        channel_axis: int | str = "auto",
+        device: str | torch.device = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **skorch_params: Any,
+    ) -> None:
+        super().__init__(
+            module,
+            max_epochs=max_epochs,
+            lr=lr,
+            batch_size=batch_size,
+            optimizer=optimizer,
+            average_weights=average_weights,
+            callbacks=callbacks,
+            class_weight=class_weight,
+            validation_fraction=validation_fraction,
+            channel_axis=channel_axis,
+            device=device,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self._skorch_params = skorch_params
+        self.biased_transform = biased_transform
+        self.biased_estimator = biased_estimator
+        self.biased_max_epochs = biased_max_epochs
+        self.cv = cv
+        self.max_weight = max_weight

@@ -1,0 +1,134 @@
+"""Product of experts: CE(f + alpha * b, y)."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils._param_validation import Interval
+from torch.nn import functional as F
+
+from skood._estimators.biased import BiasedModelClassifier
+from skood._training.batches import Inputs
+from skood._training.biased import Bias
+from skood._training.objective import Objective, Plan
+
+
+class ProductOfExperts(Objective):
+    """The biased logits enter less the log-prior, so the main model still learns the prior."""
+
+    log_prior: torch.Tensor
+
+    def __init__(self, alpha: float, prior: np.ndarray) -> None:
+        super().__init__()
+        self.alpha = alpha
+        self.register_buffer("log_prior", torch.tensor(np.log(prior), dtype=torch.float32))
+
+    def row_losses(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
+        evidence = inputs["biased_logits"] - self.log_prior
+        return F.cross_entropy(logits + self.alpha * evidence, y, reduction="none")
+
+
+class PoEClassifier(BiasedModelClassifier):
+    """Train with the biased model's logits added, so the network learns only what they lack.
+
+    The network predicts on its own. No row is weighted down, which makes good use of small data.
+
+    Parameters
+    ----------
+    module : torch module or its class, default=None
+        The main network, as in :class:`ERMClassifier`.
+    biased_transform, biased_estimator, biased_max_epochs, cv
+        The biased model, as in :class:`NURDClassifier`.
+    alpha : float, default=1.0
+        The factor on the biased model's logits; 0 is ERM.
+    joint : bool, default=False
+        Take the biased model's output from a network that trains beside the main one, as
+        published. The cross-fitted one then only chooses the epoch and fills the attributes.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
+validation_fraction, channel_axis, device, random_state, verbose, **skorch_params
+        As in :class:`ERMClassifier`, whose fitted attributes this class has too.
+
+    Attributes
+    ----------
+    biased_accuracy_, biased_proba_
+        As in :class:`NURDClassifier`.
+
+    See Also
+    --------
+    DFLClassifier : The other loss of the same paper.
+
+    References
+    ----------
+    Karimi Mahabadi, Belinkov and Henderson, "End-to-End Bias Mitigation by Modelling Biases in
+    Corpora", 2020.
+
+    Examples
+    --------
+    >>> from skood import PoEClassifier
+    >>> from skood.corruptions import PatchRandomization
+    >>> from skood.datasets import make_colored_digits
+    >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
+    >>> model = PoEClassifier(biased_transform=PatchRandomization(), random_state=0)
+    >>> model = model.fit(digits.train.X, digits.train.y)
+    >>> model.score(digits.test_flipped.X, digits.test_flipped.y) > 0.85
+    True
+    """
+
+    _parameter_constraints = BiasedModelClassifier._parameter_constraints | {
+        "alpha": [Interval(Real, 0, None, closed="left")],
+        "joint": ["boolean"],
+    }
+
+    def _adjust(self, bias: Bias) -> Plan | None:
+        if self.alpha == 0:
+            return None
+        objective = ProductOfExperts(self.alpha, bias.data.prior)
+        return Plan(objective, extras={"biased_logits": bias.log_proba})
+
+    def __init__(
+        self,
+        module: Any = None,
+        *,
+        biased_transform: Any = None,
+        biased_estimator: Any = None,
+        biased_max_epochs: int | str = "auto",
+        cv: Any = "auto",
+        alpha: float = 1.0,
+        joint: bool = False,
+        max_epochs: int | str = "auto",
+        lr: float | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: Any = "auto",
+        average_weights: bool = True,
+        callbacks: list | None = None,
+        class_weight: dict | str | None = None,
+        validation_fraction: float | None = 0.1,
+        channel_axis: int | str = "auto",
+        device: str | torch.device = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **skorch_params: Any,
+    ) -> None:
+        super().__init__(
+            module,
+            max_epochs=max_epochs,
+            lr=lr,
+            batch_size=batch_size,
+            optimizer=optimizer,
+            average_weights=average_weights,
+            callbacks=callbacks,
+            class_weight=class_weight,
+            validation_fraction=validation_fraction,
+            channel_axis=channel_axis,
+            device=device,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self._skorch_params = skorch_params
+        self.biased_transform = biased_transform
+        self.biased_estimator = biased_estimator
+        self.biased_max_epochs = biased_max_epochs
+        self.cv = cv
+        self.alpha = alpha
+        self.joint = joint

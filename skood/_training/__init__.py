@@ -1,0 +1,1 @@
+"""The one training loop, and the stages that estimators build from it."""

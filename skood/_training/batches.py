@@ -1,0 +1,71 @@
+"""Make whole batches by slicing, where a DataLoader would fetch and collate row by row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from skood._inputs.rows import CPU, Rows
+
+Inputs = dict[str, torch.Tensor]
+Batch = tuple[Inputs, torch.Tensor]
+
+
+@dataclass
+class Examples(Dataset):
+    """The rows at `positions`, their labels, and whatever else the objective needs of them.
+
+    A batch is skorch's (inputs, y). `inputs["X"]` feeds the module, and each of `extras` is
+    sliced beside it under its own name.
+    """
+
+    rows: Rows
+    positions: np.ndarray
+    y: np.ndarray | None = None
+    extras: dict[str, np.ndarray | Rows] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: int) -> Batch:
+        """Return one example. Only callbacks that walk the data set use this."""
+        inputs, y = self.batch(self.positions[[index]], CPU)
+        return {name: values[0] for name, values in inputs.items()}, y[0]
+
+    def batch(self, positions: np.ndarray, device: torch.device) -> Batch:
+        inputs = {"X": self.rows.batch(positions, device)}
+        for name, values in self.extras.items():
+            if isinstance(values, Rows):
+                inputs[name] = values.batch(positions, device)
+            else:
+                dtype = torch.float32 if values.dtype.kind == "f" else None
+                inputs[name] = torch.as_tensor(values[positions], dtype=dtype, device=device)
+        y = np.zeros(len(positions)) if self.y is None else self.y[positions]
+        return inputs, torch.as_tensor(y, dtype=torch.int64, device=device)
+
+
+@dataclass
+class Batches:
+    """The batches of one epoch, in a new order at each pass if `shuffle` is set."""
+
+    examples: Examples
+    batch_size: int
+    device: torch.device
+    shuffle: bool
+
+    def __len__(self) -> int:
+        return len(self._cuts()) + 1
+
+    def __iter__(self) -> Iterator[Batch]:
+        positions = self.examples.positions
+        if self.shuffle:
+            positions = positions[torch.randperm(len(positions)).numpy()]
+        for part in np.split(positions, self._cuts()):
+            yield self.examples.batch(part, self.device)
+
+    def _cuts(self) -> range:
+        # BatchNorm cannot train on one row, so a last row on its own joins the batch before it.
+        joins = self.shuffle and self.batch_size > 1
+        return range(self.batch_size, len(self.examples) - joins, self.batch_size)

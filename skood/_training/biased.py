@@ -1,0 +1,169 @@
+"""The biased-model stage: from a view of the rows to calibrated probabilities for each row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from skood._inputs.data import Data
+from skood._inputs.rows import ImageRows, Rows
+from skood._training.batches import Examples
+from skood._training.calibration import calibrate
+from skood._training.seeding import Seed
+from skood._training.splits import hold_out, make_folds
+from skood._training.trainer import BIASED_BUDGET, Budget, Trainer
+from skood._training.views import View
+from skood._training.weights import truncate
+
+_STOPPING_FRACTION = 0.1
+# A classifier's hard 0, as from a tree, would have an infinite logit.
+_MIN_PROBABILITY = 1e-6
+
+
+@dataclass
+class Bias:
+    """What the biased model makes of each row of `data`."""
+
+    data: Data
+    log_proba: np.ndarray
+    at_chance: bool
+
+    @property
+    def p(self) -> np.ndarray:
+        """The probability of each row's own label."""
+        return np.exp(self.log_proba[np.arange(len(self.data)), self.data.y])
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The rows that contradict the shortcut: the evidence favours another class over theirs.
+
+        Evidence is probability over prior, so that a row is not an error for being in a rare
+        class.
+        """
+        evidence = self.log_proba - np.log(self.data.prior)
+        return (
+            (evidence.argmax(axis=1) != self.data.y) & (self.data.weight > 0) & (not self.at_chance)
+        )
+
+    @property
+    def accuracy(self) -> float:
+        right = self.log_proba.argmax(axis=1) == self.data.y
+        return float(np.average(right, weights=self.data.weight))
+
+    def independence_factors(self, limit: float | str = "auto") -> np.ndarray:
+        """Return p(y) / p, under which the label is independent of what the biased model sees."""
+        if self.at_chance:
+            return np.ones(len(self.data))
+        return truncate(self.data.prior[self.data.y] / np.maximum(self.p, 1e-30), self.data, limit)
+
+
+@dataclass
+class BiasedStage:
+    """How to fit the biased model. `cv` is a number of folds, a splitter, or None for in-sample."""
+
+    transform: Any
+    estimator: Any
+    max_epochs: int | str
+    cv: Any
+    trainer: Trainer
+    seed: Seed
+    budget: Budget = BIASED_BUDGET
+
+    def run(self, data: Data, validation: Data | None) -> tuple[Bias, Bias | None]:
+        """Return the bias of the training rows, and of the user's validation rows."""
+        if self.cv is None:
+            folds = [(data.active, data.active)]
+        else:
+            folds = make_folds(data, self.cv, self.seed.child("folds").numpy())
+
+        logits = np.zeros((len(data), data.n_classes))
+        validation_logits = np.zeros((len(validation or ()), data.n_classes))
+        for number, (training, held_out) in enumerate(folds, start=1):
+            stage = "biased model" + ("" if self.cv is None else f", fold {number}/{len(folds)}")
+            seed = self.seed.child(stage)
+            view = View(self.transform, data, training, self.trainer, seed.child("view"))
+            model = self._fit(view, data, training, stage, seed)
+            if len(held_out):
+                logits[held_out] = model.logits(view.rows, held_out)
+            if validation is not None:
+                positions = np.arange(len(validation))
+                validation_logits += model.logits(view.of(validation), positions) / len(folds)
+
+        bias = Bias(data, *calibrate(logits, data))
+        if validation is None:
+            return bias, None
+        # The user's validation rows may be balanced or flipped, so they are calibrated apart.
+        return bias, Bias(validation, *calibrate(validation_logits, validation, may_reverse=True))
+
+    def _fit(self, view: View, data: Data, positions: np.ndarray, stage: str, seed: Seed) -> Any:
+        if len(np.unique(data.y[positions])) < 2:
+            return _Uninformed(data.n_classes)
+        if self.estimator is not None:
+            if self.trainer.verbose:
+                print(f"[{stage}] fitting {type(self.estimator).__name__}", flush=True)
+            return _Classifier(seed.clone(self.estimator), view.rows, data, positions)
+
+        stopping = positions[:0]
+        if self.cv is not None:
+            # Stopping on the held-out fold would flatter the model on the very rows it weighs.
+            rng = seed.child("split").numpy()
+            positions, stopping = hold_out(data, positions, _STOPPING_FRACTION, rng)
+        extras: dict = {"weight": data.weight / data.weight[positions].mean()}
+        net, _ = view.trainer.fit(
+            Examples(view.rows, positions, data.y, extras),
+            Examples(view.rows, stopping, data.y, extras) if len(stopping) else None,
+            stage=stage,
+            seed=seed,
+            max_epochs=self.max_epochs,
+            budget=self.budget,
+        )
+        return net
+
+
+@dataclass
+class _Uninformed:
+    """Stands in for the model of a fold that has one class left to learn from."""
+
+    n_classes: int
+
+    def logits(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
+        return np.zeros((len(positions), self.n_classes))
+
+
+class _Classifier:
+    """A fitted scikit-learn classifier that gives logits as a net does."""
+
+    def __init__(self, estimator: Any, rows: Rows, data: Data, positions: np.ndarray) -> None:
+        self.estimator = estimator
+        self.classes = data.classes
+        weight = data.weight[positions]
+        # Where the classifier takes no weights, the calibration still does.
+        weighted = np.ptp(weight) > 0 and has_fit_parameter(estimator, "sample_weight")
+        params = {"sample_weight": weight} if weighted else {}
+        estimator.fit(self._input(rows, positions), data.classes[data.y[positions]], **params)
+
+    def logits(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
+        proba = np.zeros((len(positions), len(self.classes)))
+        columns = np.searchsorted(self.classes, self.estimator.classes_)
+        proba[:, columns] = self.estimator.predict_proba(self._input(rows, positions))
+        if not np.isfinite(proba).all():
+            raise ValueError(
+                "biased_estimator gave probabilities that are not finite. Check that what it "
+                "sees is not constant, or use another classifier."
+            )
+        return np.log(np.maximum(proba, _MIN_PROBABILITY))
+
+    def _input(self, rows: Rows, positions: np.ndarray) -> Any:
+        """Give a table, unless the classifier can deal with the rows as they are."""
+        first = self.estimator
+        while isinstance(first, Pipeline):
+            first = next(step for _, step in first.steps if step not in (None, "passthrough"))
+        if isinstance(rows, ImageRows):
+            tags = get_tags(first)
+            as_given = tags.input_tags.three_d_array or tags.no_validation
+        else:
+            as_given = first is not self.estimator
+        return rows.take(positions) if as_given else rows.as_table(positions)

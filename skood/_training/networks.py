@@ -1,0 +1,82 @@
+"""Build a new network from the `module` parameter, and check that it suits the data."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from skood._inputs.rows import Rows
+from skood.modules import MLP, ConvNet
+
+
+def is_default(module: Any) -> bool:
+    """Tell whether `module` asks for a network that is sized from the data."""
+    return module in (None, MLP, ConvNet)
+
+
+def build_module(
+    module: Any,
+    params: dict[str, Any],
+    rows: Rows,
+    positions: np.ndarray,
+    n_classes: int,
+    device: torch.device,
+) -> nn.Module:
+    """Return a network that shares nothing with `module`, for the rows at `positions`."""
+    if isinstance(module, nn.Module):
+        if params:
+            raise ValueError(
+                f"module__{next(iter(params))} cannot change a module that is already built. "
+                "Pass the module's class, with all of its arguments as module__ parameters."
+            )
+        network = copy.deepcopy(module)
+    elif is_default(module):
+        kind = module or (ConvNet if len(rows.shape) == 3 else MLP)
+        network = _instantiate(kind, {"input_shape": rows.shape, "n_classes": n_classes} | params)
+        network._standardize_to(map(rows.batch, rows.chunks(positions)))
+    else:
+        network = _instantiate(module, copy.deepcopy(params))
+    _check_output(network.to(device), rows.batch(positions[:4], device), n_classes)
+    return network
+
+
+def _instantiate(kind: Any, params: dict[str, Any]) -> Any:
+    name = getattr(kind, "__name__", repr(kind))
+    try:
+        network = kind(**params)
+    except TypeError as error:
+        raise ValueError(
+            f"Cannot build the module {name}: {error}. Its arguments are set as module__<name>."
+        ) from error
+    if not isinstance(network, nn.Module):
+        raise ValueError(f"module must be a torch module or its class, but {name} is neither.")
+    return network
+
+
+def _check_output(network: nn.Module, batch: torch.Tensor, n_classes: int) -> None:
+    """Try the network on a few rows. This also gives lazy layers their shapes."""
+    try:
+        with torch.no_grad():
+            output = network.eval()(batch)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"The module failed on a float32 batch of shape {tuple(batch.shape)}: {error}. Tables "
+            "reach it as (n, n_features), and images as (n, c, h, w)."
+        ) from error
+
+    expected = (len(batch), n_classes)
+    if not isinstance(output, torch.Tensor) or output.shape != expected:
+        got = tuple(output.shape) if isinstance(output, torch.Tensor) else type(output).__name__
+        raise ValueError(
+            f"The module must return one logit for each of the {n_classes} classes: a tensor of "
+            f"shape {expected} for {len(batch)} rows. It returned {got}."
+        )
+    totals = output.double().sum(1)
+    if (output >= 0).all() and torch.allclose(totals, torch.ones_like(totals), atol=1e-5):
+        raise ValueError(
+            "The module returns probabilities, but logits are needed. Drop its softmax."
+        )
+    if not any(parameter.requires_grad for parameter in network.parameters()):
+        raise ValueError("The module has no parameter to train. Unfreeze at least its last layer.")

@@ -1,0 +1,66 @@
+"""What a method hands to the training loop."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from skood._inputs.rows import Rows
+from skood._training.batches import Inputs
+
+
+class Objective(nn.Module):
+    """The mean of each row's loss times its weight. The row's loss is the cross-entropy."""
+
+    def row_losses(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
+        return F.cross_entropy(logits, y, reduction="none")
+
+    def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
+        return (inputs["weight"] * self.row_losses(logits, y, inputs)).mean()
+
+
+class JointObjective(Objective):
+    """Train a biased network on `inputs["X_biased"]` beside the main one.
+
+    Its logits reach `objective` as `inputs["biased_logits"]`, without a gradient: it learns from
+    its own cross-entropy alone. skorch optimises a criterion's parameters with the module's.
+    """
+
+    def __init__(self, objective: Objective, biased_module: nn.Module) -> None:
+        super().__init__()
+        self.objective = objective
+        self.biased_module = biased_module
+
+    def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
+        biased_logits = self.biased_module(inputs["X_biased"]).float()
+        main = self.objective(logits, y, {**inputs, "biased_logits": biased_logits.detach()})
+        return main + super().forward(biased_logits, y, {"weight": inputs["biased_weight"]})
+
+
+@dataclass
+class Balance:
+    """Factors on the rows' weights under which the shortcut says nothing about the label.
+
+    Epochs are compared under them. `strata` marks the rows to spread evenly over a split.
+    """
+
+    factors: np.ndarray
+    validation_factors: np.ndarray | None
+    strata: np.ndarray
+
+
+@dataclass
+class Plan:
+    """How to train the main model. As it stands by default, this is ERM.
+
+    `factors` multiply the rows' weights, and `extras` reach the objective with each batch. If
+    the method `trains_on_groups`, they do not choose the epoch.
+    """
+
+    objective: Objective = field(default_factory=Objective)
+    factors: np.ndarray | float = 1.0
+    extras: dict[str, np.ndarray | Rows] = field(default_factory=dict)
+    balance: Balance | None = None
+    trains_on_groups: bool = False

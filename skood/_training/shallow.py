@@ -1,0 +1,73 @@
+"""Shallow models: new networks, trained for so few steps that they learn only what is easiest."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skood._inputs.data import Data
+from skood._training.batches import Examples
+from skood._training.net import Net
+from skood._training.seeding import Seed
+from skood._training.trainer import Trainer
+from skood._training.views import View
+
+# Shallow models are compared on at most this many rows, so their cost does not grow with the data.
+_MAX_PROBE_ROWS = 30_000
+
+
+@dataclass
+class ShallowModel:
+    """A network at one point of its training, and whether it is wrong on each probe row."""
+
+    state: dict[str, Any]
+    offset: np.ndarray
+    errors: np.ndarray
+
+
+class ShallowModels:
+    """Trains shallow models on `transform` of the rows, under any weights."""
+
+    def __init__(
+        self, transform: Any, max_steps: int, data: Data, trainer: Trainer, seed: Seed
+    ) -> None:
+        self.view = View(transform, data, data.active, trainer.without_averaging(), seed)
+        self.max_steps = max_steps
+        self.data = data
+        self.seed = seed
+        self.n_trained = 0
+        self.probe = np.sort(seed.child("probe").numpy().permutation(data.active)[:_MAX_PROBE_ROWS])
+
+    def train(self, weight: np.ndarray) -> Iterator[ShallowModel]:
+        """Yield a new model after 1/8, 1/4, 1/2 and all of its steps, on rows drawn by `weight`."""
+        self.n_trained += 1
+        stage = f"shallow model {self.n_trained}"
+        seed = self.seed.child(stage)
+        trainer, rows, data = self.view.trainer, self.view.rows, self.data
+        module = trainer.build_module(rows, self.probe, seed)
+        self.net: Net = trainer.build_net(
+            module, Examples(rows, data.active), stage=stage, max_epochs=1
+        )
+        rng, extras = seed.numpy(), {"weight": np.ones(len(data))}
+        checkpoints = np.unique(np.ceil(self.max_steps / np.array([8, 4, 2, 1])).astype(int))
+        for steps in np.diff(checkpoints, prepend=0):
+            drawn = rng.choice(len(data), steps * self.net.batch_size, p=weight / weight.sum())
+            with seed.child(str(len(self.net.history))).seeding_torch(trainer.device):
+                self.net.train(Examples(rows, drawn, data.y, extras))
+            logits = self.net.logits(rows, self.probe)
+            # After so few steps, a leaning towards one class can still outweigh every feature.
+            offset = np.average(logits, axis=0, weights=weight[self.probe])
+            errors = (logits - offset).argmax(axis=1) != data.y[self.probe]
+            yield ShallowModel(copy.deepcopy(module.state_dict()), offset, errors)
+
+    def errors(self, models: list[ShallowModel], data: Data) -> np.ndarray:
+        """Return, for each row of `data` and each model, whether the model is wrong."""
+        errors = np.zeros((len(data), len(models)), dtype=bool)
+        if models:
+            rows = self.view.rows if data is self.data else self.view.of(data)
+        for column, model in zip(errors.T, models, strict=True):
+            self.net.module_.load_state_dict(model.state)
+            column[:] = (self.net.logits(rows) - model.offset).argmax(axis=1) != data.y
+        return errors

@@ -1,0 +1,93 @@
+"""Shuffled, stratified splits that keep each unit whole and shrink to fit tiny data."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from skood._inputs.data import Data
+
+# With fewer validation rows, the choice of epoch would be a lottery.
+MIN_VALIDATION_ROWS = 10
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+def hold_out(
+    data: Data,
+    positions: np.ndarray,
+    fraction: float,
+    rng: np.random.Generator,
+    strata: np.ndarray | None = None,
+) -> Split:
+    """Split `positions` for training and validation. The second part is empty on tiny data.
+
+    Classes are kept in proportion, and `strata` within each class. Every class stays in training.
+    """
+    unit, rank = _rank_units(data, positions, rng, strata)
+    n_units = len(rank)
+    n_held = min(max(round(fraction * n_units), 1), n_units - 1)
+    # Evenly spaced ranks take the same share of every stratum.
+    held = np.isin(rank, (np.arange(n_held) + rng.random()) * n_units // max(n_held, 1))[unit]
+
+    y = data.y[positions]
+    for lost in np.setdiff1d(y, y[~held]):
+        held[unit == unit[y == lost][0]] = False
+    if held.sum() < MIN_VALIDATION_ROWS or len(np.unique(y[held])) < 2:
+        held[:] = False
+    return positions[~held], positions[held]
+
+
+def make_folds(data: Data, cv: Any, rng: np.random.Generator) -> list[Split]:
+    """Return (training, held-out) positions in which each active row is held out once."""
+    positions = data.active
+    if not isinstance(cv, Integral):
+        return _check_folds(data, cv)
+    unit, rank = _rank_units(data, positions, rng)
+    n_folds = min(int(cv), len(rank))
+    fold = rank[unit] % n_folds
+    return [(positions[fold != k], positions[fold == k]) for k in range(n_folds)]
+
+
+def _rank_units(
+    data: Data, positions: np.ndarray, rng: np.random.Generator, strata: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's unit, and each unit's rank: by stratum, and at random within one.
+
+    scikit-learn's StratifiedGroupKFold loops over units in Python, which is slow for the tens
+    of thousands of patients that are usual here.
+    """
+    unit = positions if data.units is None else data.units[positions]
+    unit = np.unique(unit, return_inverse=True)[1]
+    stratum = data.y[positions]
+    if strata is not None:
+        stratum = stratum * (strata.max() + 1) + strata[positions]
+    # A unit stands in the rarest stratum among its rows, as that is the one to spread evenly.
+    rarest_first = np.argsort(np.bincount(stratum)[stratum], kind="stable")
+    first_row = rarest_first[np.unique(unit[rarest_first], return_index=True)[1]]
+    order = np.lexsort((rng.random(len(first_row)), stratum[first_row]))
+    return unit, np.argsort(order)
+
+
+def _check_folds(data: Data, cv: Any) -> list[Split]:
+    """Check the folds of the user's splitter, or list of splits."""
+    splitter = check_cv(cv)
+    uses_groups = splitter.get_metadata_routing().consumes("split", ["groups"])
+    if uses_groups and data.units is None:
+        raise ValueError(f"cv={cv!r} splits by group. Pass those groups to fit as split_groups.")
+    splits = splitter.split(np.zeros((len(data), 1)), data.y, data.units if uses_groups else None)
+    folds = [(np.asarray(train), np.asarray(held)) for train, held in splits]
+
+    all_held = np.sort(np.concatenate([held for _, held in folds] or [[]]))
+    if not np.array_equal(all_held, np.arange(len(data))):
+        raise ValueError(
+            f"cv={cv!r} must hold out each row exactly once. Use an integer, or a k-fold splitter."
+        )
+    units = np.arange(len(data)) if data.units is None else data.units
+    if any(np.intersect1d(units[train], units[held]).size for train, held in folds):
+        raise ValueError(
+            f"cv={cv!r} puts a row, or a unit of split_groups, on both sides of a split. Use an "
+            "integer, or a splitter such as GroupKFold."
+        )
+    return [(train[data.weight[train] > 0], held[data.weight[held] > 0]) for train, held in folds]

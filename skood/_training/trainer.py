@@ -1,0 +1,140 @@
+"""Turn an estimator's training parameters into nets, for any stage."""
+
+import copy
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from skood._inputs.rows import Rows
+from skood._training.batches import Examples
+from skood._training.net import Net
+from skood._training.networks import build_module, is_default
+from skood._training.objective import Objective
+from skood._training.progress import Progress
+from skood._training.seeding import Seed
+from skood._training.selection import BestEpoch
+
+_VALUES_PER_BATCH = 2**21
+
+
+class Budget(NamedTuple):
+    """What "auto" epochs mean: about `steps` steps, within a range of epochs.
+
+    With validation rows, training stops once `patience_steps` steps and `patience_epochs`
+    epochs have both brought no progress.
+    """
+
+    steps: int
+    min_epochs: int
+    max_epochs: int
+    patience_steps: int
+    patience_epochs: int
+
+
+MAIN_BUDGET = Budget(2000, 10, 100, patience_steps=200, patience_epochs=5)
+BIASED_BUDGET = Budget(400, 2, 50, patience_steps=60, patience_epochs=2)
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """The parameters that every stage shares. Fields are the estimator's, unresolved."""
+
+    n_classes: int
+    device: torch.device
+    verbose: int
+    average_weights: bool
+    module: Any = None
+    module_params: dict[str, Any] = field(default_factory=dict)
+    optimizer: Any = "auto"
+    optimizer_params: dict[str, Any] = field(default_factory=dict)
+    lr: float | str = "auto"
+    batch_size: int | str = "auto"
+
+    def with_default_network(self) -> "Trainer":
+        """Return a trainer for rows that the user's module and its settings were not made for."""
+        return Trainer(self.n_classes, self.device, self.verbose, self.average_weights)
+
+    def without_averaging(self) -> "Trainer":
+        return replace(self, average_weights=False)
+
+    def build_module(self, rows: Rows, positions: np.ndarray, seed: Seed) -> nn.Module:
+        with seed.child("module").seeding_torch(self.device):
+            return build_module(
+                self.module, self.module_params, rows, positions, self.n_classes, self.device
+            )
+
+    def build_net(
+        self, module: nn.Module, examples: Examples, callbacks: list | None = None, **params: Any
+    ) -> Net:
+        """Return a net that is ready to train on `examples`."""
+        params = {**self._optimizer_settings(), **copy.deepcopy(self.optimizer_params), **params}
+        net = Net(
+            module,
+            classes=np.arange(self.n_classes),
+            batch_size=self.rows_per_batch(examples),
+            device=self.device,
+            average_weights=self.average_weights,
+            callbacks=[*(callbacks or []), *([("progress", Progress())] if self.verbose else [])],
+            **params,
+        )
+        try:
+            return net.initialize()
+        except TypeError as error:
+            raise ValueError(f"Cannot build the optimizer or a callback: {error}.") from error
+
+    def fit(
+        self,
+        training: Examples,
+        validation: Examples | None,
+        *,
+        stage: str,
+        seed: Seed,
+        max_epochs: int | str,
+        budget: Budget,
+        objective: Objective | None = None,
+        callbacks: list | None = None,
+        **params: Any,
+    ) -> tuple[Net, int]:
+        """Train a new network. Return it at its best epoch, and that epoch."""
+        patience = math.inf
+        if max_epochs == "auto":
+            steps = math.ceil(len(training) / self.rows_per_batch(training))
+            max_epochs = int(np.clip(budget.steps / steps, budget.min_epochs, budget.max_epochs))
+            patience = max(budget.patience_epochs, budget.patience_steps / steps)
+        best = BestEpoch(patience)
+        module = self.build_module(training.rows, training.positions, seed)
+        with seed.child("training").seeding_torch(self.device):
+            net = self.build_net(
+                module,
+                training,
+                [*([("best_epoch", best)] if validation else []), *(callbacks or [])],
+                criterion=objective or Objective(),
+                stage=stage,
+                max_epochs=max_epochs,
+                **params,
+            )
+            net.train(training, validation)
+        return net, best.best_epoch_ if validation else len(net.history)
+
+    def rows_per_batch(self, examples: Examples) -> int:
+        if not isinstance(self.batch_size, str):
+            return len(examples) if self.batch_size == -1 else int(self.batch_size)
+        # About 50 steps an epoch, unless the rows are few or large.
+        size = min(len(examples) / 50, _VALUES_PER_BATCH / math.prod(examples.rows.shape))
+        return int(np.clip(2 ** round(math.log2(size)), 32, 256))
+
+    def _optimizer_settings(self) -> dict[str, Any]:
+        # The default networks are small and start from nothing. The user's may be pretrained.
+        lr, weight_decay = (3e-3, 0.1) if is_default(self.module) else (1e-3, 0.01)
+        settings = {"lr": lr if self.lr == "auto" else self.lr, "optimizer": self.optimizer}
+        if self.optimizer == "auto":
+            settings |= {
+                "optimizer": torch.optim.AdamW,
+                "optimizer__weight_decay": weight_decay,
+                "optimizer__fused": self.device.type in ("cpu", "cuda"),
+            }
+        return settings

@@ -1,0 +1,8 @@
+"""The default networks, which estimators size from the data when `module` is None."""
+
+from skood.modules._networks import MLP, ConvNet
+
+__all__ = ["MLP", "ConvNet"]
+
+# Pickles name a class by its module, and must name public ones only.
+MLP.__module__ = ConvNet.__module__ = __name__

@@ -1,0 +1,168 @@
+"""A network for tables and one for images."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import nn
+
+_MAX_FINAL_SIDE = 4
+_MAX_WIDTH_FACTOR = 8
+
+
+class DefaultNetwork(nn.Module):
+    """Standardises its input along the first axis of a row, then applies `layers`.
+
+    A stored estimator holds `config` and the `state_dict`, so the layers that a given `config`
+    builds, and their names, must never change.
+    """
+
+    mean: torch.Tensor
+    scale: torch.Tensor
+
+    def __init__(self, layers: list[nn.Module], **config: Any) -> None:
+        super().__init__()
+        self.config = config
+        self.layers = nn.Sequential(*layers)
+        first, *others = config["input_shape"]
+        self.register_buffer("mean", torch.zeros(first, *(1 for _ in others)))
+        self.register_buffer("scale", torch.ones_like(self.mean))
+
+    def forward(self, X: torch.Tensor) -> torch.Tensor:
+        return self.layers((X - self.mean) / self.scale)
+
+    def _standardize_to(self, batches: Iterable[torch.Tensor]) -> None:
+        """Set the mean and scale of each column or channel from all of `batches`."""
+        count, origin = 0, None
+        total, squares = torch.zeros(2, len(self.mean), dtype=torch.float64)
+        for batch in batches:
+            values = batch.transpose(0, 1).flatten(1).double()
+            # Measuring from a value in the data makes a constant column's variance exactly 0.
+            origin = values[:, :1] if origin is None else origin
+            values = values - origin
+            count += values.shape[1]
+            total += values.sum(1)
+            squares += values.square().sum(1)
+        assert origin is not None
+        deviation = (squares / count - (total / count) ** 2).clamp(min=0).sqrt().float()
+        self.mean.copy_((origin[:, 0] + total / count).view_as(self.mean))
+        self.scale.copy_(torch.where(deviation > 0, deviation, 1).view_as(self.scale))
+
+
+class MLP(DefaultNetwork):
+    """A multilayer perceptron: the default network for tables.
+
+    An estimator fills in `input_shape` and `n_classes`, and standardises each column (each
+    channel, for images, which are flattened).
+
+    Parameters
+    ----------
+    input_shape : tuple of int
+        The shape of one row.
+    n_classes : int
+        The number of logits.
+    hidden_layer_sizes : sequence of int, default=None
+        The widths of the hidden layers. None gives two layers, each twice as wide as the input
+        but within 64 to 256. An empty sequence gives a linear model.
+    dropout : float, default=0.1
+        The dropout rate after each hidden layer.
+
+    Examples
+    --------
+    >>> import torch
+    >>> MLP((5,), 3)(torch.zeros(2, 5)).shape
+    torch.Size([2, 3])
+    """
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        n_classes: int,
+        *,
+        hidden_layer_sizes: Sequence[int] | None = None,
+        dropout: float = 0.1,
+    ) -> None:
+        n_inputs = torch.Size(input_shape).numel()
+        if hidden_layer_sizes is None:
+            hidden_layer_sizes = [min(max(2 * n_inputs, 64), 256)] * 2
+        if not isinstance(hidden_layer_sizes, Sequence) or min(hidden_layer_sizes, default=1) < 1:
+            raise ValueError(
+                "hidden_layer_sizes must be a sequence of positive widths, such as (64, 64). "
+                f"Got {hidden_layer_sizes!r}."
+            )
+        widths = [n_inputs, *hidden_layer_sizes]
+        layers: list[nn.Module] = [nn.Flatten()]
+        for n_in, n_out in pairwise(widths):
+            layers += [nn.Linear(n_in, n_out), nn.ReLU(), nn.Dropout(dropout)]
+        super().__init__(
+            [*layers, nn.Linear(widths[-1], n_classes)],
+            input_shape=tuple(input_shape),
+            n_classes=n_classes,
+            hidden_layer_sizes=tuple(hidden_layer_sizes),
+            dropout=dropout,
+        )
+
+
+class ConvNet(DefaultNetwork):
+    """A small convolutional network: the default for images.
+
+    Strided convolutions, at least two, halve the image until no side is above 4. Two dense
+    layers follow. An estimator fills in `input_shape` and `n_classes`, and standardises each
+    channel.
+
+    Parameters
+    ----------
+    input_shape : tuple of int
+        One image's (channels, height, width).
+    n_classes : int
+        The number of logits.
+    width : int, default=16
+        The first convolution's channels. They double at each later one, up to eight times this.
+    dropout : float, default=0.3
+        The dropout rate before the dense layers.
+
+    Examples
+    --------
+    >>> import torch
+    >>> ConvNet((3, 32, 48), 10)(torch.zeros(2, 3, 32, 48)).shape
+    torch.Size([2, 10])
+    """
+
+    def __init__(
+        self, input_shape: Sequence[int], n_classes: int, *, width: int = 16, dropout: float = 0.3
+    ) -> None:
+        if len(input_shape) != 3:
+            raise ValueError(
+                f"ConvNet takes images, but the rows have shape {tuple(input_shape)}. Use MLP."
+            )
+        if width < 1:
+            raise ValueError(f"width must be at least 1. Got {width!r}.")
+        channels, *sides = input_shape
+        layers: list[nn.Module] = []
+        depth = 0
+        while depth < 2 or max(sides) > _MAX_FINAL_SIDE:
+            kernel = 3 if depth else 5
+            stride = 2 if max(sides) > _MAX_FINAL_SIDE else 1
+            n_out = width * min(2**depth, _MAX_WIDTH_FACTOR)
+            layers += [nn.Conv2d(channels, n_out, kernel, stride, kernel // 2), nn.ReLU()]
+            channels, sides, depth = n_out, [-(-side // stride) for side in sides], depth + 1
+        hidden = max(4 * width, 2 * n_classes)
+        layers += [
+            nn.Flatten(),
+            nn.Dropout(dropout),
+            nn.Linear(channels * sides[0] * sides[1], hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, n_classes),
+        ]
+        super().__init__(
+            layers,
+            input_shape=tuple(input_shape),
+            n_classes=n_classes,
+            width=width,
+            dropout=dropout,
+        )
+
+    def forward(self, X: torch.Tensor) -> torch.Tensor:
+        # Convolutions over few channels are much faster in this memory layout.
+        return super().forward(X.contiguous(memory_format=torch.channels_last))
