@@ -6,8 +6,11 @@ from skood import corruptions, datasets, metrics, modules
 from skood._methods.blood import BLOODClassifier
 from skood._methods.dfl import DFLClassifier
 from skood._methods.erm import ERMClassifier
+from skood._methods.group_dro import GroupDROClassifier
+from skood._methods.irm import IRMClassifier
 from skood._methods.jtt import JTTClassifier
 from skood._methods.nurd import NURDClassifier
+from skood._methods.pi import PIClassifier
 from skood._methods.poe import PoEClassifier
 
 __version__ = version("skood")
@@ -16,8 +19,11 @@ __all__ = [
     "BLOODClassifier",
     "DFLClassifier",
     "ERMClassifier",
+    "GroupDROClassifier",
+    "IRMClassifier",
     "JTTClassifier",
     "NURDClassifier",
+    "PIClassifier",
     "PoEClassifier",
     "corruptions",
     "datasets",

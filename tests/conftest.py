@@ -1,6 +1,7 @@
 import pytest
 import sklearn
 import torch
+from helpers import Spy
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -14,3 +15,10 @@ torch.set_num_threads(1)
 def routing():
     with sklearn.config_context(enable_metadata_routing=True):
         yield
+
+
+@pytest.fixture
+def spy():
+    """A module class, whose `seen` lists every batch that it has trained on."""
+    Spy.seen = []
+    return Spy

@@ -120,8 +120,8 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
         y : array-like of shape (n,)
             The labels.
         groups : array-like of shape (n,) or (n, n_columns), default=None
-            Each row's environment, such as its hospital. BLOOD trains on it. The other
-            estimators use it only to choose the epoch, by the worst group.
+            Each row's environment, such as its hospital. BLOOD, GroupDRO, IRM and PI train on
+            it. The other estimators use it only to choose the epoch, by the worst group.
         sample_weight : array-like of shape (n,), default=None
             The rows' weights. A row of weight 0 is left out.
         split_groups : array-like of shape (n,), default=None
@@ -212,11 +212,15 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
 
     def _read_like(self, X: Any, form: Form, name: str) -> Rows:
         if form["pixels"] is None and len(getattr(X, "shape", ())) == 2:
-            validate_data(self, X, reset=False, skip_check_array=True)
+            try:
+                validate_data(self, X, reset=False, skip_check_array=True)
+            except ValueError as error:
+                raise ValueError(str(error).replace("X has", f"{name} has")) from None
         return read_rows_like(X, form, name=name)
 
     def _train(self, data: Data, validation: Data | None, form: Form) -> None:
         seed = Seed.of(copy.deepcopy(self.random_state))
+        self._check_groups(data, validation, seed.child("groups"))
         trainer = self._make_trainer(data.n_classes)
         self._rehearse(trainer, data, seed)
 
@@ -224,8 +228,8 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
         split = split_for_main_model(
             plan, data, validation, self.validation_fraction, seed.child("split")
         )
-        if split.unused_groups:
-            self._warn(split.unused_groups)
+        if data.groups is not None and plan.rule and not split.rule:
+            self._warn_of_missing_groups(validation)
         self.net_, self.best_epoch_ = trainer.fit(
             split.training,
             split.validation,
@@ -234,15 +238,23 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
             max_epochs=self.max_epochs,
             budget=MAIN_BUDGET,
             objective=plan.objective,
+            rule=split.rule,
             form=form,
             **self._callback_params(),
         )
-        self.selection_rule_ = split.rule
+        self.selection_rule_ = split.rule_name
         self.validation_mask_ = split.validation_mask
         self.sample_weight_ = split.weight
         self.effective_sample_size_ = effective_sample_size(split.weight)
         if self.verbose:
-            print(f"[main model] kept epoch {self.best_epoch_}: {split.rule}", flush=True)
+            print(f"[main model] kept epoch {self.best_epoch_}: {split.rule_name}", flush=True)
+
+    def _check_groups(self, data: Data, validation: Data | None, seed: Seed) -> None:
+        """Refuse groups that the method cannot train on. By default it trains on none."""
+
+    def _warn_of_missing_groups(self, validation: Data | None) -> None:
+        cause = "no rows are held out" if validation is None else "X_val has no groups_val"
+        self._warn(f"made no use of groups: they only choose the epoch, and {cause}.")
 
     def _make_trainer(self, n_classes: int) -> Trainer:
         module_params = self._params_of("module")

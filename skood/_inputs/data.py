@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.utils import column_or_1d
+from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -14,7 +14,10 @@ from skood._inputs.rows import Rows
 
 @dataclass
 class Data:
-    """Rows and what is known of each. `y`, `groups` and `units` are codes from 0."""
+    """Rows and what is known of each. `y`, `groups` and `units` are codes from 0.
+
+    `weight` includes `class_factors`, which come from the `class_weight` parameter.
+    """
 
     rows: Rows
     y: np.ndarray
@@ -24,6 +27,7 @@ class Data:
     group_labels: list | None = None
     units: np.ndarray | None = None
     nuisance: Rows | None = None
+    class_factors: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -31,6 +35,12 @@ class Data:
     @property
     def n_classes(self) -> int:
         return len(self.classes)
+
+    @property
+    def environments(self) -> np.ndarray:
+        """`groups`, for a method that has checked that there are some."""
+        assert self.groups is not None
+        return self.groups
 
     @property
     def active(self) -> np.ndarray:
@@ -97,7 +107,7 @@ def apply_class_weight(class_weight: Any, data: Data, validation: Data | None) -
         factors = 1 / (data.n_classes * data.prior)
     for each in (data, validation):
         if each is not None:
-            each.weight = each.weight * factors[each.y]
+            each.weight, each.class_factors = each.weight * factors[each.y], factors
     _require_two_classes(data)
 
 
@@ -117,7 +127,7 @@ def _read_labels(y: Any, n_rows: int, name: str) -> np.ndarray:
         if not isinstance(distinct[0], str):
             labels = np.array(distinct)[codes]
     elif labels.dtype.kind == "f":
-        labels = columns[0]
+        assert_all_finite(labels, input_name=name)
     check_classification_targets(labels)
     return labels
 

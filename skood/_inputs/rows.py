@@ -13,6 +13,7 @@ from skood._inputs.images import channels_first, check_images, find_channel_axis
 
 CPU = torch.device("cpu")
 _VALUES_PER_CHUNK = 2**21
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Form(TypedDict):
@@ -153,6 +154,9 @@ def _read_table(X: Any, name: str) -> TableRows:
             f"{name} must hold numbers only ({error}). Encode the other columns first, for "
             "example with a OneHotEncoder in a Pipeline."
         ) from error
+    values = table.data if issparse(table) else table
+    if values.size and max(float(values.max()), -float(values.min())) > _LARGEST:
+        raise ValueError(f"{name} contains a value that is too large for float32. Rescale it.")
     # A transformer may pick a frame's columns by name.
     return TableRows(table, X if hasattr(X, "columns") else None)
 

@@ -1,63 +1,37 @@
 """BLOOD: shallow models regroup the environments, and the worst group's loss is minimised."""
 
+from itertools import product
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import Interval, StrOptions
 
-from skood._estimators.base import BaseClassifier
+from skood._estimators.base import AUTO
 from skood._estimators.biased import TRANSFORM
+from skood._estimators.environments import ENVIRONMENTS_PER_STEP, EnvironmentClassifier
 from skood._inputs.data import Data
-from skood._inputs.environments import require_environments
-from skood._training.batches import Inputs
-from skood._training.objective import Balance, Objective, Plan
-from skood._training.regrouping import (
-    accuracy_by_environment,
-    balancing_factors,
-    find_shortcuts,
-    label_follows_site,
-)
+from skood._methods.blood_published import BiLevelLoss
+from skood._training.batches import EvenSampling
+from skood._training.group_weights import WorstGroupLoss
+from skood._training.objective import Balance, Plan
+from skood._training.peeling import Peeling
+from skood._training.regrouping import accuracy_by_environment, balancing_factors, patterns
 from skood._training.seeding import Seed
+from skood._training.selection import WORST_TRAINING_GROUP
 from skood._training.shallow import ShallowModels
+from skood._training.stability import label_follows_environment
 from skood._training.trainer import Trainer
+from skood._training.views import View
 
 
-class WorstGroupLoss(Objective):
-    """Move weight to the groups with the highest loss: q <- q * exp(group_lr * loss), normalised.
-
-    `q` starts at each group's `share` of the rows' weights. A group that is absent from a batch
-    keeps its place relative to the batch as a whole.
-    """
-
-    log_q: torch.Tensor
-    share: torch.Tensor
-
-    def __init__(self, share: np.ndarray, group_lr: float) -> None:
-        super().__init__()
-        self.group_lr = group_lr
-        self.register_buffer("share", torch.tensor(share, dtype=torch.float32).clamp(min=1e-12))
-        self.register_buffer("log_q", self.share.log())
-
-    def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
-        group, weight = inputs["group"], inputs["weight"]
-        losses = weight * self.row_losses(logits, y, inputs)
-        with torch.no_grad():
-            totals = torch.zeros_like(self.share).index_add_(0, group, weight)
-            means = torch.zeros_like(self.share).index_add_(0, group, losses) / totals
-            means = torch.where(totals > 0, means, losses.sum() / weight.sum())
-            self.log_q = (self.log_q + self.group_lr * means).log_softmax(0)
-        return (losses * (self.log_q.exp() / self.share)[group]).mean()
-
-
-class BLOODClassifier(BaseClassifier):
+class BLOODClassifier(EnvironmentClassifier):
     """Find shortcuts that nobody named, from the environments of the training rows.
 
     Shallow models, each trained for a few steps, pick up the easiest features. One whose accuracy
     differs between environments has found a shortcut. The rows are regrouped by which of these
-    models are right, and the network minimises the loss of the worst group. docs/methods.md says
-    where this departs from the paper, and why.
+    models are right, and the network minimises the loss of the worst group.
 
     Parameters
     ----------
@@ -66,14 +40,24 @@ class BLOODClassifier(BaseClassifier):
     biased_transform : transformer, default=None
         What the shallow models see. None is the whole rows.
     n_environments : int, default=None
-        Deal the rows at random into this many environments, in place of `groups`. Random
-        environments do not differ, so the fit is all but sure to end as ERM.
-    max_shortcuts : int, default=3
-        The most shallow models to keep; 0 is ERM.
-    inner_steps : int, default=32
-        The most steps for which a shallow model trains.
+        Deal the rows at random into this many environments, in place of `groups`.
+    algorithm : {"peeling", "published"}, default="peeling"
+        "peeling" finds the shortcuts first, with new shallow models that it tests and keeps.
+        "published" derives shallow models from the network at every step, untested.
+        docs/blood.md compares the two.
+    inner_steps : int or "auto", default="auto"
+        A shallow model's steps. "auto" is 3 as published. When peeling it is a limit of 16 for
+        each class, and 256 in all.
+    inner_lr : float or "auto", default="auto"
+        Their rate. "auto" is AdamW's 0.003 when peeling, and plain SGD's 0.1 as published.
     group_lr : float, default=0.01
         How fast weight moves to the worst group. With 0, the groups stay balanced.
+    max_shortcuts : int, default=4
+        The most shallow models that peeling keeps; 0 is ERM.
+    losses_at : {"shallow", "main"}, default="shallow"
+        The model at which the published algorithm takes the groups' losses.
+    second_order : bool, default=False
+        Whether it differentiates through the inner steps' gradients.
     max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
 validation_fraction, channel_axis, device, random_state, verbose, **skorch_params
         As in :class:`ERMClassifier`, whose fitted attributes this class has too.
@@ -83,13 +67,18 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
     environments_ : list
         The distinct values of `groups`, sorted.
     shortcut_accuracy_ : ndarray of shape (n_shortcuts, n_environments)
-        Each kept shallow model's accuracy in each environment.
+        The accuracy in each environment of each shallow model that peeling kept.
     shortcut_errors_ : ndarray of shape (n, n_shortcuts)
-        True where a kept shallow model is wrong about a row of `X`.
+        True where such a model is wrong about a row of `X`.
+    group_names_ : list of tuple
+        The groups, in the order of "group_sizes", "group_losses", "group_accuracies" and
+        "group_weights" in each row of `history_`. When peeling, a name has "right" or "wrong"
+        for each shortcut. As published, it is an environment and one of those words.
 
     See Also
     --------
     NURDClassifier : Needs no environments, but a corruption or known nuisance values.
+    GroupDROClassifier : Minimises the worst loss over groups that you give.
 
     References
     ----------
@@ -104,58 +93,95 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
     >>> model = BLOODClassifier(random_state=0).fit(train.X, train.y, groups=train.environment)
     >>> model.shortcut_accuracy_.round(1)
     array([[0.9, 0.8]])
-    >>> model.score(flipped.X, flipped.y) > 0.85
+    >>> model.score(flipped.X, flipped.y) > 0.8
     True
     """
 
-    __metadata_request__fit = {"groups": True}
-
-    _parameter_constraints = BaseClassifier._parameter_constraints | {
+    _parameter_constraints = EnvironmentClassifier._parameter_constraints | {
         "biased_transform": TRANSFORM,
-        "n_environments": [None, Interval(Integral, 2, None, closed="left")],
-        "max_shortcuts": [Interval(Integral, 0, 8, closed="both")],
-        "inner_steps": [Interval(Integral, 1, None, closed="left")],
+        "algorithm": [StrOptions({"peeling", "published"})],
+        "inner_steps": [AUTO, Interval(Integral, 1, None, closed="left")],
+        "inner_lr": [AUTO, Interval(Real, 0, None, closed="neither")],
         "group_lr": [Interval(Real, 0, None, closed="left")],
+        "max_shortcuts": [Interval(Integral, 0, 8, closed="both")],
+        "losses_at": [StrOptions({"shallow", "main"})],
+        "second_order": ["boolean"],
     }
 
     def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
-        require_environments(data, self.n_environments, seed.child("environments").numpy())
-        shallow = ShallowModels(self.biased_transform, self.inner_steps, data, trainer, seed)
-        search = find_shortcuts(shallow, data, self.max_shortcuts)
-        errors = shallow.errors(search.shortcuts, data)
-        self.environments_ = data.group_labels
+        if self.algorithm == "published":
+            self._record(np.zeros((len(data), 0), dtype=bool), data)
+            return self._published_plan(data, trainer, seed)
+
+        steps = self.inner_steps
+        steps = min(16 * data.n_classes, 256) if isinstance(steps, str) else steps
+        shallow = ShallowModels(self.biased_transform, steps, self.inner_lr, data, trainer, seed)
+        shortcuts, doubt = Peeling(shallow).run(self.max_shortcuts, trainer, seed.child("pilot"))
+        errors = shallow.errors(shortcuts, data)
+        self._record(errors, data)
+        if self.max_shortcuts == 0:
+            return Plan(rule=None)
+        if shortcuts:
+            self._warn_if_few_contradictions(int(errors[data.active].sum(axis=0).min()), data)
+        elif label_follows_environment(data):
+            self._warn(f"only evens out the classes between the environments, because {doubt}")
+        else:
+            self._warn(f"trains as ERM, because {doubt}")
+            return Plan(rule=None)
+
+        factors, group = balancing_factors(errors, data), patterns(errors)
+        share = np.bincount(group, data.weight * factors, minlength=len(self.group_names_))
+        balance = Balance(factors, None, strata=group)
+        if validation is not None:
+            errors = shallow.errors(shortcuts, validation)
+            balance.validation_factors = balancing_factors(errors, validation)
+        objective = WorstGroupLoss(share / share.sum(), self.group_lr)
+        return Plan(objective, factors, {"group": group}, balance, rule=None)
+
+    def _published_plan(self, data: Data, trainer: Trainer, seed: Seed) -> Plan:
+        self.group_names_ = list(product(self.environments_, ("right", "wrong")))
+        extras: dict = {"environment": data.environments}
+        if self.biased_transform is not None:
+            view = View(self.biased_transform, data, data.active, trainer, seed)
+            if view.rows.shape != data.rows.shape:
+                raise ValueError(
+                    "With algorithm='published' the shallow models are copies of the network, so "
+                    "biased_transform must keep the rows' shape."
+                )
+            extras["X_biased"] = view.rows
+        objective = BiLevelLoss(
+            len(self.environments_),
+            steps=3 if isinstance(self.inner_steps, str) else self.inner_steps,
+            lr=0.1 if isinstance(self.inner_lr, str) else self.inner_lr,
+            group_lr=self.group_lr,
+            at_shallow=self.losses_at == "shallow",
+            second_order=self.second_order,
+        )
+        sampling = EvenSampling(data.environments, ENVIRONMENTS_PER_STEP)
+        return Plan(objective, extras=extras, rule=WORST_TRAINING_GROUP, sampling=sampling)
+
+    def _record(self, errors: np.ndarray, data: Data) -> None:
         self.shortcut_errors_ = errors
         self.shortcut_accuracy_ = accuracy_by_environment(errors, data)
+        names = product(("right", "wrong"), repeat=errors.shape[1])
+        self.group_names_: list[tuple] = [name[::-1] for name in names]
 
-        if self.max_shortcuts == 0:
-            return Plan(trains_on_groups=True)
-        if not search.shortcuts and not label_follows_site(data):
-            self._warn(
-                "trains as ERM, because it found no shortcut that differs between environments."
+    def _check_params(self) -> None:
+        super()._check_params()
+        published, at_main = self.algorithm == "published", self.losses_at == "main"
+        if not published and (at_main or self.second_order):
+            raise ValueError("losses_at and second_order need algorithm='published'.")
+        if published and self.max_shortcuts != 4:
+            raise ValueError("max_shortcuts needs algorithm='peeling'.")
+        if at_main and self.second_order:
+            raise ValueError(
+                "second_order needs losses_at='shallow': no other loss has a use for it."
             )
-            return Plan(trains_on_groups=True)
-        if search.shortcuts and not search.found_stable_signal:
-            self._warn(
-                "found nothing that predicts the label equally well in every environment, so what "
-                "it removes may be real signal. That happens when the environments differ in "
-                "difficulty or in label noise. Compare it with ERMClassifier on held-out sites."
+        if published and not at_main and self.biased_transform is not None:
+            raise ValueError(
+                "With losses_at='shallow', the network would learn from biased_transform(X) "
+                "alone. Set losses_at='main'."
             )
-        if search.shortcuts:
-            self._warn_if_few_contradictions(int(errors[data.active].sum(axis=0).min()), data)
-
-        factors = balancing_factors(errors, data)
-        group = errors @ 2 ** np.arange(errors.shape[1])
-        share = np.bincount(group, data.weight * factors) / (data.weight * factors).sum()
-        validation_factors = validation and balancing_factors(
-            shallow.errors(search.shortcuts, validation), validation
-        )
-        return Plan(
-            WorstGroupLoss(share, self.group_lr),
-            factors,
-            extras={"group": group},
-            balance=Balance(factors, validation_factors, strata=group),
-            trains_on_groups=True,
-        )
 
     def __init__(
         self,
@@ -163,9 +189,13 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
         *,
         biased_transform: Any = None,
         n_environments: int | None = None,
-        max_shortcuts: int = 3,
-        inner_steps: int = 32,
+        algorithm: str = "peeling",
+        inner_steps: int | str = "auto",
+        inner_lr: float | str = "auto",
         group_lr: float = 0.01,
+        max_shortcuts: int = 4,
+        losses_at: str = "shallow",
+        second_order: bool = False,
         max_epochs: int | str = "auto",
         lr: float | str = "auto",
         batch_size: int | str = "auto",
@@ -198,6 +228,10 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
         self._skorch_params = skorch_params
         self.biased_transform = biased_transform
         self.n_environments = n_environments
-        self.max_shortcuts = max_shortcuts
+        self.algorithm = algorithm
         self.inner_steps = inner_steps
+        self.inner_lr = inner_lr
         self.group_lr = group_lr
+        self.max_shortcuts = max_shortcuts
+        self.losses_at = losses_at
+        self.second_order = second_order

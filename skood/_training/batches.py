@@ -1,7 +1,9 @@
 """Make whole batches by slicing, where a DataLoader would fetch and collate row by row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +13,26 @@ from skood._inputs.rows import CPU, Rows
 
 Inputs = dict[str, torch.Tensor]
 Batch = tuple[Inputs, torch.Tensor]
+
+
+class EvenSampling(NamedTuple):
+    """Fill each batch with equally many rows, drawn with replacement, from each of `groups`.
+
+    If there are more groups than `per_step`, each batch draws that many of them.
+    """
+
+    groups: np.ndarray
+    per_step: int
+
+    def draw(self, positions: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:
+        positions = positions[np.argsort(self.groups[positions], kind="stable")]
+        _, starts, sizes = np.unique(self.groups[positions], return_index=True, return_counts=True)
+        n_groups = min(len(sizes), self.per_step)
+        n_rows = max(batch_size // n_groups, 2)  # BatchNorm may meet one group's rows alone.
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        while True:
+            chosen = rng.choice(len(sizes), n_groups, replace=False).repeat(n_rows)
+            yield positions[starts[chosen] + rng.integers(sizes[chosen])]
 
 
 @dataclass
@@ -25,6 +47,7 @@ class Examples(Dataset):
     positions: np.ndarray
     y: np.ndarray | None = None
     extras: dict[str, np.ndarray | Rows] = field(default_factory=dict)
+    sampling: EvenSampling | None = None
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -59,11 +82,14 @@ class Batches:
         return len(self._cuts()) + 1
 
     def __iter__(self) -> Iterator[Batch]:
-        positions = self.examples.positions
-        if self.shuffle:
-            positions = positions[torch.randperm(len(positions)).numpy()]
-        for part in np.split(positions, self._cuts()):
-            yield self.examples.batch(part, self.device)
+        positions, sampling = self.examples.positions, self.examples.sampling
+        if self.shuffle and sampling:
+            parts: Iterable = islice(sampling.draw(positions, self.batch_size), len(self))
+        else:
+            if self.shuffle:
+                positions = positions[torch.randperm(len(positions)).numpy()]
+            parts = np.split(positions, self._cuts())
+        return (self.examples.batch(part, self.device) for part in parts)
 
     def _cuts(self) -> range:
         # BatchNorm cannot train on one row, so a last row on its own joins the batch before it.

@@ -10,15 +10,13 @@ from sklearn.utils.validation import has_fit_parameter
 
 from skood._inputs.data import Data
 from skood._inputs.rows import ImageRows, Rows
-from skood._training.batches import Examples
 from skood._training.calibration import calibrate
 from skood._training.seeding import Seed
-from skood._training.splits import hold_out, make_folds
+from skood._training.splits import make_folds
 from skood._training.trainer import BIASED_BUDGET, Budget, Trainer
 from skood._training.views import View
 from skood._training.weights import truncate
 
-_STOPPING_FRACTION = 0.1
 # A classifier's hard 0, as from a tree, would have an infinite logit.
 _MIN_PROBABILITY = 1e-6
 
@@ -106,21 +104,17 @@ class BiasedStage:
                 print(f"[{stage}] fitting {type(self.estimator).__name__}", flush=True)
             return _Classifier(seed.clone(self.estimator), view.rows, data, positions)
 
-        stopping = positions[:0]
-        if self.cv is not None:
-            # Stopping on the held-out fold would flatter the model on the very rows it weighs.
-            rng = seed.child("split").numpy()
-            positions, stopping = hold_out(data, positions, _STOPPING_FRACTION, rng)
-        extras: dict = {"weight": data.weight / data.weight[positions].mean()}
-        net, _ = view.trainer.fit(
-            Examples(view.rows, positions, data.y, extras),
-            Examples(view.rows, stopping, data.y, extras) if len(stopping) else None,
-            stage=stage,
-            seed=seed,
-            max_epochs=self.max_epochs,
-            budget=self.budget,
+        # It stops on rows of its own: the held-out fold would flatter it on the rows it weighs.
+        return view.trainer.fit_helper(
+            data,
+            view.rows,
+            positions,
+            stage,
+            seed,
+            self.max_epochs,
+            self.budget,
+            self.cv is not None,
         )
-        return net
 
 
 @dataclass

@@ -51,6 +51,7 @@ class Net(NeuralNetClassifier):
 
     def initialize(self) -> Self:
         super().initialize()
+        self.criterion_.bind(self.module_)
         self.average_ = WeightAverage(self.module_) if self.average_weights else None
         self.stop_requested_ = False
         return self
@@ -98,11 +99,15 @@ class Net(NeuralNetClassifier):
         if self.average_:
             self.average_.lend(not training)
         super().run_single_epoch(iterator, training, prefix, step_fn, **params)
-        if training and not all(map(math.isfinite, self.history[-1, "batches", :, "train_loss"])):
+        if not training:
+            return
+        if not all(map(math.isfinite, self.history[-1, "batches", :, "train_loss"])):
             raise ValueError(
                 f"The loss is not finite in epoch {len(self.history)} of the {self.stage}. Lower "
                 "lr, or scale the input."
             )
+        for name, values in self.criterion_.end_epoch().items():
+            self.history.record(name, values)
 
     def train_step(self, batch: Batch, **params: Any) -> dict:
         step = super().train_step(batch, **params)

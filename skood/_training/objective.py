@@ -8,7 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from skood._inputs.rows import Rows
-from skood._training.batches import Inputs
+from skood._training.batches import EvenSampling, Inputs
+from skood._training.selection import WORST_GROUP, Rule
 
 
 class Objective(nn.Module):
@@ -19,6 +20,13 @@ class Objective(nn.Module):
 
     def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
         return (inputs["weight"] * self.row_losses(logits, y, inputs)).mean()
+
+    def bind(self, module: nn.Module) -> None:
+        """Meet the network before training. Few objectives need more of it than its logits."""
+
+    def end_epoch(self) -> dict[str, list]:
+        """Return figures of the epoch's training steps, for the history."""
+        return {}
 
 
 class JointObjective(Objective):
@@ -55,12 +63,13 @@ class Balance:
 class Plan:
     """How to train the main model. As it stands by default, this is ERM.
 
-    `factors` multiply the rows' weights, and `extras` reach the objective with each batch. If
-    the method `trains_on_groups`, they do not choose the epoch.
+    `factors` multiply the rows' weights, and `extras` reach the objective with each batch.
+    `rule` ranks the epochs if it can, and otherwise the validation loss does.
     """
 
     objective: Objective = field(default_factory=Objective)
     factors: np.ndarray | float = 1.0
     extras: dict[str, np.ndarray | Rows] = field(default_factory=dict)
     balance: Balance | None = None
-    trains_on_groups: bool = False
+    rule: Rule | None = WORST_GROUP
+    sampling: EvenSampling | None = None

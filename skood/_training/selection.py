@@ -2,29 +2,67 @@
 
 import copy
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from skorch.callbacks import Callback
 from torch.nn import functional as F
 
 from skood._training.batches import Batch
-from skood._training.net import Net
 
 # A smaller fall in the validation loss does not count as progress.
 _TOLERANCE = 1e-4
 
 
-class BestEpoch(Callback):
-    """Keep the epoch with the lowest weighted validation loss.
+class Validated(NamedTuple):
+    """An epoch's output on all validation rows, and its row of the history so far."""
 
-    If validation batches have a "cell" (a class within a group), keep the one with the highest
-    weighted accuracy in its worst cell, and use the loss to break ties. Training stops after
-    `patience` epochs in which neither improved.
+    logits: torch.Tensor
+    y: torch.Tensor
+    weight: torch.Tensor
+    environment: torch.Tensor
+    figures: dict[str, Any]
+
+
+class Rule(NamedTuple):
+    """A score for an epoch, where higher is better. The history records it under `key`."""
+
+    name: str
+    key: str
+    score: Callable[[Validated], float]
+    needs_groups: bool = True
+
+
+def _worst_group_accuracy(epoch: Validated) -> float:
+    cell = epoch.environment * epoch.logits.shape[1] + epoch.y
+    totals = cell.bincount(epoch.weight)
+    right = cell.bincount(epoch.weight * (epoch.logits.argmax(dim=1) == epoch.y))
+    return float((right / totals)[totals > 0].min())
+
+
+def _worst_training_group(epoch: Validated) -> float:
+    accuracies = [value for value in epoch.figures["group_accuracies"] if not math.isnan(value)]
+    return min(epoch.figures["valid_acc"], *accuracies)
+
+
+WORST_TRAINING_GROUP = Rule(
+    "worst training-group or validation accuracy",
+    "worst_acc",
+    _worst_training_group,
+    needs_groups=False,
+)
+WORST_GROUP = Rule("worst-group accuracy", "valid_worst_group_acc", _worst_group_accuracy)
+
+
+class BestEpoch(Callback):
+    """Keep the epoch that is best by `rule`, and among equals by the weighted validation loss.
+
+    Training stops after `patience` epochs in which neither improved.
     """
 
-    def __init__(self, patience: float = math.inf) -> None:
+    def __init__(self, rule: Rule | None = None, patience: float = math.inf) -> None:
+        self.rule = rule
         self.patience = patience
 
     def initialize(self) -> "BestEpoch":
@@ -32,47 +70,45 @@ class BestEpoch(Callback):
         self.best_ = (-math.inf, -math.inf)
         self.lowest_loss_ = math.inf
         self.state_: dict[str, Any] = {}
-        self.batches_: list[list[torch.Tensor]] = []
+        self.batches_: list[tuple[torch.Tensor, ...]] = []
         return self
 
-    def on_batch_end(self, net: Net, batch: Batch, training: bool, **step: Any) -> None:
+    def on_batch_end(self, net: Any, batch: Batch, training: bool, **step: Any) -> None:
         if not training:
-            (inputs, y), logits = batch, step["y_pred"]
-            losses = F.cross_entropy(logits, y, reduction="none")
-            cells = [inputs["cell"]] if "cell" in inputs else []
-            self.batches_.append([inputs["weight"], losses, logits.argmax(1) == y, *cells])
+            inputs, y = batch
+            self.batches_.append(
+                (step["y_pred"], y, inputs["weight"], inputs.get("environment", y))
+            )
 
-    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
-        columns = (torch.cat(column).cpu().numpy() for column in zip(*self.batches_, strict=True))
-        weight, losses, right, *cells = columns
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        logits, y, weight, environment = (
+            torch.cat(column).cpu() for column in zip(*self.batches_, strict=True)
+        )
         self.batches_ = []
-        epoch = len(net.history)
-        loss = float(np.average(losses, weights=weight))
+        epoch, share = len(net.history), weight / weight.sum()
+        loss = float(share @ F.cross_entropy(logits, y, reduction="none"))
         if not math.isfinite(loss):
             raise ValueError(
                 f"The validation loss is not finite in epoch {epoch} of the {net.stage}. Lower "
                 "lr, or scale the input."
             )
         net.history.record("valid_loss", loss)
-        net.history.record("valid_acc", float(np.average(right, weights=weight)))
-        worst = 0.0
-        if cells:
-            totals = np.bincount(cells[0], weight)
-            worst = float(
-                (np.bincount(cells[0], weight * right)[totals > 0] / totals[totals > 0]).min()
-            )
-            net.history.record("valid_worst_group_acc", worst)
-
-        if worst > self.best_[0] or loss < self.lowest_loss_ - _TOLERANCE:
-            self.last_progress_ = epoch
         net.history.record("valid_loss_best", loss < self.lowest_loss_)
+        net.history.record("valid_acc", float(share @ (logits.argmax(dim=1) == y).float()))
+        score = 0.0
+        if self.rule:
+            score = self.rule.score(Validated(logits, y, weight, environment, net.history[-1]))
+            net.history.record(self.rule.key, score)
+
+        if score > self.best_[0] or loss < self.lowest_loss_ - _TOLERANCE:
+            self.last_progress_ = epoch
         self.lowest_loss_ = min(loss, self.lowest_loss_)
-        if (worst, -loss) > self.best_:
-            self.best_, self.best_epoch_ = (worst, -loss), epoch
+        if (score, -loss) > self.best_:
+            self.best_, self.best_epoch_ = (score, -loss), epoch
             self.state_ = copy.deepcopy(net.module_.state_dict())
         if epoch - self.last_progress_ >= self.patience:
             net.stop_requested_ = True
 
-    def on_train_end(self, net: Net, **kwargs: Any) -> None:
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
         net.module_.load_state_dict(self.state_)
         self.state_ = {}

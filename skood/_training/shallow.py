@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,9 +31,17 @@ class ShallowModels:
     """Trains shallow models on `transform` of the rows, under any weights."""
 
     def __init__(
-        self, transform: Any, max_steps: int, data: Data, trainer: Trainer, seed: Seed
+        self,
+        transform: Any,
+        max_steps: int,
+        lr: float | str,
+        data: Data,
+        trainer: Trainer,
+        seed: Seed,
     ) -> None:
-        self.view = View(transform, data, data.active, trainer.without_averaging(), seed)
+        # The default network learns what is easy in a few steps, whatever the user's module does.
+        self.trainer = replace(trainer.with_default_network(), average_weights=False, lr=lr)
+        self.view = View(transform, data, data.active, trainer, seed)
         self.max_steps = max_steps
         self.data = data
         self.seed = seed
@@ -45,7 +53,7 @@ class ShallowModels:
         self.n_trained += 1
         stage = f"shallow model {self.n_trained}"
         seed = self.seed.child(stage)
-        trainer, rows, data = self.view.trainer, self.view.rows, self.data
+        trainer, rows, data = self.trainer, self.view.rows, self.data
         module = trainer.build_module(rows, self.probe, seed)
         self.net: Net = trainer.build_net(
             module, Examples(rows, data.active), stage=stage, max_epochs=1

@@ -2,13 +2,14 @@
 
 import copy
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
+from skood._inputs.data import Data
 from skood._inputs.rows import Rows
 from skood._training.batches import Examples
 from skood._training.net import Net
@@ -16,9 +17,11 @@ from skood._training.networks import build_module, is_default
 from skood._training.objective import Objective
 from skood._training.progress import Progress
 from skood._training.seeding import Seed
-from skood._training.selection import BestEpoch
+from skood._training.selection import BestEpoch, Rule
+from skood._training.splits import hold_out
 
 _VALUES_PER_BATCH = 2**21
+_STOPPING_FRACTION = 0.1
 
 
 class Budget(NamedTuple):
@@ -58,9 +61,6 @@ class Trainer:
         """Return a trainer for rows that the user's module and its settings were not made for."""
         return Trainer(self.n_classes, self.device, self.verbose, self.average_weights)
 
-    def without_averaging(self) -> "Trainer":
-        return replace(self, average_weights=False)
-
     def build_module(self, rows: Rows, positions: np.ndarray, seed: Seed) -> nn.Module:
         with seed.child("module").seeding_torch(self.device):
             return build_module(
@@ -96,6 +96,7 @@ class Trainer:
         max_epochs: int | str,
         budget: Budget,
         objective: Objective | None = None,
+        rule: Rule | None = None,
         callbacks: list | None = None,
         **params: Any,
     ) -> tuple[Net, int]:
@@ -105,7 +106,7 @@ class Trainer:
             steps = math.ceil(len(training) / self.rows_per_batch(training))
             max_epochs = int(np.clip(budget.steps / steps, budget.min_epochs, budget.max_epochs))
             patience = max(budget.patience_epochs, budget.patience_steps / steps)
-        best = BestEpoch(patience)
+        best = BestEpoch(rule, patience)
         module = self.build_module(training.rows, training.positions, seed)
         with seed.child("training").seeding_torch(self.device):
             net = self.build_net(
@@ -119,6 +120,32 @@ class Trainer:
             )
             net.train(training, validation)
         return net, best.best_epoch_ if validation else len(net.history)
+
+    def fit_helper(
+        self,
+        data: Data,
+        rows: Rows,
+        positions: np.ndarray,
+        stage: str,
+        seed: Seed,
+        max_epochs: int | str,
+        budget: Budget = BIASED_BUDGET,
+        stop_early: bool = True,
+    ) -> Net:
+        """Train a plain classifier on `rows`, a view of `data`, using no row beyond `positions`."""
+        stopping = positions[:0]
+        if stop_early:
+            rng = seed.child("split").numpy()
+            positions, stopping = hold_out(data, positions, _STOPPING_FRACTION, rng)
+        extras: dict = {"weight": data.weight / data.weight[positions].mean()}
+        return self.fit(
+            Examples(rows, positions, data.y, extras),
+            Examples(rows, stopping, data.y, extras) if len(stopping) else None,
+            stage=stage,
+            seed=seed,
+            max_epochs=max_epochs,
+            budget=budget,
+        )[0]
 
     def rows_per_batch(self, examples: Examples) -> int:
         if not isinstance(self.batch_size, str):

@@ -17,6 +17,12 @@ def class_corrections(factors: np.ndarray, data: Data) -> np.ndarray:
     return np.divide(before, after, out=np.ones_like(before), where=after > 0)[data.y]
 
 
+def even_groups(group: np.ndarray, data: Data) -> np.ndarray:
+    """Return factors that bring the mean weight of each group's active rows to 1."""
+    totals = np.bincount(group, data.weight)
+    return (np.bincount(group, data.weight > 0) / np.where(totals > 0, totals, 1))[group]
+
+
 def truncate(factors: np.ndarray, data: Data, limit: float | str = "auto") -> np.ndarray:
     """Cap importance weights whose mean is about 1, and keep the classes' shares.
 

@@ -1,0 +1,95 @@
+"""Fit each (task, method, seed) once, keep each result as it ends, and print tables of them."""
+
+import argparse
+import json
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from joblib import Parallel, delayed
+from sklearn.base import clone
+from sklearn.utils import Bunch
+
+RESULTS = Path(__file__).parent / "results"
+
+
+class Run(NamedTuple):
+    """`seed` draws the labels and colours, and seeds the model."""
+
+    task: str
+    method: str
+    seed: int
+
+
+def arguments(description: str | None, seeds: list[int]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seeds", type=int, nargs="+", default=seeds)
+    parser.add_argument("--jobs", type=int, default=2, help="fits at a time, on one thread each")
+    parser.add_argument("--resume", action="store_true", help="reuse saved results, of any code")
+    return parser
+
+
+def measure(
+    runs: Iterable[Run],
+    tasks: dict[str, Callable[..., Bunch]],
+    methods: dict[str, Any],
+    options: argparse.Namespace,
+) -> dict[Run, dict]:
+    """Return each run's usual and flipped accuracy in percent, and the seconds of its fit."""
+    runs = list(runs)
+    RESULTS.mkdir(exist_ok=True)
+    Parallel(options.jobs, batch_size=1)(
+        delayed(_fit)(run, tasks[run.task], methods[run.method])
+        for run in runs
+        if not (options.resume and _path(run).exists())
+    )
+    return {run: json.loads(_path(run).read_text()) for run in runs}
+
+
+def column(results: dict[Run, dict], task: str, method: str, key: str) -> np.ndarray:
+    return np.array([result[key] for run, result in results.items() if run[:2] == (task, method)])
+
+
+def spread(values: np.ndarray) -> str:
+    """Format the mean and the sample standard deviation."""
+    return f"{values.mean():.1f}" + (f" ± {values.std(ddof=1):.1f}" if len(values) > 1 else "")
+
+
+def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(row) + " |")
+    print()
+
+
+def _path(run: Run) -> Path:
+    return RESULTS / ("-".join(map(str, run)).replace(" ", "_").replace("%", "") + ".json")
+
+
+def _fit(run: Run, make_task: Callable[..., Bunch], method: Any) -> None:
+    torch.set_num_threads(1)
+    data = make_task(random_state=run.seed)
+    model = clone(method).set_params(random_state=run.seed)
+    groups = data.train.environment if "n_environments" in model.get_params() else None
+    start = time.perf_counter()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model.fit(data.train.X, data.train.y, groups=groups)
+    seconds = time.perf_counter() - start
+
+    usual, flipped = (100 * model.score(t.X, t.y) for t in (data.test, data.test_flipped))
+    result = {
+        "usual": usual,
+        "flipped": flipped,
+        "robust": min(usual, flipped),
+        "seconds": seconds,
+        "rule": model.selection_rule_,
+        "epoch": model.best_epoch_,
+        "warnings": [str(warning.message) for warning in caught],
+    }
+    partial = _path(run).with_suffix(".part")
+    partial.write_text(json.dumps(result))
+    partial.replace(_path(run))

@@ -1,0 +1,151 @@
+"""Invariant risk minimisation: the mean over environments of L_e + lambda * (dL_e/ds)^2."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils._param_validation import Interval
+from torch.nn import functional as F
+
+from skood._estimators.environments import ENVIRONMENTS_PER_STEP, EnvironmentClassifier
+from skood._inputs.data import Data
+from skood._training.batches import EvenSampling, Inputs
+from skood._training.objective import Objective, Plan
+from skood._training.seeding import Seed
+from skood._training.selection import Rule, Validated
+from skood._training.trainer import Trainer
+
+
+def risk_and_penalty(
+    logits: torch.Tensor, y: torch.Tensor, weight: torch.Tensor, environment: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the environments' mean loss, and mean squared slope in a scale s on the logits."""
+    losses = F.cross_entropy(logits, y, reduction="none")
+    # The derivative of CE(s * f, y) at s = 1 is the expected logit less that of the label.
+    slopes = (logits.softmax(dim=1) * logits).sum(dim=1) - logits.gather(1, y[:, None])[:, 0]
+    labels, member = environment.unique(return_inverse=True)
+    columns = torch.stack([weight, weight * losses, weight * slopes])
+    totals, loss, slope = columns.new_zeros(3, len(labels)).index_add(1, member, columns)
+    return (loss / totals).mean(), (slope / totals).square().mean()
+
+
+class InvariantRisk(Objective):
+    """The penalty's weight is at most 1 during the warm-up. The loss is divided by a larger one."""
+
+    def __init__(self, penalty_weight: float, warmup_steps: int) -> None:
+        super().__init__()
+        self.penalty_weight = penalty_weight
+        self.warmup_steps = warmup_steps
+        self.n_steps = 0
+
+    def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
+        self.n_steps += 1
+        warm = self.n_steps > self.warmup_steps
+        factor = self.penalty_weight if warm else min(self.penalty_weight, 1)
+        risk, penalty = risk_and_penalty(logits, y, inputs["weight"], inputs["environment"])
+        return (risk + factor * penalty) / max(factor, 1)
+
+    def score(self, epoch: Validated) -> float:
+        risk, penalty = risk_and_penalty(epoch.logits, epoch.y, epoch.weight, epoch.environment)
+        return -float(risk + self.penalty_weight * penalty)
+
+
+class IRMClassifier(EnvironmentClassifier):
+    """Penalise a network whose logits would need another scale in each environment.
+
+    It is sensitive to its settings, and the penalty is noisy unless batches are large. The epoch
+    is chosen by the penalised validation loss.
+
+    Parameters
+    ----------
+    module : torch module or its class, default=None
+        The main network, as in :class:`ERMClassifier`.
+    n_environments : int, default=None
+        Deal the rows at random into this many environments, in place of `groups`.
+    penalty_weight : float, default=100.0
+        The weight of the penalty after the warm-up. The published 1e5 or so suits full batches.
+    warmup_steps : int, default=100
+        The number of steps before the penalty gets that weight.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
+validation_fraction, channel_axis, device, random_state, verbose, **skorch_params
+        As in :class:`ERMClassifier`, whose fitted attributes this class has too.
+
+    Attributes
+    ----------
+    environments_ : list
+        The distinct values of `groups`, sorted.
+
+    See Also
+    --------
+    BLOODClassifier : Uses the same environments, with less tuning.
+
+    References
+    ----------
+    Arjovsky, Bottou, Gulrajani and Lopez-Paz, "Invariant Risk Minimization", 2019.
+
+    Examples
+    --------
+    >>> from skood import IRMClassifier
+    >>> from skood.datasets import make_colored_digits
+    >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
+    >>> train, flipped = digits.train, digits.test_flipped
+    >>> model = IRMClassifier(random_state=0).fit(train.X, train.y, groups=train.environment)
+    >>> model.selection_rule_
+    'penalised loss'
+    """
+
+    _parameter_constraints = EnvironmentClassifier._parameter_constraints | {
+        "penalty_weight": [Interval(Real, 0, None, closed="left")],
+        "warmup_steps": [Interval(Integral, 0, None, closed="left")],
+    }
+
+    def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
+        objective = InvariantRisk(self.penalty_weight, self.warmup_steps)
+        return Plan(
+            objective,
+            extras={"environment": data.environments},
+            rule=Rule("penalised loss", "valid_neg_penalised_loss", objective.score),
+            sampling=EvenSampling(data.environments, ENVIRONMENTS_PER_STEP),
+        )
+
+    def __init__(
+        self,
+        module: Any = None,
+        *,
+        n_environments: int | None = None,
+        penalty_weight: float = 100.0,
+        warmup_steps: int = 100,
+        max_epochs: int | str = "auto",
+        lr: float | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: Any = "auto",
+        average_weights: bool = True,
+        callbacks: list | None = None,
+        class_weight: dict | str | None = None,
+        validation_fraction: float | None = 0.1,
+        channel_axis: int | str = "auto",
+        device: str | torch.device = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **skorch_params: Any,
+    ) -> None:
+        super().__init__(
+            module,
+            max_epochs=max_epochs,
+            lr=lr,
+            batch_size=batch_size,
+            optimizer=optimizer,
+            average_weights=average_weights,
+            callbacks=callbacks,
+            class_weight=class_weight,
+            validation_fraction=validation_fraction,
+            channel_axis=channel_axis,
+            device=device,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self._skorch_params = skorch_params
+        self.n_environments = n_environments
+        self.penalty_weight = penalty_weight
+        self.warmup_steps = warmup_steps

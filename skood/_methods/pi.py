@@ -1,0 +1,160 @@
+"""Predict, then interpolate: the largest loss among the right and wrong rows of each site."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from skood._estimators.base import EPOCHS
+from skood._estimators.environments import ENVIRONMENTS_PER_STEP, EnvironmentClassifier
+from skood._inputs.data import Data
+from skood._training.batches import EvenSampling, Inputs
+from skood._training.group_weights import GroupWeights
+from skood._training.objective import Objective, Plan
+from skood._training.seeding import Seed
+from skood._training.selection import WORST_TRAINING_GROUP
+from skood._training.trainer import Trainer
+
+
+class LargestGroupLoss(Objective):
+    """The mean loss of the batch's worst group. The history's weights are how often each was."""
+
+    def __init__(self, n_groups: int) -> None:
+        super().__init__()
+        self.groups = GroupWeights(np.ones(n_groups), group_lr=0)
+        self.worst: list[torch.Tensor] = []
+
+    def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
+        losses, right = self.row_losses(logits, y, inputs), logits.argmax(dim=1) == y
+        means, _ = self.groups.mean_losses(losses, right, inputs["weight"], inputs["group"])
+        self.worst.append(means.argmax())
+        return means.max()
+
+    def end_epoch(self) -> dict[str, list]:
+        counts = torch.stack(self.worst).bincount(minlength=len(self.groups.log_q))
+        self.worst = []
+        return self.groups.end_epoch() | {"group_weights": (counts / counts.sum()).tolist()}
+
+
+class PIClassifier(EnvironmentClassifier):
+    """Fit a classifier to each environment, and split the others by whether it is right.
+
+    The network then minimises the loss of the worst part. The split is made once, so it separates
+    one shortcut at best. Where there is none, the wrong parts hold the hard and mislabelled rows,
+    and accuracy suffers.
+
+    Classifiers are fitted to the four largest environments. A row is judged by one of them, drawn
+    at random from those that did not train on it.
+
+    Parameters
+    ----------
+    module : torch module or its class, default=None
+        The main network, as in :class:`ERMClassifier`.
+    n_environments : int, default=None
+        Deal the rows at random into this many environments, in place of `groups`.
+    biased_max_epochs : int or "auto", default="auto"
+        The budget of each environment's classifier, as in :class:`NURDClassifier`.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
+validation_fraction, channel_axis, device, random_state, verbose, **skorch_params
+        As in :class:`ERMClassifier`, whose fitted attributes this class has too.
+
+    Attributes
+    ----------
+    environments_ : list
+        The distinct values of `groups`, sorted.
+    group_names_ : list of tuple
+        The groups, in the order of "group_sizes", "group_losses", "group_accuracies" and
+        "group_weights" in each row of `history_`. A name is the classifier's environment, the
+        rows' environment, and "right" or "wrong".
+
+    See Also
+    --------
+    BLOODClassifier : Finds several shortcuts, and tests each one.
+
+    References
+    ----------
+    Bao, Chang and Barzilay, "Predict then Interpolate: A Simple Algorithm to Learn Stable
+    Classifiers", 2021.
+
+    Examples
+    --------
+    >>> from skood import PIClassifier
+    >>> from skood.datasets import make_colored_digits
+    >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
+    >>> train, flipped = digits.train, digits.test_flipped
+    >>> model = PIClassifier(random_state=0).fit(train.X, train.y, groups=train.environment)
+    >>> model.group_names_
+    [(0, 1, 'right'), (0, 1, 'wrong'), (1, 0, 'right'), (1, 0, 'wrong')]
+    """
+
+    _parameter_constraints = EnvironmentClassifier._parameter_constraints | {
+        "biased_max_epochs": EPOCHS
+    }
+
+    def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
+        environment, names = data.environments, self.environments_
+        sizes = np.bincount(environment[data.active])
+        sources = np.argsort(-sizes)[: min(ENVIRONMENTS_PER_STEP, np.count_nonzero(sizes))]
+        draws = seed.numpy().random((len(data), len(sources))) - (environment[:, None] == sources)
+        judge = sources[draws.argmax(axis=1)]
+
+        wrong = np.zeros(len(data), dtype=bool)
+        for source in sources:
+            own, judged = (
+                data.active[environment[data.active] == source],
+                np.flatnonzero(judge == source),
+            )
+            stage = f"model of environment {names[source]}"
+            net = trainer.fit_helper(
+                data, data.rows, own, stage, seed.child(str(source)), self.biased_max_epochs
+            )
+            if len(judged):
+                wrong[judged] = net.logits(data.rows, judged).argmax(axis=1) != data.y[judged]
+
+        parts, group = np.unique(np.c_[judge, environment, wrong], axis=0, return_inverse=True)
+        self.group_names_ = [(names[i], names[j], "wrong" if w else "right") for i, j, w in parts]
+        return Plan(
+            LargestGroupLoss(len(parts)),
+            extras={"group": group},
+            rule=WORST_TRAINING_GROUP,
+            sampling=EvenSampling(group, 2 * ENVIRONMENTS_PER_STEP),
+        )
+
+    def __init__(
+        self,
+        module: Any = None,
+        *,
+        n_environments: int | None = None,
+        biased_max_epochs: int | str = "auto",
+        max_epochs: int | str = "auto",
+        lr: float | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: Any = "auto",
+        average_weights: bool = True,
+        callbacks: list | None = None,
+        class_weight: dict | str | None = None,
+        validation_fraction: float | None = 0.1,
+        channel_axis: int | str = "auto",
+        device: str | torch.device = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **skorch_params: Any,
+    ) -> None:
+        super().__init__(
+            module,
+            max_epochs=max_epochs,
+            lr=lr,
+            batch_size=batch_size,
+            optimizer=optimizer,
+            average_weights=average_weights,
+            callbacks=callbacks,
+            class_weight=class_weight,
+            validation_fraction=validation_fraction,
+            channel_axis=channel_axis,
+            device=device,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self._skorch_params = skorch_params
+        self.n_environments = n_environments
+        self.biased_max_epochs = biased_max_epochs

@@ -1,0 +1,90 @@
+"""Small tasks with a planted shortcut, and estimators set up for them."""
+
+import numpy as np
+import torch
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import Bunch
+from torch import nn
+
+from skood import (
+    BLOODClassifier,
+    DFLClassifier,
+    ERMClassifier,
+    GroupDROClassifier,
+    IRMClassifier,
+    JTTClassifier,
+    NURDClassifier,
+    PIClassifier,
+    PoEClassifier,
+)
+
+BIASED = [NURDClassifier, JTTClassifier, PoEClassifier, DFLClassifier]
+BY_ENVIRONMENT = [BLOODClassifier, GroupDROClassifier, IRMClassifier, PIClassifier]
+ALL = [ERMClassifier, *BIASED, *BY_ENVIRONMENT]
+
+
+def make_table(n=600, *, flip=(0.05, 0.3), n_classes=2, prior=None, signal=1.0, seed=0):
+    """The first `n_classes` columns hold a noisy signal, and the others a clean shortcut.
+
+    With two classes, the signal alone is right 76% of the time, and 92% with `signal=2`.
+    """
+    rng = np.random.default_rng(seed)
+    y = rng.choice(n_classes, n, p=prior)
+    site = np.arange(n) % len(flip)
+    flipped = rng.random(n) < np.array(flip)[site]
+    shortcut = (y + flipped * rng.integers(1, n_classes, n)) % n_classes
+    one_hot = np.eye(n_classes)
+    X = np.c_[signal * one_hot[y] + rng.normal(size=(n, n_classes)), one_hot[shortcut]]
+    return Bunch(X=X, y=y, site=site, shortcut=shortcut)
+
+
+def robust_accuracy(model, n_classes=2, **params):
+    tests = [make_table(4000, flip=[p], n_classes=n_classes, seed=1, **params) for p in (0.1, 0.9)]
+    return min(model.score(test.X, test.y) for test in tests)
+
+
+def second_half(X):
+    X = np.asarray(X)
+    return X[:, X.shape[1] // 2 :]
+
+
+def shortcut_only():
+    return FunctionTransformer(second_half)
+
+
+def quick(cls, **params):
+    """Return an estimator that fits `make_table` in a fraction of a second."""
+    defaults = {"max_epochs": 3, "random_state": 0}
+    if cls in BIASED:
+        defaults |= {"biased_transform": shortcut_only(), "cv": 2}
+        if "biased_estimator" not in params:
+            defaults["biased_max_epochs"] = 2
+    if cls is PIClassifier:
+        defaults["biased_max_epochs"] = 2
+    return cls(**(defaults | params))
+
+
+def fit(model, table, X=None, y=None, **params):
+    if type(model) in BY_ENVIRONMENT:
+        params.setdefault("groups", table.site)
+    return model.fit(table.X if X is None else X, table.y if y is None else y, **params)
+
+
+class Linear(nn.Module):
+    def __init__(self, n_features=4, n_classes=2):
+        super().__init__()
+        self.layer = nn.Linear(n_features, n_classes)
+
+    def forward(self, X):
+        return self.layer(X.flatten(1))
+
+
+class Spy(Linear):
+    """Records the training batches of all its copies."""
+
+    seen: list[torch.Tensor] = []
+
+    def forward(self, X):
+        if self.training:
+            Spy.seen.append(X.clone())
+        return super().forward(X)

@@ -1,0 +1,88 @@
+import copy
+import io
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from helpers import ALL, BIASED, Linear, fit, make_table, quick
+from numpy.testing import assert_allclose, assert_array_equal
+from skorch.callbacks import EpochScoring
+
+from skood import ERMClassifier, NURDClassifier, PoEClassifier
+from skood.corruptions import PatchRandomization
+from skood.datasets import make_colored_digits
+
+TABLE = make_table(1000)
+DIGITS = make_colored_digits(2000, random_state=0).train
+DIGITS.site = DIGITS.environment
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def on_digits(cls, **params):
+    if cls in BIASED:
+        params["biased_transform"] = PatchRandomization()
+    return fit(quick(cls, **params), DIGITS)
+
+
+def modules_named_in(stored):
+    names = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add(module)
+            return super().find_class(module, name)
+
+    Recorder(io.BytesIO(stored)).load()
+    return names
+
+
+@pytest.mark.parametrize("cls", ALL)
+def test_a_pickle_opens_whole_and_names_only_public_parts(cls):
+    model = on_digits(cls, module__width=8)
+    stored = pickle.dumps(model)
+    rng_state = torch.get_rng_state()
+    loaded = pickle.loads(stored)
+    assert torch.equal(torch.get_rng_state(), rng_state)
+    assert_array_equal(loaded.predict_proba(DIGITS.X), model.predict_proba(DIGITS.X))
+    assert vars(loaded).keys() == vars(model).keys()
+    assert repr(loaded) == repr(model)
+    assert loaded.history_ == model.history_
+    assert_allclose(loaded.net_.predict_proba(DIGITS.X), model.predict_proba(DIGITS.X), atol=1e-6)
+    ours = {name for name in modules_named_in(stored) if not name.startswith("numpy")}
+    assert ours <= {"skood", "skood.corruptions"}
+
+
+def test_a_pickle_holds_no_training_row_and_no_optimizer():
+    X = TABLE.X.astype(np.float32)
+    model = quick(PoEClassifier, module=Linear(), joint=True, callbacks=[EpochScoring("accuracy")])
+    stored = pickle.dumps(fit(model, TABLE, X=X))
+    assert not any(row[:2].tobytes() in stored for row in X)
+    assert not any(name.startswith(("torch.optim", "skood._")) for name in modules_named_in(stored))
+    assert_array_equal(pickle.loads(stored).predict_proba(X), model.predict_proba(X))
+
+
+def test_a_copy_is_independent_and_can_be_refitted():
+    model = fit(quick(NURDClassifier), TABLE)
+    before = model.predict_proba(TABLE.X)
+    copied = copy.deepcopy(model)
+    copied.module_.mean += 1
+    assert_array_equal(model.predict_proba(TABLE.X), before)
+    assert_array_equal(fit(copied, TABLE).predict_proba(TABLE.X), before)
+
+
+def test_a_newer_format_is_refused():
+    state = ERMClassifier().__getstate__() | {"_format": 1000}
+    with pytest.raises(ValueError, match="format 1000.*Upgrade skood"):
+        ERMClassifier().__setstate__(state)
+
+
+@needs_gpu
+@pytest.mark.parametrize("cls", ALL)
+def test_a_model_from_the_gpu_is_stored_for_the_cpu(cls):
+    model = on_digits(cls)
+    assert next(model.module_.parameters()).is_cuda
+    loaded = pickle.loads(pickle.dumps(model)).set_params(device="cpu")
+    assert not next(loaded.module_.parameters()).is_cuda
+    assert_allclose(loaded.predict_proba(DIGITS.X), model.predict_proba(DIGITS.X), atol=1e-2)
