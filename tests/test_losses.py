@@ -145,6 +145,6 @@ def test_regrouping_gives_right_and_wrong_rows_equal_weight_in_each_environment(
     # 10% of the rows are wrong in one environment, and 25% in the other.
     wrong = np.r_[np.arange(20_000) < 2_000, np.arange(20_000) < 5_000]
     data = data_of(np.arange(40_000) % 2, groups=np.repeat([0, 1], 20_000))
-    factors = balancing_factors(wrong[:, None], data)
+    factors = balancing_factors((data.y ^ wrong)[:, None], data)
     expected = [0.5 / 0.1, 0.5 / 0.9, 0.5 / 0.25, 0.5 / 0.75]
     assert_allclose(factors[[0, 19_999, 20_000, 39_999]], expected, rtol=2e-3)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from scipy.special import log_softmax, softmax
+from scipy.stats import entropy
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, Options, StrOptions
@@ -22,9 +23,11 @@ from skood._inputs.nuisance import add_nuisance
 from skood._inputs.rows import Form, Rows, read_rows, read_rows_like
 from skood._training.batches import Examples
 from skood._training.device import resolve_device
-from skood._training.main import split_for_main_model
+from skood._training.main import MainSplit, split_for_main_model
+from skood._training.networks import is_default
 from skood._training.objective import Plan
 from skood._training.seeding import Seed
+from skood._training.splits import MIN_VALIDATION_ROWS
 from skood._training.trainer import MAIN_BUDGET, Trainer
 from skood._training.weights import effective_sample_size
 from skood._warnings import warn_caller
@@ -186,6 +189,8 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
     def _check_params(self) -> None:
         self._check_skorch_params()
         self._validate_params()
+        if any(isinstance(callback, str) for callback in self.callbacks or ()):
+            raise ValueError("callbacks must be a list of callbacks or of (name, callback) pairs.")
 
     def _read(
         self, X: Any, y: Any, metadata: dict[str, Any], held_out: dict[str, Any]
@@ -228,8 +233,7 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
         split = split_for_main_model(
             plan, data, validation, self.validation_fraction, seed.child("split")
         )
-        if data.groups is not None and plan.rule and not split.rule:
-            self._warn_of_missing_groups(validation)
+        self._check_split(plan, split, data, validation)
         self.net_, self.best_epoch_ = trainer.fit(
             split.training,
             split.validation,
@@ -242,19 +246,54 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
             form=form,
             **self._callback_params(),
         )
+        self._has_default_network = is_default(self.module)
         self.selection_rule_ = split.rule_name
         self.validation_mask_ = split.validation_mask
         self.sample_weight_ = split.weight
-        self.effective_sample_size_ = effective_sample_size(split.weight)
+        self.effective_sample_size_ = effective_sample_size(split.weight[split.training.positions])
+        self._check_result(plan, split)
         if self.verbose:
             print(f"[main model] kept epoch {self.best_epoch_}: {split.rule_name}", flush=True)
 
     def _check_groups(self, data: Data, validation: Data | None, seed: Seed) -> None:
         """Refuse groups that the method cannot train on. By default it trains on none."""
 
-    def _warn_of_missing_groups(self, validation: Data | None) -> None:
-        cause = "no rows are held out" if validation is None else "X_val has no groups_val"
-        self._warn(f"made no use of groups: they only choose the epoch, and {cause}.")
+    def _check_split(
+        self, plan: Plan, split: MainSplit, data: Data, validation: Data | None
+    ) -> None:
+        """Warn if the epoch will not be chosen as the arguments ask."""
+        fraction = self.validation_fraction
+        if split.validation is None and fraction is not None:
+            if data.units is not None and fraction * len(data.active) >= MIN_VALIDATION_ROWS:
+                self._warn(
+                    "keeps the last epoch, because split_groups has no unit that training can "
+                    "spare. Pass smaller units, such as patients, or X_val."
+                )
+            elif self.callbacks:
+                self._warn(
+                    f"holds out no rows, as they would be fewer than {MIN_VALIDATION_ROWS}, so "
+                    "callbacks get no validation figures."
+                )
+        if data.groups is not None and plan.rule and not split.rule:
+            if validation is not None:
+                self._warn("made no use of groups in choosing the epoch: X_val has no groups_val.")
+            elif plan.sampling is None:
+                self._warn(
+                    "made no use of groups: they choose the epoch, but no rows are held out."
+                )
+
+    def _check_result(self, plan: Plan, split: MainSplit) -> None:
+        """Warn if cancelling the shortcut has left the network nothing to learn."""
+        if plan.balance is None or (held := split.validation) is None:
+            return
+        assert held.y is not None
+        weight = np.asarray(held.extras["weight"])[held.positions]
+        guessing = entropy(np.bincount(held.y[held.positions], weight))
+        if min(self.history_[:, "valid_loss"]) > 0.99 * guessing:
+            self._warn(
+                "is no better than chance on the validation rows once the shortcut is cancelled. "
+                "What it took for a shortcut may include the real signal, or it needs more epochs."
+            )
 
     def _make_trainer(self, n_classes: int) -> Trainer:
         module_params = self._params_of("module")
@@ -291,7 +330,7 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
             self._warn(
                 f"has next to no contradicting rows to learn from: {n_errors} of {n_rows}. Either "
                 "the shortcut always holds in this data, or the model that should expose it can "
-                "still see the meaning: try a stronger corruption."
+                "see the meaning too, which biased_transform should destroy."
             )
 
     def _warn(self, message: str) -> None:
@@ -299,6 +338,7 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
 
     def _logits(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
+        assert self.net_.form is not None
         rows = self._read_like(X, self.net_.form, "X")
         self.net_.device = resolve_device(self.device)
         self.module_.to(self.net_.device)

@@ -156,7 +156,7 @@ class BiasedModelClassifier(BaseClassifier):
 
         plan.balance = Balance(
             bias.independence_factors(),
-            validation_bias and validation_bias.independence_factors(),
+            validation_bias.independence_factors() if validation_bias else None,
             strata=bias.errors.astype(np.int64),
         )
         if getattr(self, "joint", False):

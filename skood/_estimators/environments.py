@@ -49,7 +49,3 @@ class EnvironmentClassifier(BaseClassifier):
                 "more. With one, use NURDClassifier and a biased_transform."
             )
         self.environments_ = list(data.group_labels or ())
-
-    def _warn_of_missing_groups(self, validation: Data | None) -> None:
-        if validation is not None:
-            self._warn("chooses the epoch by the plain loss, because X_val has no groups_val.")

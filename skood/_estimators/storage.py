@@ -28,7 +28,7 @@ def to_stored(state: dict[str, Any]) -> dict[str, Any]:
     stored["_skorch_params"] = {name: _on_cpu(v) for name, v in state["_skorch_params"].items()}
     if net := state.get("net_"):
         stored["_net"] = {
-            "module": _store_module(net.module_),
+            "module": _store_module(net.module_, state["_has_default_network"]),
             "history": net.history.to_list(),
             "batch_size": net.batch_size,
             "form": net.form,
@@ -56,8 +56,9 @@ def _rebuild_net(module: nn.Module, n_classes: int, batch_size: int, form: Form)
     return net.initialize()
 
 
-def _store_module(module: nn.Module) -> Any:
-    if type(module) not in _DEFAULT_NETWORKS.values():
+def _store_module(module: nn.Module, built_here: bool) -> Any:
+    # An instance of a default network that the user passed in may have been altered.
+    if not (built_here and type(module) in _DEFAULT_NETWORKS.values()):
         return _on_cpu(module)
     arrays = {name: tensor.numpy(force=True) for name, tensor in module.state_dict().items()}
     return {"name": type(module).__name__, "config": module.config, "state_dict": arrays}

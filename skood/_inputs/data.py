@@ -1,6 +1,6 @@
 """The arguments of `fit`, checked and gathered row by row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,11 @@ class Data:
     def prior(self) -> np.ndarray:
         """Each class's share of the weight, kept above 0 so that it has a logarithm."""
         return np.maximum(self.class_totals(self.weight) / self.weight.sum(), 1e-12)
+
+    def select(self, positions: np.ndarray) -> "Data":
+        """Return what is known of the rows at `positions`, for statistics. `rows` is not cut."""
+        known = {name: getattr(self, name) for name in ("y", "weight", "groups", "units")}
+        return replace(self, **{k: v[positions] for k, v in known.items() if v is not None})
 
     def class_totals(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.y, weights=values, minlength=self.n_classes)
@@ -104,7 +109,7 @@ def apply_class_weight(class_weight: Any, data: Data, validation: Data | None) -
         factors = compute_class_weight(class_weight, classes=data.classes, y=data.classes)
         factors = _read_weights(factors, data.n_classes, "class_weight")
     else:
-        factors = 1 / (data.n_classes * data.prior)
+        factors = (data.class_totals(data.weight) > 0) / (data.n_classes * data.prior)
     for each in (data, validation):
         if each is not None:
             each.weight, each.class_factors = each.weight * factors[each.y], factors

@@ -10,9 +10,11 @@ from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing, check_array
 
 from skood._inputs.images import channels_first, check_images, find_channel_axis
+from skood._warnings import warn_caller
 
 CPU = torch.device("cpu")
 _VALUES_PER_CHUNK = 2**21
+_FAR_ABOVE_ONE = 10
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -101,6 +103,7 @@ def read_rows(X: Any, *, channel_axis: int | str = "auto", name: str = "X") -> t
     """Check training rows, and describe them for `read_rows_like`."""
     if not _holds_images(X):
         table = _read_table(X, name)
+        _check_precision(table.table, name)
         return table, Form(shape=table.shape, channel_axis=None, pixels=None)
     images = check_images(X, name=name)
     axis = find_channel_axis(images.shape, channel_axis)
@@ -147,8 +150,8 @@ def _read_table(X: Any, name: str) -> TableRows:
         table = check_array(X, accept_sparse="csr", input_name=name)
         if table.dtype.kind not in "buif":
             table = check_array(table, dtype=np.float64, input_name=name)
-    except ValueError as error:
-        if "convert" not in str(error):
+    except (ValueError, np.exceptions.DTypePromotionError) as error:
+        if isinstance(error, ValueError) and "convert" not in str(error):
             raise
         raise ValueError(
             f"{name} must hold numbers only ({error}). Encode the other columns first, for "
@@ -159,6 +162,19 @@ def _read_table(X: Any, name: str) -> TableRows:
         raise ValueError(f"{name} contains a value that is too large for float32. Rescale it.")
     # A transformer may pick a frame's columns by name.
     return TableRows(table, X if hasattr(X, "columns") else None)
+
+
+def _check_precision(table: Any, name: str) -> None:
+    if issparse(table) or table.dtype.itemsize <= 2 or table.dtype == np.float32:
+        return
+    low, high = table.min(axis=0).astype(np.float64), table.max(axis=0).astype(np.float64)
+    # Smaller ranges than this are rounding error in a constant column.
+    varies = high - low > 1e-12 * np.abs(high)
+    if (lost := np.flatnonzero(varies & (high - low < 1e-6 * np.abs(high)))).size:
+        warn_caller(
+            f"Column {lost[0]} of {name} varies too little for its size to survive in float32, "
+            "which networks use. Centre it, for example with a StandardScaler."
+        )
 
 
 def _pixel_range(images: np.ndarray) -> Literal["uint8", "unit", "other"]:
@@ -178,6 +194,11 @@ def _check_shape(shape: tuple[int, ...], form: Form, name: str) -> None:
 
 def _check_pixel_range(images: np.ndarray, form: Form, name: str) -> None:
     """uint8 is divided by 255 and nothing else is, so a change of dtype can change the scale."""
+    if form["pixels"] == "unit" and images.dtype != np.uint8 and images.max() > _FAR_ABOVE_ONE:
+        raise ValueError(
+            f"{name} has pixels of up to {images.max():g}, but the training images were within 0 "
+            f"to 1, so the two are on different scales. Divide {name} as those were."
+        )
     if (images.dtype == np.uint8) == (form["pixels"] == "uint8"):
         return
     if "other" in (form["pixels"], _pixel_range(images)):

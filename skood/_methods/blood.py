@@ -17,7 +17,12 @@ from skood._training.batches import EvenSampling
 from skood._training.group_weights import WorstGroupLoss
 from skood._training.objective import Balance, Plan
 from skood._training.peeling import Peeling
-from skood._training.regrouping import accuracy_by_environment, balancing_factors, patterns
+from skood._training.regrouping import (
+    accuracy_by_environment,
+    balancing_factors,
+    patterns,
+    shortcut_evidence,
+)
 from skood._training.seeding import Seed
 from skood._training.selection import WORST_TRAINING_GROUP
 from skood._training.shallow import ShallowModels
@@ -117,7 +122,8 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
         steps = min(16 * data.n_classes, 256) if isinstance(steps, str) else steps
         shallow = ShallowModels(self.biased_transform, steps, self.inner_lr, data, trainer, seed)
         shortcuts, doubt = Peeling(shallow).run(self.max_shortcuts, trainer, seed.child("pilot"))
-        errors = shallow.errors(shortcuts, data)
+        guesses = shallow.predict(shortcuts, data)
+        errors = guesses != data.y[:, None]
         self._record(errors, data)
         if self.max_shortcuts == 0:
             return Plan(rule=None)
@@ -129,17 +135,22 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
             self._warn(f"trains as ERM, because {doubt}")
             return Plan(rule=None)
 
-        factors, group = balancing_factors(errors, data), patterns(errors)
-        share = np.bincount(group, data.weight * factors, minlength=len(self.group_names_))
-        balance = Balance(factors, None, strata=group)
+        group = patterns(errors)
+        balance = Balance(balancing_factors(guesses, data), None, strata=group)
         if validation is not None:
-            errors = shallow.errors(shortcuts, validation)
-            balance.validation_factors = balancing_factors(errors, validation)
+            if validation.groups is None and label_follows_environment(data):
+                self._warn(
+                    "needs groups_val to keep the sites' shortcut out of the choice of epoch."
+                )
+            held_guesses = shallow.predict(shortcuts, validation)
+            balance.validation_factors = balancing_factors(held_guesses, validation)
+        share = np.bincount(group, data.weight, minlength=len(self.group_names_))
         objective = WorstGroupLoss(share / share.sum(), self.group_lr)
-        return Plan(objective, factors, {"group": group}, balance, rule=None)
+        extras: dict = {"group": group, "evidence": shortcut_evidence(guesses, data)}
+        return Plan(objective, extras=extras, balance=balance, rule=None)
 
     def _published_plan(self, data: Data, trainer: Trainer, seed: Seed) -> Plan:
-        self.group_names_ = list(product(self.environments_, ("right", "wrong")))
+        self.group_names_: list[tuple] = list(product(self.environments_, ("right", "wrong")))
         extras: dict = {"environment": data.environments}
         if self.biased_transform is not None:
             view = View(self.biased_transform, data, data.active, trainer, seed)
@@ -164,7 +175,7 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
         self.shortcut_errors_ = errors
         self.shortcut_accuracy_ = accuracy_by_environment(errors, data)
         names = product(("right", "wrong"), repeat=errors.shape[1])
-        self.group_names_: list[tuple] = [name[::-1] for name in names]
+        self.group_names_ = [name[::-1] for name in names]
 
     def _check_params(self) -> None:
         super()._check_params()

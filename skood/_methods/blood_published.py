@@ -1,10 +1,14 @@
 """BLOOD's published step, in which shallow models regroup each batch."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
 import numpy as np
 import torch
 from torch import nn
 from torch.func import functional_call
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from skood._training.batches import Inputs
 from skood._training.group_weights import GroupWeights
@@ -47,7 +51,8 @@ class BiLevelLoss(Objective):
         def run(parameters: Parameters, X: torch.Tensor) -> torch.Tensor:
             # With copies of the buffers, a shallow model cannot move BatchNorm's statistics.
             buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-            return functional_call(module, (parameters, buffers), (X,))
+            with _twice_differentiable() if self.second_order else nullcontext():
+                return functional_call(module, (parameters, buffers), (X,))
 
         self.run = run
         self.named_theta = module.named_parameters
@@ -90,3 +95,10 @@ class BiLevelLoss(Objective):
                 for (name, value), gradient in zip(phi.items(), gradients, strict=True)
             }
         return phi
+
+
+@contextmanager
+def _twice_differentiable() -> Iterator[None]:
+    """Avoid the fused attention and cuDNN kernels, which have no second derivative."""
+    with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
+        yield

@@ -68,7 +68,7 @@ class ERMClassifier(BaseClassifier):
     sample_weight_ : ndarray of shape (n,)
         Each row's weight in the main model's loss, with a mean of 1 over the rows that train.
     effective_sample_size_ : float
-        The number of equally weighted rows that `sample_weight_` amounts to.
+        The number of equally weighted rows that the rows that train amount to.
     n_features_in_ : int
         The length of the second axis of `X`.
     feature_names_in_ : ndarray of shape (n_features_in_,)

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from skood._estimators.environments import ENVIRONMENTS_PER_STEP, EnvironmentClassifier
 from skood._inputs.data import Data
 from skood._training.batches import EvenSampling, Inputs
+from skood._training.main import MainSplit
 from skood._training.objective import Objective, Plan
 from skood._training.seeding import Seed
 from skood._training.selection import Rule, Validated
@@ -47,6 +48,8 @@ class InvariantRisk(Objective):
         return (risk + factor * penalty) / max(factor, 1)
 
     def score(self, epoch: Validated) -> float:
+        if self.n_steps <= self.warmup_steps and self.penalty_weight > 1:
+            return -np.inf  # A barely trained network has a small penalty, and is not invariant.
         risk, penalty = risk_and_penalty(epoch.logits, epoch.y, epoch.weight, epoch.environment)
         return -float(risk + self.penalty_weight * penalty)
 
@@ -108,6 +111,14 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
             rule=Rule("penalised loss", "valid_neg_penalised_loss", objective.score),
             sampling=EvenSampling(data.environments, ENVIRONMENTS_PER_STEP),
         )
+
+    def _check_result(self, plan: Plan, split: MainSplit) -> None:
+        n_steps = sum(self.history_[: self.best_epoch_, "train_batch_count"])
+        if n_steps <= self.warmup_steps and self.penalty_weight > 1:
+            self._warn(
+                f"kept the network of step {n_steps}, within the warm-up, so penalty_weight has "
+                "had no effect on it. Lower warmup_steps, or raise max_epochs."
+            )
 
     def __init__(
         self,

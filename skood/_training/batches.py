@@ -1,6 +1,6 @@
 """Make whole batches by slicing, where a DataLoader would fetch and collate row by row."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -46,7 +46,7 @@ class Examples(Dataset):
     rows: Rows
     positions: np.ndarray
     y: np.ndarray | None = None
-    extras: dict[str, np.ndarray | Rows] = field(default_factory=dict)
+    extras: Mapping[str, np.ndarray | Rows] = field(default_factory=dict)
     sampling: EvenSampling | None = None
 
     def __len__(self) -> int:

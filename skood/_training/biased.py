@@ -137,7 +137,16 @@ class _Classifier:
         # Where the classifier takes no weights, the calibration still does.
         weighted = np.ptp(weight) > 0 and has_fit_parameter(estimator, "sample_weight")
         params = {"sample_weight": weight} if weighted else {}
-        estimator.fit(self._input(rows, positions), data.classes[data.y[positions]], **params)
+        try:
+            estimator.fit(self._input(rows, positions), data.classes[data.y[positions]], **params)
+        except ValueError as error:
+            error.add_note(
+                "biased_estimator raised this. A Pipeline gets nuisance values as they were given, "
+                "so it must encode categories itself."
+                if data.nuisance is not None
+                else "biased_estimator raised this."
+            )
+            raise
 
     def logits(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
         proba = np.zeros((len(positions), len(self.classes)))

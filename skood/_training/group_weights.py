@@ -58,6 +58,9 @@ class WorstGroupLoss(Objective):
 
     `share` is each group's expected share of a batch's weight, and where `q` starts. Dividing
     by it, and not by the share in the batch at hand, keeps rare groups' losses unbiased.
+
+    `inputs["evidence"]`, if there is any, is added to the logits for the gradient. The groups are
+    still ranked by the network's own loss.
     """
 
     share: torch.Tensor
@@ -72,6 +75,8 @@ class WorstGroupLoss(Objective):
         losses = self.row_losses(logits, y, inputs)
         right = logits.argmax(dim=1) == y
         q = self.groups.ascend(*self.groups.mean_losses(losses.detach(), right, weight, group))
+        if "evidence" in inputs:
+            losses = self.row_losses(logits + inputs["evidence"], y, inputs)
         return (weight * losses * (q / self.share)[group]).mean()
 
     def end_epoch(self) -> dict[str, list]:

@@ -38,6 +38,8 @@ def split_for_main_model(
         if plan.rule and data.groups is not None:
             strata = strata * (data.groups.max() + 1) + data.groups
         positions, held = hold_out(data, positions, fraction, seed.numpy(), strata)
+        if plan.sampling and len(np.unique(data.environments[positions])) < 2:
+            positions, held = data.active, held[:0]
 
     weight = data.weight * plan.factors
     weight = weight / weight[positions].mean()

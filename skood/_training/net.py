@@ -58,7 +58,7 @@ class Net(NeuralNetClassifier):
 
     def train(self, training: Examples, validation: Examples | None = None) -> Self:
         """Run up to `max_epochs` more epochs. Ctrl-C is passed on."""
-        self.train_split = lambda *_: (training, validation)
+        self.train_split: Callable | None = lambda *_: (training, validation)
         try:
             self.notify("on_train_begin", X=training, y=None)
             try:

@@ -35,10 +35,12 @@ def build_module(
     elif is_default(module):
         kind = module or (ConvNet if len(rows.shape) == 3 else MLP)
         network = _instantiate(kind, {"input_shape": rows.shape, "n_classes": n_classes} | params)
-        network._standardize_to(map(rows.batch, rows.chunks(positions)))
     else:
         network = _instantiate(module, copy.deepcopy(params))
     _check_output(network.to(device), rows.batch(positions[:4], device), n_classes)
+    # A default network that has been trained before keeps the scaling that it was trained with.
+    if isinstance(network, MLP | ConvNet) and not network.mean.any() and (network.scale == 1).all():
+        network._standardize_to(map(rows.batch, rows.chunks(positions)))
     return network
 
 
@@ -73,7 +75,7 @@ def _check_output(network: nn.Module, batch: torch.Tensor, n_classes: int) -> No
             f"The module must return one logit for each of the {n_classes} classes: a tensor of "
             f"shape {expected} for {len(batch)} rows. It returned {got}."
         )
-    totals = output.double().sum(1)
+    totals = output.cpu().double().sum(1)
     if (output >= 0).all() and torch.allclose(totals, torch.ones_like(totals), atol=1e-5):
         raise ValueError("The module returns probabilities, not logits. Drop its softmax.")
     if not any(parameter.requires_grad for parameter in network.parameters()):

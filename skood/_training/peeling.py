@@ -1,24 +1,25 @@
 """Peel shortcuts off one by one: keep each shallow model whose accuracy depends on the site."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from skood._inputs.data import Data
-from skood._training.batches import Examples
 from skood._training.calibration import calibrate
 from skood._training.networks import is_default
 from skood._training.regrouping import balancing_factors
 from skood._training.seeding import Seed
 from skood._training.shallow import ShallowModel, ShallowModels
-from skood._training.splits import hold_out
-from skood._training.stability import Instability, instability
-from skood._training.trainer import BIASED_BUDGET, Trainer
+from skood._training.splits import make_folds
+from skood._training.stability import Profile, accuracy_profile
+from skood._training.trainer import Trainer
 
 _MAX_SWEEPS = 4
 # Refitting ends when no model changes its mind about more than this share of the rows.
 _SETTLED = 0.02
-_PILOT_HOLDOUT = 0.3
+# A refit uses environments that hold at least this share of the weight.
+_FOCUS = 0.25
 
 
 class Peeling:
@@ -30,6 +31,7 @@ class Peeling:
         weight = np.zeros(len(shallow.data))
         weight[self.probe] = shallow.data.weight[self.probe]
         self.data: Data = replace(shallow.data, weight=weight)
+        self.probe_data = self.data.select(self.probe)
 
     def run(self, limit: int, trainer: Trainer, seed: Seed) -> tuple[list[ShallowModel], str]:
         """Train shallow models one after another, each with the earlier ones cancelled.
@@ -38,9 +40,11 @@ class Peeling:
         """
         found: list[ShallowModel] = []
         while len(found) < limit and (model := self._next_shortcut(found)):
-            found.append(model)
+            found.append(self._refit(model, found))
             if len(found) > 1:
-                self._separate(found)
+                if not (separated := self._separate(found)):
+                    break
+                found = separated
         if not found:
             return [], "it found no shortcut that differs between environments."
         if not self._leaves_stable_signal(found, trainer, seed):
@@ -59,62 +63,76 @@ class Peeling:
         Where one environment is harder or has noisier labels, the real signal is unstable too,
         and passes for a shortcut. Then nothing is left to learn, or what is left is as unstable.
         """
-        data, weight = self.data, self._weight(found)
-        training, held = hold_out(data, self.probe, _PILOT_HOLDOUT, seed.numpy())
-        if not len(held):
-            return False
-        extras: dict = {"weight": weight / weight[training].mean()}
-        held_out = replace(data, y=data.y[held], weight=weight[held])
-        spread = max(self._instability(model.errors, self._weight([])).spread for model in found)
-
+        weight, plain = self._weight(found), self._weight([])
+        data = replace(self.data, weight=weight)
+        profiles = [self._profile(model.errors, plain) for model in found]
         # The default network is cheap. The user's own gets a turn if that one learns nothing.
-        for pilot in [trainer.with_default_network(), trainer][: 2 - is_default(trainer.module)]:
-            net, _ = pilot.fit(
-                Examples(data.rows, training, data.y, extras),
-                Examples(data.rows, held, data.y, extras),
-                stage="pilot model",
-                seed=seed,
-                max_epochs="auto",
-                budget=BIASED_BUDGET,
-            )
-            logits = net.logits(data.rows, self.probe)
-            if not calibrate(logits[np.isin(self.probe, held)], held_out).at_chance:
-                left = self._instability(logits.argmax(axis=1) != data.y[self.probe], weight)
-                return not (left.is_significant and left.spread > spread / 2)
+        pilots = [
+            trainer.with_default_network(),
+            *([] if is_default(trainer.module) else [trainer]),
+        ]
+        for pilot in pilots:
+            # Cross-fitted, since memorising the heaviest rows would look like instability.
+            logits = np.zeros((len(data), data.n_classes))
+            for fold, (training, held) in enumerate(make_folds(data, 2, seed.numpy()), start=1):
+                stage = f"pilot model, fold {fold}/2"
+                net = pilot.fit_helper(data, data.rows, training, stage, seed.child(stage), "auto")
+                logits[held] = net.logits(data.rows, held)
+            if not calibrate(logits, data).at_chance:
+                left = self._profile((logits.argmax(axis=1) != data.y)[self.probe], weight)
+                return not any(map(left.follows, profiles))
         return False
 
-    def _separate(self, found: list[ShallowModel]) -> None:
+    def _separate(self, found: list[ShallowModel]) -> list[ShallowModel] | None:
         """Refit each model with the others cancelled, until each has settled on its own shortcut.
 
         A model trained with two shortcuts in play blends them, and cancelling blends leaves part
-        of both.
+        of both. Return None if they do not settle, as slices of a single feature never do.
         """
+        found = list(found)
         for _ in range(_MAX_SWEEPS):
             change = 0.0
             for i, model in enumerate(found):
-                if refitted := self._next_shortcut(found[:i] + found[i + 1 :]):
-                    change = max(change, float(np.mean(refitted.errors != model.errors)))
-                    found[i] = refitted
+                found[i] = self._refit(model, found[:i] + found[i + 1 :])
+                change = max(change, float(np.mean(found[i].errors != model.errors)))
             if change < _SETTLED:
-                return
+                return found
+        return None
 
     def _next_shortcut(self, known: list[ShallowModel]) -> ShallowModel | None:
         """Return a new model at the step where environments differ the most, if they do differ."""
         weight = self._weight(known)
-        tested = [(self._instability(m.errors, weight), m) for m in self.shallow.train(weight)]
-        test, model = max(tested, key=lambda pair: pair[0].statistic)
-        return model if test.is_significant else None
+        return self._most_unstable(self.shallow.train(weight), weight)
+
+    def _refit(self, model: ShallowModel, others: list[ShallowModel]) -> ShallowModel:
+        """Train anew on the environments where `model` is most accurate.
+
+        Few rows contradict the shortcut there, so little else is learned beside it.
+        """
+        weight, environment = self._weight(others), self.data.environments
+        totals = np.bincount(environment[self.probe], weight[self.probe], environment.max() + 1)
+        right = np.bincount(
+            environment[self.probe], weight[self.probe] * ~model.errors, len(totals)
+        )
+        order = np.argsort(-right / np.maximum(totals, 1e-30))
+        count = np.searchsorted(totals[order].cumsum(), _FOCUS * totals.sum()) + 1
+        models = self.shallow.train(weight * np.isin(environment, order[:count]))
+        return self._most_unstable(models, weight) or model
+
+    def _most_unstable(
+        self, models: Iterable[ShallowModel], weight: np.ndarray
+    ) -> ShallowModel | None:
+        tested = [(self._profile(model.errors, weight), model) for model in models]
+        profile, model = max(tested, key=lambda pair: pair[0].statistic)
+        return model if profile.is_unstable else None
 
     def _weight(self, known: list[ShallowModel]) -> np.ndarray:
         """Return weights that cancel the `known` shortcuts, and make the classes equal."""
-        errors = np.zeros((len(self.data), len(known)), dtype=bool)
-        for column, model in zip(errors.T, known, strict=True):
-            column[self.probe] = model.errors
         data = self.data
-        return data.weight * balancing_factors(errors, data) / data.prior[data.y]
+        guesses = np.zeros((len(data), len(known)), dtype=np.int64)
+        for column, model in zip(guesses.T, known, strict=True):
+            column[self.probe] = model.guesses
+        return data.weight * balancing_factors(guesses, data) / data.prior[data.y]
 
-    def _instability(self, errors: np.ndarray, weight: np.ndarray) -> Instability:
-        probe = self.probe
-        return instability(
-            ~errors, weight[probe], self.data.y[probe], self.data.environments[probe]
-        )
+    def _profile(self, errors: np.ndarray, weight: np.ndarray) -> Profile:
+        return accuracy_profile(~errors, weight[self.probe], self.probe_data)

@@ -14,22 +14,25 @@ def patterns(errors: np.ndarray) -> np.ndarray:
     return errors @ 2 ** np.arange(errors.shape[1])
 
 
-def balancing_factors(errors: np.ndarray, data: Data) -> np.ndarray:
-    """Return factors that make the label independent of the environment and of the shortcuts.
+def balancing_factors(guesses: np.ndarray, data: Data) -> np.ndarray:
+    """Return factors that make the label independent of the environment and of the `guesses`.
 
     Within each environment and class, each pattern of right and wrong models gets the share
-    that it would have if the models guessed.
+    that it would have if the labels were shuffled.
     """
-    n_classes, pattern = data.n_classes, patterns(errors)
-    environment = np.zeros(len(data), dtype=np.int64) if data.groups is None else data.groups
-    counts = np.zeros((environment.max() + 1, n_classes, 2 ** errors.shape[1]))
-    np.add.at(counts, (environment, data.y, pattern), data.weight / data.weight[data.active].mean())
+    own = patterns(guesses != data.y[:, None])
+    return truncate(1 / _excess(guesses, data)[_environments(data), data.y, own], data)
 
-    label_given_environment = _smoothed_shares(counts.sum(axis=2))[environment, data.y]
-    pattern_given_both = _smoothed_shares(counts)[environment, data.y, pattern]
-    by_guessing = np.where(errors, 1 - 1 / n_classes, 1 / n_classes).prod(axis=1)
-    observed = np.maximum(label_given_environment * pattern_given_both, 1e-30)
-    return truncate(data.prior[data.y] * by_guessing / observed, data)
+
+def shortcut_evidence(guesses: np.ndarray, data: Data) -> np.ndarray:
+    """Return what a row's environment and the models' `guesses` add to each class's logit.
+
+    A network that trains with this added has the same optimum as under `balancing_factors`, and
+    no row is weighted down.
+    """
+    excess, environment = _excess(guesses, data), _environments(data)
+    columns = [excess[environment, k, patterns(guesses != k)] for k in range(data.n_classes)]
+    return np.log(np.stack(columns, axis=1))
 
 
 def accuracy_by_environment(errors: np.ndarray, data: Data) -> np.ndarray:
@@ -37,6 +40,25 @@ def accuracy_by_environment(errors: np.ndarray, data: Data) -> np.ndarray:
     totals = np.bincount(data.environments, data.weight)
     right = [np.bincount(data.environments, data.weight * ~column) for column in errors.T]
     return np.reshape(right, (-1, len(totals))) / np.where(totals > 0, totals, np.nan)
+
+
+def _environments(data: Data) -> np.ndarray:
+    return np.zeros(len(data), dtype=np.int64) if data.groups is None else data.groups
+
+
+def _excess(guesses: np.ndarray, data: Data) -> np.ndarray:
+    """Return how many times too common each (environment, class, pattern) is."""
+    environment, n_patterns = _environments(data), 2 ** guesses.shape[1]
+    counts = np.zeros((environment.max() + 1, data.n_classes, n_patterns))
+    rows = data.weight / data.weight[data.active].mean()
+    np.add.at(counts, (environment, data.y, patterns(guesses != data.y[:, None])), rows)
+    observed = _smoothed_shares(counts.sum(axis=2))[:, :, None] * _smoothed_shares(counts)
+
+    shuffled = [
+        np.bincount(patterns(guesses != k), rows, n_patterns) for k in range(data.n_classes)
+    ]
+    expected = data.prior[:, None] * np.maximum(shuffled, 1) / rows.sum()
+    return np.maximum(observed / expected, 1 / len(data))
 
 
 def _smoothed_shares(counts: np.ndarray) -> np.ndarray:

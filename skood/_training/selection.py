@@ -26,7 +26,10 @@ class Validated(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """A score for an epoch, where higher is better. The history records it under `key`."""
+    """A score for an epoch, where higher is better. The history records it under `key`.
+
+    Minus infinity means that it is too early to judge, or to stop.
+    """
 
     name: str
     key: str
@@ -43,7 +46,7 @@ def _worst_group_accuracy(epoch: Validated) -> float:
 
 def _worst_training_group(epoch: Validated) -> float:
     accuracies = [value for value in epoch.figures["group_accuracies"] if not math.isnan(value)]
-    return min(epoch.figures["valid_acc"], *accuracies)
+    return min([epoch.figures["valid_acc"], *accuracies])
 
 
 WORST_TRAINING_GROUP = Rule(
@@ -68,7 +71,7 @@ class BestEpoch(Callback):
     def initialize(self) -> "BestEpoch":
         self.best_epoch_ = self.last_progress_ = 0
         self.best_ = (-math.inf, -math.inf)
-        self.lowest_loss_ = math.inf
+        self.lowest_loss_, self.highest_accuracy_ = math.inf, -math.inf
         self.state_: dict[str, Any] = {}
         self.batches_: list[tuple[torch.Tensor, ...]] = []
         return self
@@ -94,13 +97,16 @@ class BestEpoch(Callback):
             )
         net.history.record("valid_loss", loss)
         net.history.record("valid_loss_best", loss < self.lowest_loss_)
-        net.history.record("valid_acc", float(share @ (logits.argmax(dim=1) == y).float()))
+        accuracy = float(share @ (logits.argmax(dim=1) == y).float())
+        net.history.record("valid_acc", accuracy)
+        net.history.record("valid_acc_best", accuracy > self.highest_accuracy_)
+        self.highest_accuracy_ = max(accuracy, self.highest_accuracy_)
         score = 0.0
         if self.rule:
             score = self.rule.score(Validated(logits, y, weight, environment, net.history[-1]))
             net.history.record(self.rule.key, score)
 
-        if score > self.best_[0] or loss < self.lowest_loss_ - _TOLERANCE:
+        if score == -math.inf or score > self.best_[0] or loss < self.lowest_loss_ - _TOLERANCE:
             self.last_progress_ = epoch
         self.lowest_loss_ = min(loss, self.lowest_loss_)
         if (score, -loss) > self.best_:

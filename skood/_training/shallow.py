@@ -20,10 +20,11 @@ _MAX_PROBE_ROWS = 30_000
 
 @dataclass
 class ShallowModel:
-    """A network at one point of its training, and whether it is wrong on each probe row."""
+    """A network at one point of its training, and its class and error for each probe row."""
 
     state: dict[str, Any]
     offset: np.ndarray
+    guesses: np.ndarray
     errors: np.ndarray
 
 
@@ -67,15 +68,16 @@ class ShallowModels:
             logits = self.net.logits(rows, self.probe)
             # After so few steps, a leaning towards one class can still outweigh every feature.
             offset = np.average(logits, axis=0, weights=weight[self.probe])
-            errors = (logits - offset).argmax(axis=1) != data.y[self.probe]
-            yield ShallowModel(copy.deepcopy(module.state_dict()), offset, errors)
+            guesses = (logits - offset).argmax(axis=1)
+            state = copy.deepcopy(module.state_dict())
+            yield ShallowModel(state, offset, guesses, guesses != data.y[self.probe])
 
-    def errors(self, models: list[ShallowModel], data: Data) -> np.ndarray:
-        """Return, for each row of `data` and each model, whether the model is wrong."""
-        errors = np.zeros((len(data), len(models)), dtype=bool)
+    def predict(self, models: list[ShallowModel], data: Data) -> np.ndarray:
+        """Return each model's class for each row of `data`, with a column for each model."""
+        guesses = np.zeros((len(data), len(models)), dtype=np.int64)
         if models:
             rows = self.view.rows if data is self.data else self.view.of(data)
-        for column, model in zip(errors.T, models, strict=True):
+        for column, model in zip(guesses.T, models, strict=True):
             self.net.module_.load_state_dict(model.state)
-            column[:] = (self.net.logits(rows) - model.offset).argmax(axis=1) != data.y
-        return errors
+            column[:] = (self.net.logits(rows) - model.offset).argmax(axis=1)
+        return guesses

@@ -1,5 +1,6 @@
 """Shuffled, stratified splits that keep each unit whole and shrink to fit tiny data."""
 
+import copy
 from numbers import Integral
 from typing import Any
 
@@ -10,6 +11,8 @@ from skood._inputs.data import Data
 
 # With fewer validation rows, the choice of epoch would be a lottery.
 MIN_VALIDATION_ROWS = 10
+# A unit with more than this share of the rows is too much to lose from training.
+_LARGEST_UNIT = 0.35
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -26,10 +29,12 @@ def hold_out(
     Classes are kept in proportion, and `strata` within each class. Every class stays in training.
     """
     unit, rank = _rank_units(data, positions, rng, strata)
-    n_units = len(rank)
-    n_held = min(max(round(fraction * n_units), 1), n_units - 1)
+    small = np.bincount(unit) <= max(_LARGEST_UNIT, fraction) * len(positions)
+    ranks = np.sort(rank[small])
+    n_held = min(max(round(fraction * len(rank)), 1), len(rank) - 1, len(ranks))
     # Evenly spaced ranks take the same share of every stratum.
-    held = np.isin(rank, (np.arange(n_held) + rng.random()) * n_units // max(n_held, 1))[unit]
+    places = (np.arange(n_held) + rng.random()) * len(ranks) // max(n_held, 1)
+    held = np.isin(rank, ranks[places.astype(int)])[unit]
 
     y = data.y[positions]
     for lost in np.setdiff1d(y, y[~held]):
@@ -43,7 +48,7 @@ def make_folds(data: Data, cv: Any, rng: np.random.Generator) -> list[Split]:
     """Return (training, held-out) positions in which each active row is held out once."""
     positions = data.active
     if not isinstance(cv, Integral):
-        return _check_folds(data, cv)
+        return _check_folds(data, cv, rng)
     unit, rank = _rank_units(data, positions, rng)
     n_folds = min(int(cv), len(rank))
     fold = rank[unit] % n_folds
@@ -70,16 +75,18 @@ def _rank_units(
     return unit, np.argsort(order)
 
 
-def _check_folds(data: Data, cv: Any) -> list[Split]:
+def _check_folds(data: Data, cv: Any, rng: np.random.Generator) -> list[Split]:
     """Check the folds of the user's splitter, or list of splits."""
-    splitter = check_cv(cv)
+    splitter = copy.deepcopy(check_cv(cv))
+    if getattr(splitter, "random_state", 0) is None:
+        splitter.random_state = int(rng.integers(2**32))
     uses_groups = splitter.get_metadata_routing().consumes("split", ["groups"])
     if uses_groups and data.units is None:
         raise ValueError(f"cv={cv!r} splits by group. Pass those groups to fit as split_groups.")
     splits = splitter.split(np.zeros((len(data), 1)), data.y, data.units if uses_groups else None)
     folds = [(np.asarray(train), np.asarray(held)) for train, held in splits]
 
-    all_held = np.sort(np.concatenate([held for _, held in folds] or [[]]))
+    all_held = np.sort(np.concatenate([data.active[:0], *(held for _, held in folds)]))
     if not np.array_equal(all_held, np.arange(len(data))):
         raise ValueError(
             f"cv={cv!r} must hold out each row exactly once. Use an integer, or a k-fold splitter."

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import chi2, chi2_contingency
+from scipy.stats import chi2, chi2_contingency, norm
 
 from skood._inputs.data import Data
 from skood._training.weights import effective_sample_size
@@ -12,24 +12,48 @@ from skood._training.weights import effective_sample_size
 SIGNIFICANCE = 5e-4
 
 
-class Instability(NamedTuple):
-    """Cochran's Q for equal accuracies, and their standard deviation beyond sampling noise."""
+class Profile(NamedTuple):
+    """A model's weighted accuracy in each environment, less the pooled one.
 
-    statistic: float
-    is_significant: bool
-    spread: float
+    `precisions` are the inverse variances of `deviations`, and `skill` is the pooled accuracy
+    above chance.
+    """
+
+    deviations: np.ndarray
+    precisions: np.ndarray
+    skill: float
+
+    @property
+    def statistic(self) -> float:
+        """Cochran's Q, for the hypothesis that accuracy is the same everywhere."""
+        return float(self.precisions @ self.deviations**2)
+
+    @property
+    def is_unstable(self) -> bool:
+        return bool(chi2.sf(self.statistic, max(len(self.deviations) - 1, 1)) < SIGNIFICANCE)
+
+    def follows(self, other: "Profile") -> bool:
+        """Tell whether this model is weaker in the same environments as `other`, in proportion.
+
+        Label noise scales every model's skill alike, so the slope of these deviations on the
+        other's is then the ratio of the skills. If only `other` is unstable, the slope is 0.
+        """
+        information = self.precisions @ other.deviations**2
+        slope = self.precisions @ (self.deviations * other.deviations) / information
+        is_above_zero = slope * np.sqrt(information) > norm.isf(0.01)
+        return bool(is_above_zero and slope * other.skill > self.skill / 2)
 
 
-def instability(
-    right: np.ndarray, weight: np.ndarray, y: np.ndarray, environment: np.ndarray
-) -> Instability:
-    """Test whether a model's weighted accuracy is the same in all environments."""
+def accuracy_profile(right: np.ndarray, weight: np.ndarray, data: Data) -> Profile:
+    """Compare the environments, under `weight` that makes the classes equal."""
+    y, environment = data.y, data.environments
+    skill = float(np.average(right, weights=weight)) - 1 / len(np.unique(y))
     # Accuracy in an environment with one class shows only how a model leans.
     n_classes = y.max() + 1
     mixed = (np.bincount(np.unique(environment * n_classes + y) // n_classes) > 1)[environment]
-    labels, environment = np.unique(environment[mixed], return_inverse=True)
-    if len(labels) < 2:
-        return Instability(0.0, False, 0.0)
+    if not mixed.any():
+        return Profile(np.zeros(1), np.ones(1), skill)
+    environment = np.unique(environment[mixed], return_inverse=True)[1]
     right, weight, y = right[mixed], weight[mixed], y[mixed]
 
     by_class = np.bincount(y, weight * right) / np.maximum(np.bincount(y, weight), 1e-30)
@@ -37,11 +61,10 @@ def instability(
     totals = np.bincount(environment, weight)
     means = np.bincount(environment, weight * excess) / totals
     variance = max(np.average(excess**2, weights=weight**2), 1e-12)
+    units = None if data.units is None else data.units[mixed]
+    variance *= _design_effect(weight * (excess - means[environment]), units)
     precisions = totals**2 / np.bincount(environment, weight**2) / variance
-    statistic = float(precisions @ (means - np.average(means, weights=precisions)) ** 2)
-    freedom = len(labels) - 1
-    spread = float(np.sqrt(max(statistic - freedom, 0) / precisions.sum()))
-    return Instability(statistic, bool(chi2.sf(statistic, freedom) < SIGNIFICANCE), spread)
+    return Profile(means - np.average(means, weights=precisions), precisions, skill)
 
 
 def label_follows_environment(data: Data) -> bool:
@@ -49,5 +72,17 @@ def label_follows_environment(data: Data) -> bool:
     counts = np.zeros((data.environments.max() + 1, data.n_classes))
     np.add.at(counts, (data.environments, data.y), data.weight)
     counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
-    counts *= effective_sample_size(data.weight) / counts.sum()
+    shares = counts / counts.sum()
+    effects = [
+        _design_effect(data.weight * ((data.y == k) - prior), data.units)
+        for k, prior in enumerate(data.prior)
+    ]
+    counts = shares * effective_sample_size(data.weight) / max(effects)
     return bool(chi2_contingency(counts).pvalue < SIGNIFICANCE)
+
+
+def _design_effect(residuals: np.ndarray, units: np.ndarray | None) -> float:
+    """Return how many times larger a mean's variance is because a patient's rows are alike."""
+    if units is None or not residuals.any():
+        return 1.0
+    return max(1.0, float(np.square(np.bincount(units, residuals)).sum() / (residuals @ residuals)))

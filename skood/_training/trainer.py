@@ -133,11 +133,12 @@ class Trainer:
         stop_early: bool = True,
     ) -> Net:
         """Train a plain classifier on `rows`, a view of `data`, using no row beyond `positions`."""
-        stopping = positions[:0]
+        # BatchNorm cannot train on one row.
+        positions, stopping = positions.repeat(2 if len(positions) == 1 else 1), positions[:0]
         if stop_early:
             rng = seed.child("split").numpy()
             positions, stopping = hold_out(data, positions, _STOPPING_FRACTION, rng)
-        extras: dict = {"weight": data.weight / data.weight[positions].mean()}
+        extras = {"weight": data.weight / data.weight[positions].mean()}
         return self.fit(
             Examples(rows, positions, data.y, extras),
             Examples(rows, stopping, data.y, extras) if len(stopping) else None,

@@ -85,7 +85,7 @@ class View:
             raise ValueError(
                 f"biased_transform returned {n_rows} rows for {len(data)}. It must keep each row."
             )
-        return output
+        return np.asarray(output)[:, None] if getattr(output, "ndim", 2) == 1 else output
 
 
 _OUTPUT = "biased_transform(X)"
