@@ -59,6 +59,8 @@ def quick(cls, **params):
         defaults |= {"biased_transform": shortcut_only(), "cv": 2}
         if "biased_estimator" not in params:
             defaults["biased_max_epochs"] = 2
+    if cls is IRMClassifier:
+        defaults["warmup_steps"] = 5
     if cls is PIClassifier:
         defaults["biased_max_epochs"] = 2
     return cls(**(defaults | params))

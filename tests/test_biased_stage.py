@@ -17,6 +17,9 @@ from skood._training.calibration import calibrate
 from skood.corruptions import PatchRandomization, ROIMask
 from skood.datasets import make_colored_digits
 
+# These fits are cut short, since it is the biased stage that is under test.
+pytestmark = pytest.mark.filterwarnings("ignore:.*no better than chance")
+
 TABLE = make_table(1000)
 CONTRADICTS = TABLE.shortcut != TABLE.y
 DIGITS = make_colored_digits(500, random_state=0).train
@@ -29,7 +32,8 @@ def test_attributes_describe_the_planted_shortcut():
     assert model.biased_accuracy_ == pytest.approx(1 - n_errors / 1000)
     assert_allclose(model.sample_weight_ / model.sample_weight_.min(), 1 + 2 * CONTRADICTS)
     assert model.sample_weight_[~model.validation_mask_].mean() == pytest.approx(1)
-    ess = (1000 + 2 * n_errors) ** 2 / (1000 + 8 * n_errors)
+    n_errors = CONTRADICTS[~model.validation_mask_].sum()
+    ess = (900 + 2 * n_errors) ** 2 / (900 + 8 * n_errors)
     assert model.effective_sample_size_ == pytest.approx(ess)
 
 
@@ -190,3 +194,10 @@ def test_sample_weight_defines_the_shortcut():
     weight = np.where(CONTRADICTS, 1 / CONTRADICTS.mean(), 1 / (1 - CONTRADICTS.mean()))
     with pytest.warns(UserWarning, match="at chance"):
         fit(quick(NURDClassifier), TABLE, sample_weight=weight)
+
+
+def test_a_biased_model_that_sees_the_meaning_gets_a_warning():
+    table = make_table(2000, flip=[0.5])
+    model = NURDClassifier(biased_estimator=LogisticRegression(), max_epochs=3, random_state=0)
+    with pytest.warns(UserWarning, match="no better than chance"):
+        fit(model, table)

@@ -6,7 +6,7 @@ from math import log
 import numpy as np
 import pytest
 import torch
-from helpers import BY_ENVIRONMENT, Linear, fit, make_table, quick, robust_accuracy, shortcut_only
+from helpers import Linear, fit, make_table, quick, robust_accuracy, shortcut_only
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import FunctionTransformer
 from torch import nn
@@ -122,7 +122,13 @@ def test_peeling_holds_with_a_hundred_unequal_environments():
 
 @pytest.mark.filterwarnings("ignore:BLOODClassifier")
 @pytest.mark.parametrize(
-    ("cls", "params"), [*((cls, {}) for cls in BY_ENVIRONMENT), (BLOODClassifier, PUBLISHED)]
+    ("cls", "params"),
+    [
+        (BLOODClassifier, {}),
+        (BLOODClassifier, PUBLISHED),
+        (GroupDROClassifier, {}),
+        (PIClassifier, {}),
+    ],
 )
 def test_environments_may_be_tiny_or_lack_a_class(cls, params):
     table = make_table(1500, n_classes=3, signal=3, flip=[2 / 3])
@@ -190,7 +196,8 @@ def test_the_history_has_each_groups_size_loss_and_weight():
     assert model.group_names_ == [("right",), ("wrong",)]
     assert model.history_[:, "group_sizes"] == [[(~wrong).sum(), wrong.sum()]] * 3
     assert_allclose(np.sum(model.history_[:, "group_weights"], axis=1), 1, rtol=1e-5)
-    assert_allclose(model.history_[-1, "group_losses"], model.history_[-1, "train_loss"], atol=0.1)
+    # The signal alone has a loss of about 0.5 in either group.
+    assert_allclose(model.history_[-1, "group_losses"], 0.5, atol=0.1)
 
 
 def test_group_dro_samples_evenly_and_defeats_a_shortcut_that_its_groups_name():
@@ -252,3 +259,32 @@ def test_irm_with_full_batches_defeats_the_shortcut():
     settings = {"batch_size": -1, "max_epochs": 400, "lr": 0.02, "validation_fraction": None}
     model = quick(IRMClassifier, module=Linear, penalty_weight=1e3, warmup_steps=20, **settings)
     assert robust_accuracy(fit(model, table)) > 0.6
+
+
+def test_irm_says_when_a_one_row_environment_defeats_it():
+    site = np.r_[2, TABLE.site[1:]]
+    with pytest.warns(UserWarning, match="no better than chance"):
+        fit(quick(IRMClassifier, validation_fraction=0.3, penalty_weight=1e4), TABLE, groups=site)
+
+
+def test_irm_says_when_it_never_left_the_warm_up():
+    with pytest.warns(UserWarning, match="within the warm-up"):
+        fit(quick(IRMClassifier, warmup_steps=1000), TABLE)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_rows_from_few_patients_do_not_pass_for_a_shortcut(seed):
+    patients = make_table(60, flip=[0.5] * 4, seed=seed)
+    patient = np.arange(60).repeat(12)
+    X, y, site = patients.X[patient], patients.y[patient], patients.site[patient]
+    with pytest.warns(UserWarning, match="trains as ERM, because it found no shortcut"):
+        quick(BLOODClassifier).fit(X, y, groups=site, split_groups=patient)
+
+
+def test_second_order_works_through_attention():
+    layer = nn.TransformerEncoderLayer(2, 1, 4, dropout=0, batch_first=True)
+    module = nn.Sequential(nn.Unflatten(1, (2, 2)), layer, Linear())
+    model = quick(BLOODClassifier, module=module, max_epochs=1, second_order=True, **PUBLISHED)
+    assert not torch.equal(
+        fit(model, make_table(100)).module_[2].layer.weight, module[2].layer.weight
+    )

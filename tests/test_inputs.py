@@ -78,6 +78,8 @@ def test_pixels_on_another_scale_are_refused():
         model.predict(IMAGES.astype(float))
     with pytest.raises(ValueError, match="different scales"):
         model.fit(IMAGES.astype(float), DIGITS.y).predict(IMAGES)
+    with pytest.raises(ValueError, match="different scales"):
+        model.fit(IMAGES / 255, DIGITS.y).predict(IMAGES.astype(float))
 
 
 def test_rows_of_another_shape_are_refused():
@@ -136,6 +138,7 @@ def with_value(array, value):
         ({"X": with_value(X, np.nan)}, "X contains NaN"),
         ({"X": with_value(X, 1e300)}, "X contains.*too large"),
         ({"X": pd.DataFrame({"sex": ["f", "m"] * 300})}, "X must hold numbers"),
+        ({"X": pd.DataFrame({"a": Y, "b": pd.Timestamp(0)})}, "X must hold numbers"),
         ({"y": with_value(Y, np.nan)}, "y has missing values"),
         ({"y": [1, "1"] * 300}, "cannot be sorted together"),
         ({"y": np.eye(2)[Y]}, "multi-label"),
@@ -234,3 +237,8 @@ def test_environments_may_be_several_columns():
 def test_patients_given_as_groups_get_a_warning():
     with pytest.warns(UserWarning, match="looks like patients"):
         quick(ERMClassifier).fit(X, Y, groups=np.arange(600) // 2)
+
+
+def test_a_column_that_float32_would_flatten_gets_a_warning():
+    with pytest.warns(UserWarning, match="Column 1 of X varies too little"):
+        quick(ERMClassifier).fit(X + np.array([0, 1.7e9, 0, 0]), Y)

@@ -15,7 +15,7 @@ from skood._methods.poe import ProductOfExperts
 from skood._training.biased import Bias
 from skood._training.group_weights import WorstGroupLoss
 from skood._training.objective import JointObjective, Objective
-from skood._training.regrouping import balancing_factors
+from skood._training.regrouping import balancing_factors, shortcut_evidence
 
 # The main model gives the true labels 3/4 and 1/2, and the biased model 4/5 and 1/5.
 LOGITS = torch.tensor([[3.0, 1.0], [1.0, 1.0]]).log()
@@ -148,3 +148,17 @@ def test_regrouping_gives_right_and_wrong_rows_equal_weight_in_each_environment(
     factors = balancing_factors((data.y ^ wrong)[:, None], data)
     expected = [0.5 / 0.1, 0.5 / 0.9, 0.5 / 0.25, 0.5 / 0.75]
     assert_allclose(factors[[0, 19_999, 20_000, 39_999]], expected, rtol=2e-3)
+
+
+def test_the_evidence_of_a_shortcut_is_its_log_likelihood_ratio():
+    y = np.arange(20_000) % 2
+    guesses = (y ^ (np.arange(20_000) < 2_000))[:, None]
+    evidence = shortcut_evidence(guesses, data_of(y))
+    # Row 0 gets the guess 1, which is nine times as likely under class 1.
+    assert_allclose(np.exp(evidence[[0, -2]]), [[0.2, 1.8], [1.8, 0.2]])
+
+
+def test_evidence_enters_the_gradient_but_not_the_ranking_of_groups():
+    inputs = {"weight": torch.ones(2), "group": torch.tensor([0, 1]), "evidence": BIASED}
+    loss = WorstGroupLoss(EVEN, group_lr=1)(LOGITS, Y, inputs)
+    assert loss.item() == pytest.approx(0.4 * log(13 / 12) + 0.6 * log(5))

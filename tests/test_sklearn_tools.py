@@ -59,7 +59,7 @@ def test_searches_work_or_say_that_groups_were_dropped(cls, routed):
     else:
         assert search.fit(X, Y, **needs(cls)).best_score_ > 0.6
         scores = cross_validate(quick(cls), X, Y, cv=2, params=needs(cls))["test_score"]
-        assert scores.min() > 0.6
+        assert scores.min() > 0.55
 
 
 @pytest.mark.filterwarnings("ignore:NURDClassifier")

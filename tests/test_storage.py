@@ -12,6 +12,7 @@ from skorch.callbacks import EpochScoring
 from skood import ERMClassifier, NURDClassifier, PoEClassifier
 from skood.corruptions import PatchRandomization
 from skood.datasets import make_colored_digits
+from skood.modules import MLP
 
 TABLE = make_table(1000)
 DIGITS = make_colored_digits(2000, random_state=0).train
@@ -86,3 +87,12 @@ def test_a_model_from_the_gpu_is_stored_for_the_cpu(cls):
     loaded = pickle.loads(pickle.dumps(model)).set_params(device="cpu")
     assert not next(loaded.module_.parameters()).is_cuda
     assert_allclose(loaded.predict_proba(DIGITS.X), model.predict_proba(DIGITS.X), atol=1e-2)
+
+
+def test_an_altered_default_network_is_stored_as_it_is():
+    module = MLP((4,), 2)
+    module.layers[2] = torch.nn.Tanh()
+    model = quick(ERMClassifier, module=module).fit(TABLE.X + 1000, TABLE.y)
+    assert model.module_.mean.min() > 999
+    loaded = pickle.loads(pickle.dumps(model))
+    assert_array_equal(loaded.predict_proba(TABLE.X + 1000), model.predict_proba(TABLE.X + 1000))

@@ -10,10 +10,11 @@ from helpers import ALL, BIASED, Linear, fit, make_table, quick
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
+from sklearn.model_selection import KFold
 from skorch.callbacks import Callback, EarlyStopping, EpochScoring, LRScheduler
 from torch import nn
 
-from skood import BLOODClassifier, ERMClassifier, NURDClassifier, PoEClassifier
+from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, NURDClassifier, PoEClassifier
 from skood.metrics import worst_group_accuracy
 
 TABLE = make_table(1000)
@@ -193,7 +194,7 @@ def test_the_seed_decides_the_model(cls):
     assert not np.array_equal(first, other)
 
 
-@pytest.mark.filterwarnings("ignore:BLOODClassifier")
+@pytest.mark.filterwarnings(r"ignore:\w+Classifier")  # Unseeded, so any diagnosis may come.
 @pytest.mark.parametrize("cls", ALL)
 def test_the_callers_arrays_module_and_random_state_are_left_alone(cls):
     def global_state():
@@ -243,3 +244,23 @@ def test_balanced_class_weights_even_out_the_classes():
     model = fit(quick(NURDClassifier, class_weight="balanced"), table)
     totals = np.bincount(table.y, model.sample_weight_)
     assert totals[0] == pytest.approx(totals[1])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_unit_with_most_of_the_rows_is_never_held_out(seed):
+    unit = np.maximum(np.arange(1000) // 50, 15)
+    model = fit(quick(ERMClassifier, max_epochs=1, random_state=seed), TABLE, split_groups=unit)
+    assert model.validation_mask_.sum() == 50
+
+
+@pytest.mark.parametrize("share", [0.5, 0.2])
+def test_training_never_loses_one_of_two_environments(share):
+    site = np.arange(1000) < 1000 * share
+    with pytest.warns(UserWarning, match="keeps the last epoch, because split_groups"):
+        model = fit(quick(GroupDROClassifier), TABLE, groups=site, split_groups=site)
+    assert not model.validation_mask_.any()
+
+
+def test_an_unseeded_splitter_follows_the_estimators_seed():
+    model = quick(NURDClassifier, cv=KFold(2, shuffle=True))
+    assert_array_equal(fit(model, TABLE).biased_proba_.copy(), fit(model, TABLE).biased_proba_)

@@ -283,16 +283,17 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
                 )
 
     def _check_result(self, plan: Plan, split: MainSplit) -> None:
-        """Warn if cancelling the shortcut has left the network nothing to learn."""
-        if plan.balance is None or (held := split.validation) is None:
+        """Warn if the method has left the network nothing to learn."""
+        if not (plan.balance or plan.sampling) or (held := split.validation) is None:
             return
         assert held.y is not None
         weight = np.asarray(held.extras["weight"])[held.positions]
-        guessing = entropy(np.bincount(held.y[held.positions], weight))
-        if min(self.history_[:, "valid_loss"]) > 0.99 * guessing:
+        prior = np.bincount(held.y[held.positions], weight) / weight.sum()
+        kept = self.history_[self.best_epoch_ - 1]
+        if kept["valid_loss"] > 0.99 * entropy(prior) and kept["valid_acc"] < prior.max() + 0.05:
             self._warn(
-                "is no better than chance on the validation rows once the shortcut is cancelled. "
-                "What it took for a shortcut may include the real signal, or it needs more epochs."
+                "is no better than chance on the validation rows. What it took for a shortcut "
+                "may include the real signal, or it needs more epochs."
             )
 
     def _make_trainer(self, n_classes: int) -> Trainer:

@@ -54,7 +54,7 @@ class BLOODClassifier(EnvironmentClassifier):
         A shallow model's steps. "auto" is 3 as published. When peeling it is a limit of 16 for
         each class, and 256 in all.
     inner_lr : float or "auto", default="auto"
-        Their rate. "auto" is AdamW's 0.003 when peeling, and plain SGD's 0.1 as published.
+        Their rate. "auto" is AdamW's 0.01 when peeling, and plain SGD's 0.1 as published.
     group_lr : float, default=0.01
         How fast weight moves to the worst group. With 0, the groups stay balanced.
     max_shortcuts : int, default=4
@@ -120,7 +120,8 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
 
         steps = self.inner_steps
         steps = min(16 * data.n_classes, 256) if isinstance(steps, str) else steps
-        shallow = ShallowModels(self.biased_transform, steps, self.inner_lr, data, trainer, seed)
+        lr = 0.01 if isinstance(self.inner_lr, str) else self.inner_lr
+        shallow = ShallowModels(self.biased_transform, steps, lr, data, trainer, seed)
         shortcuts, doubt = Peeling(shallow).run(self.max_shortcuts, trainer, seed.child("pilot"))
         guesses = shallow.predict(shortcuts, data)
         errors = guesses != data.y[:, None]

@@ -68,7 +68,7 @@ class IRMClassifier(EnvironmentClassifier):
         Deal the rows at random into this many environments, in place of `groups`.
     penalty_weight : float, default=100.0
         The weight of the penalty after the warm-up. The published 1e5 or so suits full batches.
-    warmup_steps : int, default=100
+    warmup_steps : int, default=50
         The number of steps before the penalty gets that weight.
     max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
 validation_fraction, channel_axis, device, random_state, verbose, **skorch_params
@@ -113,6 +113,7 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
         )
 
     def _check_result(self, plan: Plan, split: MainSplit) -> None:
+        super()._check_result(plan, split)
         n_steps = sum(self.history_[: self.best_epoch_, "train_batch_count"])
         if n_steps <= self.warmup_steps and self.penalty_weight > 1:
             self._warn(
@@ -126,7 +127,7 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
         *,
         n_environments: int | None = None,
         penalty_weight: float = 100.0,
-        warmup_steps: int = 100,
+        warmup_steps: int = 50,
         max_epochs: int | str = "auto",
         lr: float | str = "auto",
         batch_size: int | str = "auto",

@@ -26,7 +26,9 @@ class LargestGroupLoss(Objective):
 
     def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
         losses, right = self.row_losses(logits, y, inputs), logits.argmax(dim=1) == y
-        means, _ = self.groups.mean_losses(losses, right, inputs["weight"], inputs["group"])
+        # A weighted mean would let a group of nearly weightless rows be the worst.
+        losses, ones = inputs["weight"] * losses, torch.ones_like(losses)
+        means, _ = self.groups.mean_losses(losses, right, ones, inputs["group"])
         self.worst.append(means.argmax())
         return means.max()
 

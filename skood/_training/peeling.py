@@ -39,21 +39,24 @@ class Peeling:
         Return up to `limit` shortcuts or, if there are none, the reason.
         """
         found: list[ShallowModel] = []
+        doubtful = None
         while len(found) < limit and (model := self._next_shortcut(found)):
-            found.append(self._refit(model, found))
-            if len(found) > 1:
-                if not (separated := self._separate(found)):
-                    break
-                found = separated
+            extended = [*found, self._refit(model, found)]
+            if not (separated := self._separate(extended) if found else extended):
+                # The newcomer is probably what an earlier model missed of its own shortcut.
+                doubtful = extended
+                break
+            found = separated
         if not found:
             return [], "it found no shortcut that differs between environments."
-        if not self._leaves_stable_signal(found, trainer, seed):
-            return [], (
-                "nothing predicts the label equally well in every environment, so it cannot tell "
-                "a shortcut from real signal. The environments may differ in difficulty or in "
-                "label noise, or have more shortcuts than max_shortcuts."
-            )
-        return found, ""
+        for shortcuts in (found, doubtful):
+            if shortcuts and self._leaves_stable_signal(shortcuts, trainer, seed):
+                return shortcuts, ""
+        return [], (
+            "nothing predicts the label equally well in every environment, so it cannot tell a "
+            "shortcut from real signal. The environments may differ in difficulty or in label "
+            "noise, or have more shortcuts than max_shortcuts."
+        )
 
     def _leaves_stable_signal(
         self, found: list[ShallowModel], trainer: Trainer, seed: Seed

@@ -35,7 +35,7 @@ class ShallowModels:
         self,
         transform: Any,
         max_steps: int,
-        lr: float | str,
+        lr: float,
         data: Data,
         trainer: Trainer,
         seed: Seed,
