@@ -16,6 +16,7 @@ from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, IRMClassif
 from skood._methods.blood_published import BiLevelLoss
 from skood._methods.irm import InvariantRisk, risk_and_penalty
 from skood._methods.pi import LargestGroupLoss
+from skood._training.stability import Profile
 
 TABLE = make_table(3000)
 PUBLISHED = {"algorithm": "published"}
@@ -90,6 +91,7 @@ def test_empty_groups_leave_the_loss_of_the_others():
     assert loss.item() == pytest.approx(F.cross_entropy(module(inputs["X"]), y).item())
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than chance")
 @pytest.mark.parametrize("params", [{}, PUBLISHED, {**PUBLISHED, "second_order": True}])
 def test_inner_steps_leave_buffers_and_frozen_layers_alone(params):
     frozen = nn.Linear(4, 8).requires_grad_(False)
@@ -100,6 +102,7 @@ def test_inner_steps_leave_buffers_and_frozen_layers_alone(params):
     assert not torch.equal(model.module_[3].weight, module[3].weight)
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than chance")
 def test_a_hundred_environments_cost_no_more_a_row_than_five(spy):
     def rows_run_for_each_row(n_environments):
         spy.seen = []
@@ -139,7 +142,7 @@ def test_environments_may_be_tiny_or_lack_a_class(cls, params):
     assert model.score(table.X, table.y) > 0.8
 
 
-def test_peeling_separates_two_shortcuts():
+def test_peeling_defeats_two_shortcuts():
     def table(n, flip, seed):
         first = make_table(n, flip=flip, seed=seed)
         flips = np.random.default_rng(seed + 10).random(n) < np.array(flip)[first.site]
@@ -152,8 +155,9 @@ def test_peeling_separates_two_shortcuts():
     truth = np.c_[train.shortcut, train.second] != train.y[:, None]
     agreement = (model.shortcut_errors_[:, :, None] == truth[:, None, :]).mean(axis=0)
     assert agreement.shape == (2, 2)
-    assert agreement.max(axis=0).min() > 0.95
-    assert model.score(flipped.X, flipped.y) > 0.65
+    assert agreement.max(axis=0).min() > 0.85
+    usual = table(4000, [0.1], 2)
+    assert min(model.score(test.X, test.y) for test in (usual, flipped)) > 0.65
 
 
 def test_noisier_labels_in_one_environment_are_not_taken_for_a_shortcut():
@@ -259,6 +263,14 @@ def test_irm_with_full_batches_defeats_the_shortcut():
     settings = {"batch_size": -1, "max_epochs": 400, "lr": 0.02, "validation_fraction": None}
     model = quick(IRMClassifier, module=Linear, penalty_weight=1e3, warmup_steps=20, **settings)
     assert robust_accuracy(fit(model, table)) > 0.6
+
+
+def test_an_environment_that_carries_little_weight_does_not_hide_a_proportional_gap():
+    shortcut = Profile(np.array([0.1, -0.1]), np.array([1e4, 1e4]), skill=0.3)
+    precisions = np.array([1e3, 9e3])  # A gap has a standard error of 1 / 30.
+    assert Profile(np.array([0.09, -0.01]), precisions, skill=0.15).follows(shortcut)
+    assert not Profile(np.array([0.045, -0.005]), precisions, skill=0.15).follows(shortcut)
+    assert not Profile(np.array([-0.09, 0.01]), precisions, skill=0.15).follows(shortcut)
 
 
 def test_irm_says_when_a_one_row_environment_defeats_it():

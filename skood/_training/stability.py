@@ -38,8 +38,9 @@ class Profile(NamedTuple):
         Label noise scales every model's skill alike, so the slope of these deviations on the
         other's is then the ratio of the skills. If only `other` is unstable, the slope is 0.
         """
-        information = self.precisions @ other.deviations**2
-        slope = self.precisions @ (self.deviations * other.deviations) / information
+        pattern = other.deviations - np.average(other.deviations, weights=self.precisions)
+        information = self.precisions @ pattern**2
+        slope = self.precisions @ (self.deviations * pattern) / information
         is_above_zero = slope * np.sqrt(information) > norm.isf(0.01)
         return bool(is_above_zero and slope * other.skill > self.skill / 2)
 
