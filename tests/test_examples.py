@@ -12,7 +12,9 @@ from skood.datasets import make_colored_digits
 ROOT = Path(__file__).parents[1]
 # The metrics page has its own test, which also compares the printed output.
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/metrics.md"})]
-CODE = {page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in PAGES}
+CODE = {
+    page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in PAGES
+}
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in CODE.items() if blocks])

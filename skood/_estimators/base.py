@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from scipy.special import log_softmax, softmax
-from scipy.stats import entropy
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, Options, StrOptions
@@ -15,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skorch.history import History
 from torch import nn
 
+from skood._estimators import diagnostics
 from skood._estimators.params import SkorchParamsEstimator
 from skood._estimators.storage import from_stored, to_stored
 from skood._inputs.data import Data, apply_class_weight, read_training_data, read_validation_data
@@ -27,7 +27,6 @@ from skood._training.main import MainSplit, split_for_main_model
 from skood._training.networks import is_default
 from skood._training.objective import Plan
 from skood._training.seeding import Seed
-from skood._training.splits import MIN_VALIDATION_ROWS
 from skood._training.trainer import MAIN_BUDGET, Trainer
 from skood._training.weights import effective_sample_size
 from skood._warnings import warn_caller
@@ -230,10 +229,9 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
         self._rehearse(trainer, data, seed)
 
         plan = self._plan(data, validation, trainer, seed.child("method"))
-        split = split_for_main_model(
-            plan, data, validation, self.validation_fraction, seed.child("split")
-        )
-        self._check_split(plan, split, data, validation)
+        fraction = self.validation_fraction
+        split = split_for_main_model(plan, data, validation, fraction, seed.child("split"))
+        self._warn(*diagnostics.of_split(plan, split, data, fraction, bool(self.callbacks)))
         self.net_, self.best_epoch_ = trainer.fit(
             split.training,
             split.validation,
@@ -258,43 +256,8 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
     def _check_groups(self, data: Data, validation: Data | None, seed: Seed) -> None:
         """Refuse groups that the method cannot train on. By default it trains on none."""
 
-    def _check_split(
-        self, plan: Plan, split: MainSplit, data: Data, validation: Data | None
-    ) -> None:
-        """Warn if the epoch will not be chosen as the arguments ask."""
-        fraction = self.validation_fraction
-        if split.validation is None and fraction is not None:
-            if data.units is not None and fraction * len(data.active) >= MIN_VALIDATION_ROWS:
-                self._warn(
-                    "keeps the last epoch, because split_groups has no unit that training can "
-                    "spare. Pass smaller units, such as patients, or X_val."
-                )
-            elif self.callbacks:
-                self._warn(
-                    f"holds out no rows, as they would be fewer than {MIN_VALIDATION_ROWS}, so "
-                    "callbacks get no validation figures."
-                )
-        if data.groups is not None and plan.rule and not split.rule:
-            if validation is not None:
-                self._warn("made no use of groups in choosing the epoch: X_val has no groups_val.")
-            elif plan.sampling is None:
-                self._warn(
-                    "made no use of groups: they choose the epoch, but no rows are held out."
-                )
-
     def _check_result(self, plan: Plan, split: MainSplit) -> None:
-        """Warn if the method has left the network nothing to learn."""
-        if not (plan.balance or plan.sampling) or (held := split.validation) is None:
-            return
-        assert held.y is not None
-        weight = np.asarray(held.extras["weight"])[held.positions]
-        prior = np.bincount(held.y[held.positions], weight) / weight.sum()
-        kept = self.history_[self.best_epoch_ - 1]
-        if kept["valid_loss"] > 0.99 * entropy(prior) and kept["valid_acc"] < prior.max() + 0.05:
-            self._warn(
-                "is no better than chance on the validation rows. What it took for a shortcut "
-                "may include the real signal, or it needs more epochs."
-            )
+        self._warn(*diagnostics.of_result(plan, split, self.history_[self.best_epoch_ - 1]))
 
     def _make_trainer(self, n_classes: int) -> Trainer:
         module_params = self._params_of("module")
@@ -325,17 +288,9 @@ class BaseClassifier(ClassifierMixin, SkorchParamsEstimator):
             if name not in names and (argument or value is not None):
                 raise ValueError(f"{key} names no callback. The callbacks are {names}.")
 
-    def _warn_if_few_contradictions(self, n_errors: int, data: Data) -> None:
-        n_rows = len(data.active)
-        if n_errors < max(5 * data.n_classes, min(n_rows / 100, 100)):
-            self._warn(
-                f"has next to no contradicting rows to learn from: {n_errors} of {n_rows}. Either "
-                "the shortcut always holds in this data, or the model that should expose it can "
-                "see the meaning too, which biased_transform should destroy."
-            )
-
-    def _warn(self, message: str) -> None:
-        warn_caller(f"{type(self).__name__} {message}")
+    def _warn(self, *messages: str) -> None:
+        for message in messages:
+            warn_caller(f"{type(self).__name__} {message}")
 
     def _logits(self, X: Any) -> np.ndarray:
         check_is_fitted(self)

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils._param_validation import HasMethods
 
+from skood._estimators import diagnostics
 from skood._estimators.base import AUTO, EPOCHS, BaseClassifier
 from skood._inputs.data import Data
 from skood._training.biased import Bias, BiasedStage
@@ -152,7 +153,7 @@ class BiasedModelClassifier(BaseClassifier):
             return Plan()
         if (plan := self._adjust(bias)) is None:
             return Plan()
-        self._warn_if_few_contradictions(int(bias.errors.sum()), data)
+        self._warn(*diagnostics.of_contradictions(int(bias.errors.sum()), data))
 
         plan.balance = Balance(
             bias.independence_factors(),

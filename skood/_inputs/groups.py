@@ -1,11 +1,12 @@
 """Per-row metadata, such as groups, in any container -> columns and integer codes."""
 
-import warnings
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
+
+from skood._warnings import warn_caller
 
 _MANY_GROUPS = 20
 _FEW_ROWS = 10
@@ -64,14 +65,12 @@ def warn_if_groups_are_tiny(codes: np.ndarray, name: str = "groups") -> None:
     """Warn when `codes` look like the units of a split (patients), not environments (sites)."""
     sizes = np.bincount(codes)
     if len(sizes) > _MANY_GROUPS and np.median(sizes) < _FEW_ROWS:
-        warnings.warn(
+        warn_caller(
             f"{name} has {len(sizes)} distinct values with a median of {np.median(sizes):g} "
             "rows each. It should hold environments, such as sites, and this looks like "
             "patients or row ids. If the splitter needs those as its groups, route the "
             "environments under an alias: estimator.set_fit_request(groups='site') and "
-            "make_group_scorer(groups='site'), then search.fit(X, y, groups=patient, site=site).",
-            UserWarning,
-            stacklevel=3,
+            "make_group_scorer(groups='site'), then search.fit(X, y, groups=patient, site=site)."
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from skood._estimators import diagnostics
 from skood._estimators.base import AUTO
 from skood._estimators.biased import TRANSFORM
 from skood._estimators.environments import ENVIRONMENTS_PER_STEP, EnvironmentClassifier
@@ -129,7 +130,8 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
         if self.max_shortcuts == 0:
             return Plan(rule=None)
         if shortcuts:
-            self._warn_if_few_contradictions(int(errors[data.active].sum(axis=0).min()), data)
+            fewest = int(errors[data.active].sum(axis=0).min())
+            self._warn(*diagnostics.of_contradictions(fewest, data))
         elif label_follows_environment(data):
             self._warn(f"only evens out the classes between the environments, because {doubt}")
         else:

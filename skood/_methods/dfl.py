@@ -44,7 +44,8 @@ class DFLClassifier(BiasedModelClassifier):
         published 2 teaches the network its reverse.
     joint : bool, default=False
         Take the biased model's output from a network that trains beside the main one, as
-        published. The cross-fitted one then only chooses the epoch and fills the attributes.
+        published. The cross-fitted one then only chooses the epoch and fills the attributes,
+        and `sample_weight_` lacks the focal factor, which changes at every step.
     max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
 validation_fraction, channel_axis, device, random_state, verbose, **skorch_params
         As in :class:`ERMClassifier`, whose fitted attributes this class has too.
