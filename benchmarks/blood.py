@@ -52,14 +52,15 @@ PAPER = {
 
 if __name__ == "__main__":
     parser = arguments(__doc__, seeds=[0, 1, 2, 3, 4])
-    parser.add_argument("--baseline-seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--baseline-seeds", type=int, nargs="+", help="by default, --seeds")
     options = parser.parse_args()
+    baseline_seeds = options.baseline_seeds or options.seeds
     fetch_colored_mnist()  # Download once, before the workers start.
     runs = [
         *product(TASKS, MAIN, options.seeds),
         *product([ORACLE], ["ERM"], options.seeds),
-        *product(TASKS, BASELINES, options.baseline_seeds),
-        *product(CORRUPTED_TASKS, [CORRUPTED], options.baseline_seeds),
+        *product(TASKS, BASELINES, baseline_seeds),
+        *product(CORRUPTED_TASKS, [CORRUPTED], baseline_seeds),
     ]
     tasks = TASKS | {ORACLE: partial(TEN, color_noise=(0.9, 0.9, 0.9))}
     results = measure(map(Run._make, runs), tasks, METHODS, options)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import Linear, fit, make_table, quick, robust_accuracy, shortcut_only
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import recall_score
 from sklearn.preprocessing import FunctionTransformer
 from torch import nn
 from torch.nn import functional as F
@@ -16,10 +17,18 @@ from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, IRMClassif
 from skood._methods.blood_published import BiLevelLoss
 from skood._methods.irm import InvariantRisk, risk_and_penalty
 from skood._methods.pi import LargestGroupLoss
+from skood._training.batches import EvenSampling
 from skood._training.stability import Profile
 
 TABLE = make_table(3000)
 PUBLISHED = {"algorithm": "published"}
+
+
+def uneven_environments():
+    table = make_table(1500, n_classes=3, signal=3, flip=[2 / 3])
+    site = np.where((table.y == 0) & (np.arange(1500) < 300), "zeros", "large")
+    site[:1], site[1:4], site[-400:] = "one", "three", "small"
+    return table, site
 
 
 def small_batch(n=24):
@@ -134,9 +143,7 @@ def test_peeling_holds_with_a_hundred_unequal_environments():
     ],
 )
 def test_environments_may_be_tiny_or_lack_a_class(cls, params):
-    table = make_table(1500, n_classes=3, signal=3, flip=[2 / 3])
-    site = np.where((table.y == 0) & (np.arange(1500) < 300), "zeros", "large")
-    site[:1], site[1:4], site[-400:] = "one", "three", "small"
+    table, site = uneven_environments()
     model = fit(quick(cls, max_epochs=5, **params), table, groups=site)
     assert model.environments_ == ["large", "one", "small", "three", "zeros"]
     assert model.score(table.X, table.y) > 0.8
@@ -273,10 +280,27 @@ def test_an_environment_that_carries_little_weight_does_not_hide_a_proportional_
     assert not Profile(np.array([-0.09, 0.01]), precisions, skill=0.15).follows(shortcut)
 
 
-def test_irm_says_when_a_one_row_environment_defeats_it():
-    site = np.r_[2, TABLE.site[1:]]
+@pytest.mark.parametrize("cls", [GroupDROClassifier, PIClassifier])
+def test_balanced_class_weights_do_not_overshoot(cls):
+    train = make_table(3000, flip=(0.1, 0.2), prior=[0.9, 0.1], signal=1.5)
+    groups = train.shortcut if cls is GroupDROClassifier else train.site
+    model = fit(quick(cls, class_weight="balanced", max_epochs=10), train, groups=groups)
+    test = make_table(4000, flip=[0.5], signal=1.5, seed=1)
+    recalls = recall_score(test.y, model.predict(test.X), average=None)
+    assert recalls.min() > 0.5
+    assert np.ptp(recalls) < 0.15
+
+
+def test_irm_says_when_tiny_environments_defeat_it():
+    table, site = uneven_environments()
     with pytest.warns(UserWarning, match="no better than chance"):
-        fit(quick(IRMClassifier, validation_fraction=0.3, penalty_weight=1e4), TABLE, groups=site)
+        fit(quick(IRMClassifier, max_epochs=5), table, groups=site)
+
+
+def test_even_sampling_draws_a_groups_rows_by_weight():
+    sampling = EvenSampling(np.array([1, 0, 1, 0]), 2, weight=np.array([1.0, 5, 3, 5]))
+    drawn = next(sampling.draw(np.arange(4), 40_000))
+    assert_allclose(np.bincount(drawn) / 40_000, [1 / 8, 1 / 4, 3 / 8, 1 / 4], atol=0.01)
 
 
 def test_irm_says_when_it_never_left_the_warm_up():
@@ -293,6 +317,7 @@ def test_many_rows_from_few_patients_do_not_pass_for_a_shortcut(seed):
         quick(BLOODClassifier).fit(X, y, groups=site, split_groups=patient)
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than chance")
 def test_second_order_works_through_attention():
     layer = nn.TransformerEncoderLayer(2, 1, 4, dropout=0, batch_first=True)
     module = nn.Sequential(nn.Unflatten(1, (2, 2)), layer, Linear())

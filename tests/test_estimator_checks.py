@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import (
 from skood import NURDClassifier
 
 # The checks' data has no shortcut, and the estimators say so.
-pytestmark = pytest.mark.filterwarnings(r"ignore:\w+Classifier (has|trains as ERM)")
+pytestmark = pytest.mark.filterwarnings(r"ignore:\w+Classifier (has|trains as ERM|is no better)")
 
 
 ERASE = FunctionTransformer(partial(mul, 0))

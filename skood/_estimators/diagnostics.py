@@ -52,8 +52,8 @@ def of_result(plan: Plan, split: MainSplit, kept_epoch: dict[str, Any]) -> Itera
     assert held.y is not None
     weight = np.asarray(held.extras["weight"])[held.positions]
     prior = np.bincount(held.y[held.positions], weight) / weight.sum()
-    loss, accuracy = kept_epoch["valid_loss"], kept_epoch["valid_acc"]
-    if loss > 0.99 * entropy(prior) and accuracy < prior.max() + 0.05:
+    loss, accuracy = kept_epoch["valid_loss"], kept_epoch["valid_balanced_acc"]
+    if loss > 0.99 * entropy(prior) and accuracy < 1 / np.count_nonzero(prior) + 0.05:
         yield (
             "is no better than chance on the validation rows. What it took for a shortcut may "
             "include the real signal, or it needs more epochs."

@@ -59,7 +59,7 @@ class BLOODClassifier(EnvironmentClassifier):
     group_lr : float, default=0.01
         How fast weight moves to the worst group. With 0, the groups stay balanced.
     max_shortcuts : int, default=4
-        The most shallow models that peeling keeps; 0 is ERM.
+        The most shallow models that peeling keeps, up to 8. 0 is ERM fitted without groups.
     losses_at : {"shallow", "main"}, default="shallow"
         The model at which the published algorithm takes the groups' losses.
     second_order : bool, default=False
@@ -79,7 +79,8 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
     group_names_ : list of tuple
         The groups, in the order of "group_sizes", "group_losses", "group_accuracies" and
         "group_weights" in each row of `history_`. When peeling, a name has "right" or "wrong"
-        for each shortcut. As published, it is an environment and one of those words.
+        for each shortcut. As published, it is an environment and one of those words. A fit
+        that ends as ERM has no groups.
 
     See Also
     --------
@@ -139,6 +140,8 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
             return Plan(rule=None)
 
         group = patterns(errors)
+        names = product(("right", "wrong"), repeat=len(shortcuts))
+        self.group_names_: list[tuple] = [name[::-1] for name in names]
         balance = Balance(balancing_factors(guesses, data), None, strata=group)
         if validation is not None:
             if validation.groups is None and label_follows_environment(data):
@@ -153,7 +156,7 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
         return Plan(objective, extras=extras, balance=balance, rule=None)
 
     def _published_plan(self, data: Data, trainer: Trainer, seed: Seed) -> Plan:
-        self.group_names_: list[tuple] = list(product(self.environments_, ("right", "wrong")))
+        self.group_names_ = list(product(self.environments_, ("right", "wrong")))
         extras: dict = {"environment": data.environments}
         if self.biased_transform is not None:
             view = View(self.biased_transform, data, data.active, trainer, seed)
@@ -177,8 +180,7 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
     def _record(self, errors: np.ndarray, data: Data) -> None:
         self.shortcut_errors_ = errors
         self.shortcut_accuracy_ = accuracy_by_environment(errors, data)
-        names = product(("right", "wrong"), repeat=errors.shape[1])
-        self.group_names_ = [name[::-1] for name in names]
+        self.group_names_ = []
 
     def _check_params(self) -> None:
         super()._check_params()

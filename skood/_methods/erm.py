@@ -23,7 +23,7 @@ class ERMClassifier(BaseClassifier):
     lr : float or "auto", default="auto"
         The learning rate. "auto" is 0.003 for the default networks, and 0.001 for others.
     batch_size : int or "auto", default="auto"
-        "auto" is 32 to 256, by the number and size of the rows. -1 is all rows.
+        "auto" is 32 to 256, by the number and size of the rows. -1 is as many as there are rows.
     optimizer : torch optimizer class or "auto", default="auto"
         "auto" is AdamW, with a weight decay of 0.1 for the default networks and 0.01 for others.
     average_weights : bool, default=True
@@ -62,11 +62,12 @@ class ERMClassifier(BaseClassifier):
     selection_rule_ : str
         What chose it on the validation rows: "loss" or "worst-group accuracy", with "balanced"
         in front if the rows were reweighted to cancel the shortcut. Without validation rows it
-        is "last epoch".
+        is "last epoch". IRM, PI and BLOOD as published have rules of their own.
     validation_mask_ : ndarray of shape (n,)
         True for the rows of `X` that were held out.
     sample_weight_ : ndarray of shape (n,)
         Each row's weight in the main model's loss, with a mean of 1 over the rows that train.
+        Group weights, which change during training, are in `history_` instead.
     effective_sample_size_ : float
         The number of equally weighted rows that the rows that train amount to.
     n_features_in_ : int

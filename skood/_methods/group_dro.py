@@ -24,7 +24,8 @@ class GroupDROClassifier(EnvironmentClassifier):
     """Minimise the loss of the worst of the groups that you give.
 
     It removes a shortcut only if the groups separate the rows that follow it from those that
-    contradict it, as a class on each background does. Batches draw evenly on the groups.
+    contradict it, as a class on each background does. Batches draw evenly on the groups, so
+    `sample_weight` matters only within a group.
 
     Parameters
     ----------
@@ -83,7 +84,7 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
 
         present = np.bincount(group[data.active], minlength=len(self.group_names_)) > 0
         factors = even_groups(group, data)
-        if self.by_class and data.class_factors is not None:
+        if self.by_class and data.class_factors is not None and self.class_weight != "balanced":
             factors *= data.class_factors[data.y]  # Evening out the groups cancelled them.
         return Plan(
             WorstGroupLoss(present / present.sum(), self.group_lr),

@@ -104,6 +104,8 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
     }
 
     def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
+        if validation is not None and len(validation.group_labels or ()) == 1:
+            self._warn("cannot compare environments on X_val, because groups_val has only one.")
         objective = InvariantRisk(self.penalty_weight, self.warmup_steps)
         return Plan(
             objective,

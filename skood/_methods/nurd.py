@@ -27,8 +27,8 @@ class NURDClassifier(BiasedModelClassifier):
         What the biased model sees: a corruption that destroys the meaning and keeps the shortcut,
         or any other scikit-learn transformer.
     biased_estimator : classifier with predict_proba, default=None
-        The biased model. None is a new copy of `module`, or a default network where the biased
-        model's rows have another shape.
+        The biased model. None is a new copy of `module`, or a default network for nuisance values
+        and for rows of another shape.
     biased_max_epochs : int or "auto", default="auto"
         The biased network's budget. "auto" is about 400 steps, within 2 to 50 epochs.
     cv : "auto", int, splitter or None, default="auto"

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from skood._estimators import diagnostics
 from skood._estimators.base import EPOCHS
 from skood._estimators.environments import ENVIRONMENTS_PER_STEP, EnvironmentClassifier
 from skood._inputs.data import Data
@@ -14,6 +15,7 @@ from skood._training.objective import Objective, Plan
 from skood._training.seeding import Seed
 from skood._training.selection import WORST_TRAINING_GROUP
 from skood._training.trainer import Trainer
+from skood._training.weights import even_groups
 
 
 class LargestGroupLoss(Objective):
@@ -113,13 +115,19 @@ validation_fraction, channel_axis, device, random_state, verbose, **skorch_param
             if len(judged):
                 wrong[judged] = net.logits(data.rows, judged).argmax(axis=1) != data.y[judged]
 
+        self._warn(*diagnostics.of_contradictions(int(wrong[data.active].sum()), data))
         parts, group = np.unique(np.c_[judge, environment, wrong], axis=0, return_inverse=True)
         self.group_names_ = [(names[i], names[j], "wrong" if w else "right") for i, j, w in parts]
+        # Weights act through the sampling: in the loss, the largest mean would favour whichever
+        # group drew the heaviest rows. Only a group that is all but weightless counts for less.
+        level = np.minimum(100 / np.maximum(even_groups(group, data), 1), 1)
+        weight = data.weight if np.ptp(data.weight[data.active]) else None
         return Plan(
             LargestGroupLoss(len(parts)),
+            factors=level / np.where(data.weight > 0, data.weight, 1),
             extras={"group": group},
             rule=WORST_TRAINING_GROUP,
-            sampling=EvenSampling(group, 2 * ENVIRONMENTS_PER_STEP),
+            sampling=EvenSampling(group, 2 * ENVIRONMENTS_PER_STEP, weight),
         )
 
     def __init__(

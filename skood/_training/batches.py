@@ -18,11 +18,13 @@ Batch = tuple[Inputs, torch.Tensor]
 class EvenSampling(NamedTuple):
     """Fill each batch with equally many rows, drawn with replacement, from each of `groups`.
 
-    If there are more groups than `per_step`, each batch draws that many of them.
+    If there are more groups than `per_step`, each batch draws that many of them. Within a group,
+    rows are drawn in proportion to `weight`, if there is one.
     """
 
     groups: np.ndarray
     per_step: int
+    weight: np.ndarray | None = None
 
     def draw(self, positions: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:
         positions = positions[np.argsort(self.groups[positions], kind="stable")]
@@ -30,9 +32,15 @@ class EvenSampling(NamedTuple):
         n_groups = min(len(sizes), self.per_step)
         n_rows = max(batch_size // n_groups, 2)  # BatchNorm may meet one group's rows alone.
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
+        edges = None if self.weight is None else np.r_[0, self.weight[positions].cumsum()]
         while True:
             chosen = rng.choice(len(sizes), n_groups, replace=False).repeat(n_rows)
-            yield positions[starts[chosen] + rng.integers(sizes[chosen])]
+            first, count = starts[chosen], sizes[chosen]
+            if edges is None:
+                yield positions[first + rng.integers(count)]
+            else:
+                drawn = edges.searchsorted(rng.uniform(edges[first], edges[first + count])) - 1
+                yield positions[drawn.clip(first, first + count - 1)]
 
 
 @dataclass

@@ -37,9 +37,8 @@ def split_for_main_model(
         strata = np.zeros(len(data), dtype=np.int64) if balance is None else balance.strata
         if plan.rule and data.groups is not None:
             strata = strata * (data.groups.max() + 1) + data.groups
-        positions, held = hold_out(data, positions, fraction, seed.numpy(), strata)
-        if plan.sampling and len(np.unique(data.environments[positions])) < 2:
-            positions, held = data.active, held[:0]
+        keep = plan.sampling.groups if plan.sampling else None
+        positions, held = hold_out(data, positions, fraction, seed.numpy(), strata, keep)
 
     weight = data.weight * plan.factors
     weight = weight / weight[positions].mean()

@@ -101,6 +101,8 @@ class BestEpoch(Callback):
         net.history.record("valid_acc", accuracy)
         net.history.record("valid_acc_best", accuracy > self.highest_accuracy_)
         self.highest_accuracy_ = max(accuracy, self.highest_accuracy_)
+        totals, right = y.bincount(weight), y.bincount(weight * (logits.argmax(dim=1) == y))
+        net.history.record("valid_balanced_acc", float((right / totals)[totals > 0].mean()))
         score = 0.0
         if self.rule:
             score = self.rule.score(Validated(logits, y, weight, environment, net.history[-1]))

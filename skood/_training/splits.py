@@ -23,10 +23,12 @@ def hold_out(
     fraction: float,
     rng: np.random.Generator,
     strata: np.ndarray | None = None,
+    keep: np.ndarray | None = None,
 ) -> Split:
     """Split `positions` for training and validation. The second part is empty on tiny data.
 
-    Classes are kept in proportion, and `strata` within each class. Every class stays in training.
+    Classes are kept in proportion, and `strata` within each class. Every class stays in training,
+    and so does every value of `keep`.
     """
     unit, rank = _rank_units(data, positions, rng, strata)
     small = np.bincount(unit) <= max(_LARGEST_UNIT, fraction) * len(positions)
@@ -37,8 +39,9 @@ def hold_out(
     held = np.isin(rank, ranks[places.astype(int)])[unit]
 
     y = data.y[positions]
-    for lost in np.setdiff1d(y, y[~held]):
-        held[unit == unit[y == lost][0]] = False
+    for codes in (y,) if keep is None else (y, keep[positions]):
+        for lost in np.setdiff1d(codes, codes[~held]):
+            held[unit == unit[codes == lost][0]] = False
     if held.sum() < MIN_VALIDATION_ROWS or len(np.unique(y[held])) < 2:
         held[:] = False
     return positions[~held], positions[held]
