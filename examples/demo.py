@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import sklearn
+import torch
 from matplotlib.figure import Figure
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils import Bunch
@@ -24,7 +25,7 @@ def compare_methods(digits: Bunch) -> Scores:
     train = digits.train
     # Shuffling the pixels destroys the digit and keeps the colour. Two short folds are enough to
     # learn a colour, and keep the demo quick.
-    biased = {"biased_transform": PatchRandomization(1), "cv": 2, "biased_max_epochs": 3}
+    biased = {"biased_transform": PatchRandomization(1), "cv": 2, "biased_max_epochs": 2}
     models = {
         "ERM": skood.ERMClassifier(),
         "NURD": skood.NURDClassifier(**biased),
@@ -38,7 +39,7 @@ def compare_methods(digits: Bunch) -> Scores:
     for name, model in models.items():
         # BLOOD is told no corruption: it compares two environments.
         groups = train.environment if name == "BLOOD" else None
-        model.set_params(random_state=0).fit(train.X, train.y, groups=groups)
+        model.set_params(max_epochs=6, random_state=0).fit(train.X, train.y, groups=groups)
         usual, flipped = (model.score(t.X, t.y) for t in (digits.test, digits.test_flipped))
         print(f"{name:8} {usual:6.1%} {flipped:8.1%}", flush=True)
         scores[name] = usual, flipped
@@ -49,7 +50,11 @@ def search_patch_sizes(digits: Bunch) -> GridSearchCV:
     """Pick the patch size by worst-group accuracy. The colours reach the scorer alone."""
     train, test = digits.train, digits.test_flipped
     model = skood.NURDClassifier(
-        biased_transform=PatchRandomization(), cv=2, biased_max_epochs=3, random_state=0
+        biased_transform=PatchRandomization(),
+        cv=2,
+        biased_max_epochs=2,
+        max_epochs=4,
+        random_state=0,
     )
     with sklearn.config_context(enable_metadata_routing=True):
         search = GridSearchCV(
@@ -98,6 +103,7 @@ def draw(digits: Bunch, scores: Scores, search: GridSearchCV) -> Figure:
 
 if __name__ == "__main__":
     path = sys.argv[1] if len(sys.argv) > 1 else "demo.png"
+    torch.set_num_threads(1)  # Networks this small gain nothing from more.
     digits = make_colored_digits(random_state=0)
     scores = compare_methods(digits)
     draw(digits, scores, search_patch_sizes(digits)).savefig(path, dpi=120)

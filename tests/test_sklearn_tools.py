@@ -48,6 +48,7 @@ def test_calibration_works(cls, routed):
 
 
 @pytest.mark.parametrize("cls", ALL)
+@pytest.mark.filterwarnings("ignore:.*no better than chance")  # The fit is cut short.
 def test_searches_work_or_say_that_groups_were_dropped(cls, routed):
     search = GridSearchCV(quick(cls), {"lr": [1e-3, 3e-3]}, cv=2, error_score="raise")
     if cls in BY_ENVIRONMENT and not routed:

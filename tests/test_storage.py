@@ -40,6 +40,7 @@ def modules_named_in(stored):
 
 
 @pytest.mark.parametrize("cls", ALL)
+@pytest.mark.filterwarnings("ignore:.*no better than chance")  # The fit is cut short.
 def test_a_pickle_opens_whole_and_names_only_public_parts(cls):
     model = on_digits(cls, module__width=8)
     stored = pickle.dumps(model)
@@ -55,6 +56,7 @@ def test_a_pickle_opens_whole_and_names_only_public_parts(cls):
     assert ours <= {"skood", "skood.corruptions"}
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than chance")  # The fit is cut short.
 def test_a_pickle_holds_no_training_row_and_no_optimizer():
     X = TABLE.X.astype(np.float32)
     model = quick(PoEClassifier, module=Linear(), joint=True, callbacks=[EpochScoring("accuracy")])

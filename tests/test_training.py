@@ -35,6 +35,7 @@ def test_the_split_is_shuffled_and_stratified_and_never_trained_on(spy):
 
 
 @pytest.mark.parametrize("cls", ALL)
+@pytest.mark.filterwarnings("ignore:.*no better than chance")  # The fit is cut short.
 def test_the_split_keeps_patients_whole(cls):
     patient = np.random.default_rng(0).integers(100, size=1000)
     held = fit(quick(cls, max_epochs=1), TABLE, split_groups=patient).validation_mask_
