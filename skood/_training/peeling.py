@@ -15,7 +15,7 @@ from skood._training.splits import make_folds
 from skood._training.stability import Profile, accuracy_profile
 from skood._training.trainer import Trainer
 
-_MAX_SWEEPS = 4
+_MAX_SWEEPS = 6
 # Refitting ends when no model changes its mind about more than this share of the rows.
 _SETTLED = 0.02
 # A refit uses environments that hold at least this share of the weight.
