@@ -88,19 +88,24 @@ def fit(model: Any, *args: Any, **kwargs: Any) -> dict:
 
 
 @torch.no_grad()
-def predict(model: Any, X: np.ndarray) -> np.ndarray:
-    """Return `model.predict(X)`. Frozen models share their backbone, which runs once for all."""
-    if not model.freeze_backbone:
-        return model.predict(X)
-    head = [layer for layer in model.module_.modules() if isinstance(layer, torch.nn.Linear)][-1]
+def features(model: Any, X: np.ndarray) -> torch.Tensor:
+    """Return what a frozen model's head sees. Such models share their backbone, which runs once."""
     if (key := (model.module, joblib.hash(X))) not in _FEATURES:
-        features = []
-        with head.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0].cpu())):
+        parts = []
+        with _head(model).register_forward_pre_hook(lambda _, x: parts.append(x[0].cpu())):
             # Unlike the estimator, its net goes through the rows in their order.
             model.net_.predict_proba(X)
-        _FEATURES[key] = torch.cat(features)
-    logits = head(_FEATURES[key].to(head.weight.device))
-    return model.classes_[logits.argmax(dim=1).cpu()]
+        _FEATURES[key] = torch.cat(parts)
+    return _FEATURES[key]
+
+
+@torch.no_grad()
+def predict(model: Any, X: np.ndarray) -> np.ndarray:
+    """Return `model.predict(X)`, from shared `features` if its backbone is frozen."""
+    if not model.freeze_backbone:
+        return model.predict(X)
+    head = _head(model)
+    return model.classes_[head(features(model, X).to(head.weight.device)).argmax(dim=1).cpu()]
 
 
 def column(results: dict[Run, dict], task: str, method: str, key: str) -> np.ndarray:
@@ -116,6 +121,10 @@ def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(row) + " |")
     print()
+
+
+def _head(model: Any) -> torch.nn.Linear:
+    return [layer for layer in model.module_.modules() if isinstance(layer, torch.nn.Linear)][-1]
 
 
 def _file_name(run: Run) -> str:

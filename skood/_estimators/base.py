@@ -201,7 +201,7 @@ class BaseClassifier(ClassifierMixin, TrainingSettings):
             held_rows = self._read_like(X_val, reader, "X_val")
             validation = read_validation_data(held_rows, **held_out, classes=data.classes)
         add_nuisance(data, nuisance, validation, nuisance_val)
-        apply_class_weight(self.class_weight, data, validation)
+        apply_class_weight(self._resolved_class_weight(), data, validation)
         return data, validation, trainer, reader
 
     def _read_rows(self, X: Any) -> tuple[PlainRows, Form]:
@@ -272,6 +272,7 @@ class BaseClassifier(ClassifierMixin, TrainingSettings):
             budget=MAIN_BUDGET,
             objective=plan.objective,
             rule=split.rule,
+            adapts_decay=True,
             reader=reader,
             **self._callback_params(),
         )
@@ -290,6 +291,10 @@ class BaseClassifier(ClassifierMixin, TrainingSettings):
         self.sample_weight_ = split.weight
         self.effective_sample_size_ = effective_sample_size(split.weight[split.training.positions])
         self._check_result(plan, split)
+        if (held := split.validation) is not None:
+            counts = self.history_[self.best_epoch_ - 1, "valid_predictions"]
+            y = (validation or data).y[held.positions]
+            self._warn(*diagnostics.of_predictions(counts, y, data, "validation"))
         if trainer.verbose:
             print(f"[main model] kept epoch {self.best_epoch_}: {split.rule_name}", flush=True)
 

@@ -17,6 +17,7 @@ from skood._training.biased import Bias, BiasedStage
 from skood._training.device import resolve_device
 from skood._training.objective import Balance, JointObjective, Plan
 from skood._training.seeding import Seed
+from skood._training.selection import MEAN_AND_WORST_LOSS
 from skood._training.trainer import Trainer
 from skood._training.views import View
 
@@ -205,11 +206,14 @@ class BiasedModelClassifier(BaseClassifier):
             return Plan()
         self._warn(*diagnostics.of_contradictions(int(bias.errors.sum()), data))
 
-        plan.balance = Balance(
-            bias.independence_factors(),
-            validation_bias.independence_factors() if validation_bias else None,
-            strata=bias.errors.astype(np.int64),
-        )
+        plan.balance = Balance(bias.independence_factors(), strata=bias.errors.astype(np.int64))
+        if validation_bias:
+            plan.balance.validation_factors = validation_bias.independence_factors()
+            plan.balance.validation_strata = validation_bias.errors.astype(np.int64)
+        has_groups = any(part.groups is not None for part in filter(None, (data, validation)))
+        if data.nuisance is not None and self._counts_classes_equally() and not has_groups:
+            # Known values divide each class into true groups: with the shortcut, and against it.
+            plan.rule = MEAN_AND_WORST_LOSS
         if getattr(self, "joint", False):
             seed = seed.child("joint")
             view = View(self.biased_transform, data, data.active, trainer, seed)

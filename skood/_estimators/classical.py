@@ -9,6 +9,7 @@ from sklearn.utils._param_validation import HasMethods
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from skood._estimators import diagnostics
 from skood._estimators.biased import BiasedModelClassifier
 from skood._estimators.settings import EXECUTION_PARAMS
 from skood._inputs.data import Data
@@ -24,6 +25,7 @@ from skood._training.seeding import Seed
 from skood._training.trainer import Trainer
 from skood._training.weights import effective_sample_size
 
+_ROWS_TO_CHECK = 2000
 _FOR_NETWORKS = (
     "module",
     "max_epochs",
@@ -118,6 +120,14 @@ class ReweightingClassifier(BiasedModelClassifier):
         X = for_classifier(self.estimator_, data.rows, rows)
         fit_weighted(self.estimator_, X, data.classes[data.y[rows]], self.sample_weight_[rows])
         self._form = reader.form
+        self._check_predictions(data, seed.child("check"))
+
+    def _check_predictions(self, data: Data, seed: Seed) -> None:
+        """A classifier has no validation rows, so some of its training rows stand in for them."""
+        rows = np.sort(seed.numpy().permutation(data.active)[:_ROWS_TO_CHECK])
+        labels = np.ravel(self.estimator_.predict(for_classifier(self.estimator_, data.rows, rows)))
+        counts = [np.count_nonzero(labels == label) for label in data.classes]
+        self._warn(*diagnostics.of_predictions(counts, data.y[rows], data, "training"))
 
     def _ask(self, method: str, X: Any) -> np.ndarray:
         check_is_fitted(self)

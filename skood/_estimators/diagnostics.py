@@ -4,12 +4,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.stats import entropy
 
 from skood._inputs.data import Data
 from skood._training.main import MainSplit
 from skood._training.objective import Plan
 from skood._training.splits import MIN_VALIDATION_ROWS
+
+# A class is nearly never predicted if its predictions number at most this share of its rows.
+_NEARLY_NEVER = 0.1
+_MIN_ROWS_OF_CLASS = 3
+# Class weights are the cure for a class with less than this share of the largest one's weight.
+_OUTWEIGHED = 0.8
 
 
 def of_split(
@@ -58,3 +65,26 @@ def of_result(plan: Plan, split: MainSplit, kept_epoch: dict[str, Any]) -> Itera
             "is no better than chance on the validation rows. What it took for a shortcut may "
             "include the real signal, or it needs more epochs."
         )
+
+
+def of_predictions(counts: ArrayLike, y: np.ndarray, data: Data, rows: str) -> Iterator[str]:
+    """Say if a class is all but missing from the predictions, whose `counts` are by class.
+
+    `y` holds the true labels of the `rows` that were predicted, and `data` is the training data.
+    """
+    counts, actual = np.asarray(counts), np.bincount(y, minlength=data.n_classes)
+    is_missing = (actual >= _MIN_ROWS_OF_CLASS) & (counts <= _NEARLY_NEVER * actual)
+    if not is_missing.any():
+        return
+    code = np.where(is_missing, actual, 0).argmax()
+    others = f" (and {is_missing.sum() - 1} more)" if is_missing.sum() > 1 else ""
+    fix = "It may need more epochs or more rows of that class, or X may not show that class."
+    if data.prior[code] < _OUTWEIGHED * data.prior.max():
+        fix = (
+            "Set class_weight='balanced' to count the classes equally, or keep the probabilities "
+            "and choose your own threshold on predict_proba."
+        )
+    yield (
+        f"nearly never predicts the class {data.classes.tolist()[code]!r}{others}: it does so for "
+        f"{counts[code]} of {len(y)} {rows} rows, of which {actual[code]} have that class. {fix}"
+    )

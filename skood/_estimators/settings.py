@@ -25,6 +25,7 @@ from skood._training.trainer import Trainer
 
 AUTO = StrOptions({"auto"})
 EPOCHS = [AUTO, Interval(Integral, 1, None, closed="left")]
+CLASS_WEIGHT_OR_AUTO = [None, dict, StrOptions({"auto", "balanced"})]
 EXECUTION_PARAMS = ("mixed_precision", "gradient_accumulation", "compile", "distributed")
 
 
@@ -123,6 +124,18 @@ class TrainingSettings(SkorchParamsEstimator):
         """Name what other parameters leave without effect, once it is sure that the fit can run."""
         if "optimizer__lr" in self._skorch_params:
             self._ignore(["lr"], "optimizer__lr takes its place")
+
+    def _is_switched_off(self) -> bool:
+        """Tell whether a parameter of the method asks for plain ERM."""
+        return False
+
+    def _resolved_class_weight(self) -> dict | str | None:
+        if self.class_weight == "auto":
+            return None if self._is_switched_off() else "balanced"
+        return self.class_weight
+
+    def _counts_classes_equally(self) -> bool:
+        return self._resolved_class_weight() == "balanced"
 
     def _make_trainer(self, rows: Rows, classes: np.ndarray) -> Trainer:
         params = {k.removeprefix("module__"): v for k, v in self._params_of("module").items()}

@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from skood._inputs.containers import sample_rows
 from skood._inputs.groups import as_columns, encode_groups, warn_if_groups_are_tiny
+from skood._inputs.quantities import warn_if_labels_are_quantities
 from skood._inputs.rows import Rows
 
 
@@ -58,6 +59,13 @@ class Data:
         known = {name: getattr(self, name) for name in ("y", "weight", "groups", "units")}
         return replace(self, **{k: v[positions] for k, v in known.items() if v is not None})
 
+    def without_class_weights(self) -> "Data":
+        """Return the rows as they were counted, for statistics. A class of weight 0 stays out."""
+        if self.class_factors is None:
+            return self
+        factors = np.where(self.class_factors > 0, self.class_factors, 1)
+        return replace(self, weight=self.weight / factors[self.y], class_factors=None)
+
     def class_totals(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.y, weights=values, minlength=self.n_classes)
 
@@ -69,6 +77,7 @@ def read_training_data(
     classes, codes = np.unique(_read_labels(y, len(rows), "y"), return_inverse=True)
     data = Data(rows, codes, classes, _read_weights(sample_weight, len(rows), "sample_weight"))
     _require_two_classes(data)
+    warn_if_labels_are_quantities(y, classes, np.bincount(codes))
     _add_groups(data, groups, "groups")
     if split_groups is not None:
         data.units, units = encode_groups(split_groups, n_rows=len(rows), name="split_groups")

@@ -66,6 +66,12 @@ class ImageRows(TensorRows):
         assert images is not None
         return images
 
+    def _summarize(self, batch: torch.Tensor, width: int) -> torch.Tensor:
+        """Shrink the images."""
+        side = max(math.isqrt(width // self.shape[0]), 1)
+        small = F.adaptive_avg_pool2d(batch, (min(self.shape[1], side), min(self.shape[2], side)))
+        return super()._summarize(small, width)
+
     def _augment(self, raw: torch.Tensor, generator: Any) -> torch.Tensor:
         augmented = super()._augment(raw, generator)
         # A corruption's fill value is in the images' own units.

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from skood._inputs import transfer
 
@@ -73,6 +74,16 @@ class Rows(ABC):
     def as_table(self, positions: np.ndarray) -> Any:
         """Return the rows in two dimensions, for a scikit-learn object that needs a table."""
         return np.concatenate([self.batch(p).flatten(1).numpy() for p in self.chunks(positions)])
+
+    def summaries(self, positions: np.ndarray, width: int) -> torch.Tensor:
+        """Return a new table of at most `width` numbers for each row, for a linear model."""
+        return torch.cat([self._summarize(self.batch(p), width) for p in self.chunks(positions)])
+
+    def _summarize(self, batch: torch.Tensor, width: int) -> torch.Tensor:
+        """Add up columns that are a multiple of `width` apart."""
+        if (batch := batch.flatten(1)).shape[1] <= width:
+            return batch
+        return F.pad(batch, (0, -batch.shape[1] % width)).unflatten(1, (-1, width)).sum(dim=1)
 
     def chunks(self, positions: np.ndarray) -> Iterator[np.ndarray]:
         """Cut `positions` into pieces whose batches take little memory."""

@@ -9,7 +9,7 @@ from sklearn.utils import _safe_indexing
 
 from skood._inputs.rows import CPU, PlainRows, Rows
 from skood._inputs.text import in_form_of
-from skood._inputs.tokens import Tokenizer, Tokens
+from skood._inputs.tokens import PADDING, Tokenizer, Tokens
 from skood._warnings import warn_caller
 
 _TOKENS_PER_CHUNK = 2**14
@@ -96,6 +96,12 @@ class TextRows(PlainRows):
     def rows_per_chunk(self) -> int:
         longest = 1 if self.lengths is None else int(self.lengths.max())
         return int(np.clip(_TOKENS_PER_CHUNK // longest, 1, _MAX_ROWS_PER_CHUNK))
+
+    def _summarize(self, batch: torch.Tensor, width: int) -> torch.Tensor:
+        """Mark the tokens that each text has, with many tokens to a column."""
+        ids, _, part = batch.unbind(dim=1)
+        counts = torch.zeros(len(batch), width)
+        return counts.scatter_add_(1, (31 * ids + part) % width, (part != PADDING).float()).sign()
 
     def _generator(self, seed: int, device: torch.device) -> np.random.Generator:
         return np.random.default_rng(seed)

@@ -12,13 +12,14 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from skood._estimators import diagnostics
 from skood._estimators.biased import TRANSFORM
 from skood._estimators.environments import ENVIRONMENTS_PER_STEP, EnvironmentClassifier
-from skood._estimators.settings import AUTO, EXECUTION_PARAMS
+from skood._estimators.settings import AUTO, CLASS_WEIGHT_OR_AUTO, EXECUTION_PARAMS
 from skood._inputs.data import Data
+from skood._methods import blood_report as report
 from skood._methods.blood_published import BiLevelLoss
 from skood._training.batches import EvenSampling
 from skood._training.group_weights import WorstGroupLoss
 from skood._training.objective import Balance, Plan
-from skood._training.peeling import Peeling
+from skood._training.peeling import Finding, Peeling
 from skood._training.regrouping import (
     accuracy_by_environment,
     balancing_factors,
@@ -26,19 +27,23 @@ from skood._training.regrouping import (
     shortcut_evidence,
 )
 from skood._training.seeding import Seed
-from skood._training.selection import WORST_TRAINING_GROUP
+from skood._training.selection import MEAN_AND_WORST_LOSS, WORST_TRAINING_GROUP
 from skood._training.shallow import ShallowModels
 from skood._training.stability import label_follows_environment
 from skood._training.trainer import Trainer
 from skood._training.views import View
 
+# A tiny or mislabelled group would otherwise draw all the weight.
+_MAX_GROWTH = 10
+
 
 class BLOODClassifier(EnvironmentClassifier):
     """Find shortcuts that nobody named, from the environments of the training rows.
 
-    Shallow models, each trained for a few steps, pick up the easiest features. One whose accuracy
-    differs between environments has found a shortcut. The rows are regrouped by which of these
-    models are right, and the network minimises the loss of the worst group.
+    Shallow models, each trained for a few steps, pick up the easiest features. One of them has
+    found a shortcut if its accuracy differs between environments even on like rows, while the rest
+    of the signal does not. BLOOD cancels such shortcuts, and any link between environment and
+    label, and minimises the loss of the worst group. `report_` says what it found.
 
     Parameters
     ----------
@@ -58,14 +63,18 @@ class BLOODClassifier(EnvironmentClassifier):
     inner_lr : float or "auto", default="auto"
         Their rate. "auto" is AdamW's 0.01 when peeling, and plain SGD's 0.1 as published.
     group_lr : float, default=0.01
-        How fast weight moves to the worst group. With 0, the groups stay balanced.
+        How fast weight moves to the worst group. When peeling, it is divided by one less than the
+        number of classes. With 0, the groups keep their shares.
     max_shortcuts : int, default=4
         The most shallow models that peeling keeps, up to 8. 0 is ERM fitted without groups.
     losses_at : {"shallow", "main"}, default="shallow"
         The model at which the published algorithm takes the groups' losses.
     second_order : bool, default=False
         Whether it differentiates through the inner steps' gradients.
-    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
+    class_weight : "auto", "balanced", dict or None, default="auto"
+        "auto" counts the classes equally, as "balanced" does, unless `max_shortcuts` is 0. None
+        keeps the classes' priors.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
 gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbose, \
 **skorch_params
@@ -73,6 +82,8 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
 
     Attributes
     ----------
+    report_ : str
+        What BLOOD found and cancelled, or why it held back.
     environments_ : list
         The distinct values of `groups`, sorted.
     shortcut_accuracy_ : ndarray of shape (n_shortcuts, n_environments)
@@ -82,8 +93,8 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     group_names_ : list of tuple
         The groups, in the order of "group_sizes", "group_losses", "group_accuracies" and
         "group_weights" in each row of `history_`. When peeling, a name has "right" or "wrong"
-        for each shortcut. As published, it is an environment and one of those words. A fit
-        that ends as ERM has no groups.
+        for each shortcut, then an environment and, if the classes count equally, a class. As
+        published, it is an environment and "right" or "wrong". A fit that ends as ERM has none.
 
     See Also
     --------
@@ -125,47 +136,81 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         "max_shortcuts": [Interval(Integral, 0, 8, closed="both")],
         "losses_at": [StrOptions({"shallow", "main"})],
         "second_order": ["boolean"],
+        "class_weight": CLASS_WEIGHT_OR_AUTO,
     }
 
-    def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
-        if self.algorithm == "published":
-            self._record(np.zeros((len(data), 0), dtype=bool), data)
-            return self._published_plan(data, trainer, seed)
+    def _is_switched_off(self) -> bool:
+        return self.max_shortcuts == 0
 
+    def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
+        self._record(np.zeros((len(data), 0), dtype=bool), data)
+        if self.algorithm == "published":
+            self._report("ran the published algorithm, which tests for no shortcut.", trainer)
+            return self._published_plan(data, trainer, seed)
+        if self.max_shortcuts == 0:
+            self._report("trains as ERM, because max_shortcuts=0.", trainer)
+            return Plan(rule=None)
+
+        # Class weights say what to train for. They are no evidence, and would distort the tests.
+        counted = data.without_class_weights()
         steps = self.inner_steps
         steps = min(16 * data.n_classes, 256) if isinstance(steps, str) else steps
         lr = 0.01 if isinstance(self.inner_lr, str) else self.inner_lr
-        shallow = ShallowModels(self.biased_transform, steps, lr, data, trainer, seed)
-        shortcuts, doubt = Peeling(shallow).run(self.max_shortcuts, trainer, seed.child("pilot"))
-        guesses = shallow.predict(shortcuts, data)
+        shallow = ShallowModels(self.biased_transform, steps, lr, counted, trainer, seed)
+        shortcuts, finding = Peeling(shallow).run(self.max_shortcuts, trainer, seed.child("pilot"))
+        guesses = shallow.predict(shortcuts, counted)
         errors = guesses != data.y[:, None]
-        self._record(errors, data)
-        if self.max_shortcuts == 0:
-            return Plan(rule=None)
+        self._record(errors, counted)
+
+        has_label_shift = label_follows_environment(counted)
         if shortcuts:
+            self._report(report.found(self.shortcut_accuracy_, errors, self.environments_), trainer)
             fewest = int(errors[data.active].sum(axis=0).min())
             self._warn(*diagnostics.of_contradictions(fewest, data))
-        elif label_follows_environment(data):
-            self._warn(f"only evens out the classes between the environments, because {doubt}")
         else:
-            self._warn(f"trains as ERM, because {doubt}")
-            return Plan(rule=None)
+            # Training for an environment with noisier labels would only fit its noise.
+            evens_out = has_label_shift or finding is Finding.ROWS_DIFFER
+            self._report(reason := report.held_back(finding, evens_out), trainer)
+            self._warn(reason)
+            if not evens_out:
+                return Plan(rule=None)
 
-        group = patterns(errors)
-        names = product(("right", "wrong"), repeat=len(shortcuts))
-        self.group_names_: list[tuple] = [name[::-1] for name in names]
-        balance = Balance(balancing_factors(guesses, data), None, strata=group)
+        plan = self._worst_group_plan(errors, data)
+        plan.extras["evidence"] = shortcut_evidence(guesses, counted)
+        plan.balance = Balance(balancing_factors(guesses, counted), strata=patterns(errors))
         if validation is not None:
-            if validation.groups is None and label_follows_environment(data):
+            if validation.groups is None and has_label_shift:
                 self._warn(
                     "needs groups_val to keep the sites' shortcut out of the choice of epoch."
                 )
-            held_guesses = shallow.predict(shortcuts, validation)
-            balance.validation_factors = balancing_factors(held_guesses, validation)
-        share = np.bincount(group, data.weight, minlength=len(self.group_names_))
-        objective = WorstGroupLoss(share / share.sum(), self.group_lr)
-        extras: dict = {"group": group, "evidence": shortcut_evidence(guesses, data)}
-        return Plan(objective, extras=extras, balance=balance, rule=None)
+            plan.balance.validation_factors = balancing_factors(
+                shallow.predict(shortcuts, validation), validation.without_class_weights()
+            )
+        return plan
+
+    def _worst_group_plan(self, errors: np.ndarray, data: Data) -> Plan:
+        """Group the rows by which shortcuts are wrong, by environment and by class."""
+        # Weight that moved between classes would undo the priors, or the user's class weights.
+        by_class = self._counts_classes_equally()
+        columns = np.c_[errors[:, ::-1], data.environments, data.y * by_class]
+        _, firsts, group = np.unique(columns, axis=0, return_index=True, return_inverse=True)
+        classes = data.classes.tolist()
+        self.group_names_: list[tuple] = [
+            (
+                *("wrong" if is_wrong else "right" for is_wrong in errors[row]),
+                self.environments_[data.environments[row]],
+                *([classes[data.y[row]]] if by_class else []),
+            )
+            for row in firsts
+        ]
+        share = np.bincount(group, data.weight) / data.weight.sum()
+        # The more classes, the more of the groups' losses is down to how hard each class is.
+        group_lr = self.group_lr / (data.n_classes - 1)
+        return Plan(
+            WorstGroupLoss(share, group_lr, max_growth=_MAX_GROWTH),
+            extras={"group": group},
+            rule=MEAN_AND_WORST_LOSS if by_class else None,
+        )
 
     def _published_plan(self, data: Data, trainer: Trainer, seed: Seed) -> Plan:
         self.group_names_ = list(product(self.environments_, ("right", "wrong")))
@@ -189,6 +234,11 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         )
         sampling = EvenSampling(data.environments, ENVIRONMENTS_PER_STEP)
         return Plan(objective, extras=extras, rule=WORST_TRAINING_GROUP, sampling=sampling)
+
+    def _report(self, sentence: str, trainer: Trainer) -> None:
+        self.report_ = f"{type(self).__name__} {sentence}"
+        if trainer.verbose:
+            print(f"[search for shortcuts] {self.report_}", flush=True)
 
     def _record(self, errors: np.ndarray, data: Data) -> None:
         self.shortcut_errors_ = errors
@@ -243,7 +293,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         optimizer: Any = "auto",
         average_weights: bool = True,
         callbacks: list | None = None,
-        class_weight: dict | str | None = None,
+        class_weight: dict | str | None = "auto",
         validation_fraction: float | None = 0.1,
         freeze_backbone: bool = False,
         augment: Any = None,

@@ -9,7 +9,7 @@ import torch
 from sklearn.utils._param_validation import Interval
 
 from skood._estimators.classical import ReweightingClassifier
-from skood._estimators.settings import AUTO
+from skood._estimators.settings import AUTO, CLASS_WEIGHT_OR_AUTO
 from skood._inputs.data import Data
 from skood._training.biased import Bias, BiasedStage
 from skood._training.objective import Plan
@@ -41,7 +41,10 @@ class JTTClassifier(ReweightingClassifier):
     upweight : float or "auto", default="auto"
         How many times an error counts; 1 is ERM. "auto" is, within each class, the count that
         brings the biased model's accuracy down to chance. In vanilla JTT it is at most 5.
-    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
+    class_weight : "auto", "balanced", dict or None, default="auto"
+        "auto" counts the classes equally, as "balanced" does, unless `upweight` is 1. None keeps
+        the classes' priors.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
 gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbose, \
 **skorch_params
@@ -78,8 +81,12 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     upweight: float | str
 
     _parameter_constraints = ReweightingClassifier._parameter_constraints | {
-        "upweight": [AUTO, Interval(Real, 1, None, closed="left")]
+        "upweight": [AUTO, Interval(Real, 1, None, closed="left")],
+        "class_weight": CLASS_WEIGHT_OR_AUTO,
     }
+
+    def _is_switched_off(self) -> bool:
+        return self.upweight == 1
 
     def _adjust(self, bias: Bias) -> Plan | None:
         data, errors = bias.data, bias.errors
@@ -103,6 +110,8 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
             return super()._stage(data, trainer, seed)
         # A classifier cannot be stopped before it fits the rows, so it is judged on others.
         cv = (None if self.estimator is None else 5) if isinstance(self.cv, str) else self.cv
+        if self.biased_max_epochs == "auto":
+            trainer = trainer.for_first_impression(data, _VANILLA_BUDGET)
         return BiasedStage(
             None, None, self.biased_max_epochs, cv, trainer, seed, _VANILLA_BUDGET, self._stand_in()
         )
@@ -128,7 +137,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         optimizer: Any = "auto",
         average_weights: bool = True,
         callbacks: list | None = None,
-        class_weight: dict | str | None = None,
+        class_weight: dict | str | None = "auto",
         validation_fraction: float | None = 0.1,
         freeze_backbone: bool = False,
         augment: Any = None,

@@ -18,6 +18,26 @@ from skood._training.selection import WORST_TRAINING_GROUP
 from skood._training.trainer import Trainer
 from skood._training.weights import even_groups
 
+_PARTS = ("right", "wrong", "all")
+
+
+def _worth_splitting_by(
+    sources: np.ndarray, judge: np.ndarray, wrong: np.ndarray, data: Data
+) -> np.ndarray:
+    """Return the `sources` that are easier to predict than the rows that their classifiers judge.
+
+    A classifier from where the shortcut is weak leans on the real signal. Its errors are the hard
+    rows, and the only way to do well on those is to unlearn that signal.
+    """
+
+    def error(rows: np.ndarray) -> float:
+        totals = data.class_totals(data.weight * rows)
+        errors = data.class_totals(data.weight * rows * wrong)
+        return float(np.mean(errors[totals > 0] / totals[totals > 0])) if totals.any() else 0.0
+
+    rise = np.array([error(judge == each) - error(data.environments == each) for each in sources])
+    return sources[rise >= min(rise.max(), 0)]
+
 
 class LargestGroupLoss(Objective):
     """The mean loss of the batch's worst group. The history's weights are how often each was."""
@@ -50,7 +70,8 @@ class PIClassifier(EnvironmentClassifier):
     and accuracy suffers.
 
     Classifiers are fitted to the four largest environments. A row is judged by one of them, drawn
-    at random from those that did not train on it.
+    at random from those that did not train on it. Only classifiers from the easier environments,
+    where the shortcut is strong, split the rows that they judge.
 
     Parameters
     ----------
@@ -73,7 +94,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     group_names_ : list of tuple
         The groups, in the order of "group_sizes", "group_losses", "group_accuracies" and
         "group_weights" in each row of `history_`. A name is the classifier's environment, the
-        rows' environment, and "right" or "wrong".
+        rows' environment, and "right", "wrong" or, where they are not split, "all".
 
     See Also
     --------
@@ -92,7 +113,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     >>> train, flipped = digits.train, digits.test_flipped
     >>> model = PIClassifier(random_state=0).fit(train.X, train.y, groups=train.environment)
     >>> model.group_names_
-    [(0, 1, 'right'), (0, 1, 'wrong'), (1, 0, 'right'), (1, 0, 'wrong')]
+    [(0, 1, 'right'), (0, 1, 'wrong'), (1, 0, 'all')]
     """
 
     biased_max_epochs: int | str
@@ -124,8 +145,9 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
                 )
 
         self._warn(*diagnostics.of_contradictions(int(wrong[data.active].sum()), data))
-        parts, group = np.unique(np.c_[judge, environment, wrong], axis=0, return_inverse=True)
-        self.group_names_ = [(names[i], names[j], "wrong" if w else "right") for i, j, w in parts]
+        part = np.where(np.isin(judge, _worth_splitting_by(sources, judge, wrong, data)), wrong, 2)
+        parts, group = np.unique(np.c_[judge, environment, part], axis=0, return_inverse=True)
+        self.group_names_ = [(names[i], names[j], _PARTS[k]) for i, j, k in parts]
         # Weights act through the sampling: in the loss, the largest mean would favour whichever
         # group drew the heaviest rows. Only a group that is all but weightless counts for less.
         level = np.minimum(100 / np.maximum(even_groups(group, data), 1), 1)

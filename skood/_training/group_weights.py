@@ -1,5 +1,7 @@
 """Weights over groups that move towards the worst one, and their history."""
 
+import math
+
 import numpy as np
 import torch
 from torch import nn
@@ -13,17 +15,22 @@ _STEPS_PER_TALLY = 64
 class GroupWeights(nn.Module):
     """Exponentiated gradient ascent: q <- q * exp(group_lr * loss), normalised.
 
-    A group that is absent from a step keeps its weight. Nothing here waits for the device.
+    A group that is absent from a step keeps its weight, and none grows to more than about
+    `max_growth` times its first. Nothing here waits for the device.
     """
 
     log_q: torch.Tensor
+    ceiling: torch.Tensor | None
     zeros: torch.Tensor
     totals: torch.Tensor
 
-    def __init__(self, initial: np.ndarray, group_lr: float) -> None:
+    def __init__(
+        self, initial: np.ndarray, group_lr: float, max_growth: float | None = None
+    ) -> None:
         super().__init__()
         self.group_lr = group_lr
         self.register_buffer("log_q", torch.tensor(initial, dtype=torch.float32).log())
+        self.register_buffer("ceiling", max_growth and self.log_q + math.log(max_growth))
         self.register_buffer("zeros", torch.zeros(len(initial)))
         self.register_buffer("totals", torch.zeros(4, len(initial)))
         self.steps: list[tuple[torch.Tensor, ...]] = []
@@ -43,6 +50,8 @@ class GroupWeights(nn.Module):
             before, after = (torch.where(present, q, -torch.inf) for q in (log_q, after))
             after = after.log_softmax(0) + before.logsumexp(0)
             after = torch.where(before > -torch.inf, after, log_q)
+        if self.ceiling is not None:
+            after = after.minimum(self.ceiling)
         return torch.log_softmax(after, 0, out=log_q).exp()
 
     def record(
@@ -91,10 +100,16 @@ class WorstGroupLoss(Objective):
 
     share: torch.Tensor
 
-    def __init__(self, share: np.ndarray, group_lr: float, all_present: bool = False) -> None:
+    def __init__(
+        self,
+        share: np.ndarray,
+        group_lr: float,
+        all_present: bool = False,
+        max_growth: float | None = None,
+    ) -> None:
         super().__init__()
         self.all_present = all_present
-        self.groups = GroupWeights(share, group_lr)
+        self.groups = GroupWeights(share, group_lr, max_growth)
         self.register_buffer("share", torch.tensor(share, dtype=torch.float32).clamp(min=1e-30))
 
     def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:

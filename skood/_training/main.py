@@ -46,10 +46,11 @@ def split_for_main_model(
     training = Examples(data.rows, positions, data.y, extras, plan.sampling)
     mask = np.isin(np.arange(len(data)), held)
 
-    factors = None if balance is None else balance.factors
+    factors, stand_in = (balance.factors, balance.strata) if balance else (None, None)
     if validation is not None:
         data, held = validation, validation.active
-        factors = None if balance is None else balance.validation_factors
+        if balance:
+            factors, stand_in = balance.validation_factors, balance.validation_strata
     if not len(held):
         return MainSplit(training, None, None, "last epoch", weight, mask)
 
@@ -60,5 +61,7 @@ def split_for_main_model(
         extras["environment"] = data.groups
     elif rule and rule.needs_groups:
         rule = None
+    elif rule and stand_in is not None:
+        extras["environment"] = stand_in
     name = ("balanced " if balance else "") + (rule.name if rule else "loss")
     return MainSplit(training, Examples(data.rows, held, data.y, extras), rule, name, weight, mask)

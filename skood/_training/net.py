@@ -22,6 +22,7 @@ from skood._inputs.rows import Rows
 from skood._training.averaging import WeightAverage
 from skood._training.batches import Batch, Batches, Examples, Inputs
 from skood._training.checkpoints import Checkpoint
+from skood._training.decay import AdaptiveDecay
 from skood._training.objective import Objective
 from skood._training.passes import Execution, Passes, as_logits
 from skood._training.reader import Reader
@@ -294,7 +295,7 @@ def _is_blind(callback: Callback) -> bool:
     """Tell whether a callback that follows the batches is known to ignore their losses."""
     if type(callback) is LRScheduler:
         return callback.step_every == "epoch"
-    return type(callback) in (BestEpoch, WarmupThenDecay, GradientNormClipping)
+    return type(callback) in (AdaptiveDecay, BestEpoch, WarmupThenDecay, GradientNormClipping)
 
 
 _PLAIN = Objective()

@@ -60,12 +60,14 @@ class JointObjective(Objective):
 class Balance:
     """Factors on the rows' weights under which the shortcut says nothing about the label.
 
-    Epochs are compared under them. `strata` marks the rows to spread evenly over a split.
+    Epochs are compared under them. `strata` marks the rows to spread evenly over a split. For a
+    rule that needs no groups, they stand in for any that are missing.
     """
 
     factors: np.ndarray
-    validation_factors: np.ndarray | None
     strata: np.ndarray
+    validation_factors: np.ndarray | None = None
+    validation_strata: np.ndarray | None = None
 
 
 @dataclass

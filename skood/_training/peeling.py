@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from enum import Enum, auto
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from skood._inputs.data import Data
 from skood._training.calibration import calibrate
 from skood._training.networks import is_default
 from skood._training.regrouping import balancing_factors
+from skood._training.same_rows import unexplained_spread
 from skood._training.seeding import Seed
 from skood._training.shallow import ShallowModel, ShallowModels
 from skood._training.splits import make_folds
@@ -20,6 +22,19 @@ _MAX_SWEEPS = 6
 _SETTLED = 0.02
 # A refit uses environments that hold at least this share of the weight.
 _FOCUS = 0.25
+# Given enough rows, real signal too is a little stronger in one environment than in another. A
+# shortcut that holds in 90% of one and 80% of the other has a spread of 0.4. Later shortcuts need
+# none, as the first model is a blend that has cancelled part of them.
+_MIN_SPREAD = 0.18
+
+
+class Finding(Enum):
+    """How the search ended."""
+
+    SHORTCUT = auto()
+    NO_DIFFERENCE = auto()
+    ROWS_DIFFER = auto()
+    NOTHING_STABLE = auto()
 
 
 class Peeling:
@@ -33,37 +48,37 @@ class Peeling:
         self.data: Data = replace(shallow.data, weight=weight)
         self.probe_data = self.data.select(self.probe)
 
-    def run(self, limit: int, trainer: Trainer, seed: Seed) -> tuple[list[ShallowModel], str]:
+    def run(self, limit: int, trainer: Trainer, seed: Seed) -> tuple[list[ShallowModel], Finding]:
         """Train shallow models one after another, each with the earlier ones cancelled.
 
-        Return up to `limit` shortcuts or, if there are none, the reason.
+        Return up to `limit` shortcuts, and why there are none if so.
         """
-        found, doubtful = self._search(limit)
-        if not found:
-            return [], "it found no shortcut that differs between environments."
+        first, finding = self._next_shortcut([])
+        if first is None:
+            return [], finding
+        found, doubtful = self._search(first, limit)
         for shortcuts in (found, doubtful):
             if shortcuts and self._leaves_stable_signal(shortcuts, trainer, seed):
-                return shortcuts, ""
+                return shortcuts, Finding.SHORTCUT
         if doubtful:
             # Two blends can also fail to settle by bad luck, and then a fresh start separates them.
-            again = self._search(limit)[0]
+            again = self._search(self._next_shortcut([])[0], limit)[0]
             if len(again) > len(found) and self._leaves_stable_signal(again, trainer, seed):
-                return again, ""
-        return [], (
-            "nothing predicts the label equally well in every environment, so it cannot tell a "
-            "shortcut from real signal. The environments may differ in difficulty or in label "
-            "noise, or have more shortcuts than max_shortcuts."
-        )
+                return again, Finding.SHORTCUT
+        return [], Finding.NOTHING_STABLE
 
-    def _search(self, limit: int) -> tuple[list[ShallowModel], list[ShallowModel] | None]:
+    def _search(
+        self, model: ShallowModel | None, limit: int
+    ) -> tuple[list[ShallowModel], list[ShallowModel] | None]:
         """Return the models that settled and, if a further one did not, those with it."""
         found: list[ShallowModel] = []
-        while len(found) < limit and (model := self._next_shortcut(found)):
+        while model:
             extended = [*found, self._refit(model, found)]
             if not (separated := self._separate(extended) if found else extended):
                 # The newcomer is probably what an earlier model missed of its own shortcut.
                 return found, extended
             found = separated
+            model = self._next_shortcut(found)[0] if len(found) < limit else None
         return found, None
 
     def _leaves_stable_signal(
@@ -91,7 +106,7 @@ class Peeling:
                 logits[held] = net.logits(data.rows, held)
             if not calibrate(logits, data).at_chance:
                 left = self._profile((logits.argmax(axis=1) != data.y)[self.probe], weight)
-                return not any(map(left.follows, profiles))
+                return all(map(left.is_steadier_than, profiles))
         return False
 
     def _separate(self, found: list[ShallowModel]) -> list[ShallowModel] | None:
@@ -110,10 +125,18 @@ class Peeling:
                 return found
         return None
 
-    def _next_shortcut(self, known: list[ShallowModel]) -> ShallowModel | None:
-        """Return a new model at the step where environments differ the most, if they do differ."""
+    def _next_shortcut(self, known: list[ShallowModel]) -> tuple[ShallowModel | None, Finding]:
+        """Return a new model whose accuracy differs between environments, even on like rows."""
         weight = self._weight(known)
-        return self._most_unstable(self.shallow.train(weight), weight)
+        if not (model := self._most_unstable(self.shallow.train(weight), weight)):
+            return None, Finding.NO_DIFFERENCE
+        # The test allows for the classes' shares itself, and weights would only cost it power.
+        data = (
+            replace(self.data, weight=weight * self.data.prior[self.data.y]) if known else self.data
+        )
+        if unexplained_spread(model.logits, data, self.probe) <= (0 if known else _MIN_SPREAD):
+            return None, Finding.ROWS_DIFFER
+        return model, Finding.SHORTCUT
 
     def _refit(self, model: ShallowModel, others: list[ShallowModel]) -> ShallowModel:
         """Train anew on the environments where `model` is most accurate.

@@ -35,12 +35,16 @@ BIASED_BUDGET = Budget(400, 2, 50, patience_steps=60, patience_epochs=2)
 
 
 class Recipe(NamedTuple):
-    """AdamW's settings. With no `batch_size`, the number and size of the rows decide."""
+    """AdamW's settings. With no `batch_size`, the number and size of the rows decide.
+
+    `is_own` marks skood's own networks, which start from nothing.
+    """
 
     lr: float
     weight_decay: float
     batch_size: int | None = None
     fine_tunes: bool = False
+    is_own: bool = False
 
 
 def recipe_for(module: Any) -> Recipe:
@@ -50,9 +54,9 @@ def recipe_for(module: Any) -> Recipe:
         lr = 1e-4 if width <= 512 else 3e-5 if width <= 768 else 1e-5
         return Recipe(lr, 0.01, batch_size=32, fine_tunes=True)
     if module is LinearHead:
-        return Recipe(1e-3, 0.1)
+        return Recipe(1e-3, 0.1, is_own=True)
     # The default networks are small and start from nothing. The user's may be pretrained.
-    return Recipe(3e-3, 0.1) if is_default(module) else Recipe(1e-3, 0.01)
+    return Recipe(3e-3, 0.1, is_own=True) if is_default(module) else Recipe(1e-3, 0.01)
 
 
 def fine_tuning(callbacks: list) -> list:

@@ -42,6 +42,13 @@ def accuracy_by_environment(errors: np.ndarray, data: Data) -> np.ndarray:
     return np.reshape(right, (-1, len(totals))) / np.where(totals > 0, totals, np.nan)
 
 
+def class_shares(data: Data) -> np.ndarray:
+    """Return the classes' shares in each environment, kept above 0."""
+    counts = np.zeros((data.environments.max() + 1, data.n_classes))
+    np.add.at(counts, (data.environments, data.y), data.weight / data.weight[data.active].mean())
+    return np.maximum(_smoothed_shares(counts), 1e-12)
+
+
 def _environments(data: Data) -> np.ndarray:
     return np.zeros(len(data), dtype=np.int64) if data.groups is None else data.groups
 

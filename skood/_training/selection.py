@@ -13,6 +13,7 @@ from skood._training.batches import Batch
 
 # A smaller fall in the validation loss does not count as progress.
 _TOLERANCE = 1e-4
+_SHRINKAGE_ROWS = 10
 
 
 class Validated(NamedTuple):
@@ -44,6 +45,23 @@ def _worst_group_accuracy(epoch: Validated) -> float:
     return float((right / totals)[totals > 0].min())
 
 
+def _mean_and_worst_loss(epoch: Validated) -> float:
+    """Return minus a blend of the whole loss and that of the worst class in the worst group.
+
+    A rare class has a handful of validation rows in each group. The worst of such groups is mostly
+    luck, so each is drawn towards its class's loss, and the worst has only one class's say.
+    """
+    y, weight = epoch.y, epoch.weight
+    losses = weight * F.cross_entropy(epoch.logits, y, reduction="none")
+    n_classes = epoch.logits.shape[1]
+    cells, cell = (epoch.environment * n_classes + y).unique(return_inverse=True)
+    of_class = (y.bincount(losses) / y.bincount(weight))[cells % n_classes]
+    totals = cell.bincount(weight)
+    n_rows = totals.square() / cell.bincount(weight.square())
+    of_cell = of_class.lerp(cell.bincount(losses) / totals, n_rows / (n_rows + _SHRINKAGE_ROWS))
+    return -float((losses.sum() / weight.sum()).lerp(of_cell.nan_to_num().max(), 1 / n_classes))
+
+
 def _worst_training_group(epoch: Validated) -> float:
     accuracies = [value for value in epoch.figures["group_accuracies"] if not math.isnan(value)]
     return min([epoch.figures["valid_acc"], *accuracies])
@@ -54,6 +72,9 @@ WORST_TRAINING_GROUP = Rule(
     "worst_acc",
     _worst_training_group,
     needs_groups=False,
+)
+MEAN_AND_WORST_LOSS = Rule(
+    "mean and worst-group loss", "valid_neg_mean_and_worst_loss", _mean_and_worst_loss, False
 )
 WORST_GROUP = Rule("worst-group accuracy", "valid_worst_group_acc", _worst_group_accuracy)
 
@@ -100,6 +121,8 @@ class BestEpoch(Callback):
         self.highest_accuracy_ = max(accuracy, self.highest_accuracy_)
         totals, right = y.bincount(weight), y.bincount(weight * (logits.argmax(dim=1) == y))
         net.history.record("valid_balanced_acc", float((right / totals)[totals > 0].mean()))
+        counts = logits.argmax(dim=1).bincount(minlength=logits.shape[1])
+        net.history.record("valid_predictions", counts.tolist())
         score = 0.0
         if self.rule:
             score = self.rule.score(Validated(logits, y, weight, environment, net.history[-1]))

@@ -20,10 +20,11 @@ _MAX_PROBE_ROWS = 30_000
 
 @dataclass
 class ShallowModel:
-    """A network at one point of its training, and its class and error for each probe row."""
+    """A network at one point of its training, and what it makes of each probe row."""
 
     state: dict[str, Any]
     offset: np.ndarray
+    logits: np.ndarray
     guesses: np.ndarray
     errors: np.ndarray
 
@@ -70,7 +71,9 @@ class ShallowModels:
             offset = np.average(logits, axis=0, weights=weight[self.probe])
             guesses = (logits - offset).argmax(axis=1)
             state = copy.deepcopy(module.state_dict())
-            yield ShallowModel(state, offset, guesses, guesses != data.y[self.probe])
+            yield ShallowModel(
+                state, offset, logits - offset, guesses, guesses != data.y[self.probe]
+            )
 
     def predict(self, models: list[ShallowModel], data: Data) -> np.ndarray:
         """Return each model's class for each row of `data`, with a column for each model."""

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import chi2, chi2_contingency, norm
+from scipy.stats import chi2, chi2_contingency
 
 from skood._inputs.data import Data
 from skood._training.weights import effective_sample_size
@@ -32,17 +32,20 @@ class Profile(NamedTuple):
     def is_unstable(self) -> bool:
         return bool(chi2.sf(self.statistic, max(len(self.deviations) - 1, 1)) < SIGNIFICANCE)
 
-    def follows(self, other: "Profile") -> bool:
-        """Tell whether this model is weaker in the same environments as `other`, in proportion.
+    def is_steadier_than(self, other: "Profile") -> bool:
+        """Tell whether this model is clearly spared what weakens `other` in some environments.
 
         Label noise scales every model's skill alike, so the slope of these deviations on the
-        other's is then the ratio of the skills. If only `other` is unstable, the slope is 0.
+        other's is then the ratio of the skills. If only `other` is unstable, the slope is 0. It
+        must be nearer to 0, and below the ratio by over a standard error.
         """
         pattern = other.deviations - np.average(other.deviations, weights=self.precisions)
         information = self.precisions @ pattern**2
+        if information == 0 or other.skill <= 0:
+            return False
         slope = self.precisions @ (self.deviations * pattern) / information
-        is_above_zero = slope * np.sqrt(information) > norm.isf(0.01)
-        return bool(is_above_zero and slope * other.skill > self.skill / 2)
+        ratio = self.skill / other.skill
+        return bool(slope < ratio / 2 and (ratio - slope) * np.sqrt(information) > 1)
 
 
 def accuracy_profile(right: np.ndarray, weight: np.ndarray, data: Data) -> Profile:

@@ -16,6 +16,7 @@ from skood._inputs.rows import Rows
 from skood._training.adamw import AdamW
 from skood._training.batches import Examples
 from skood._training.checkpoints import Checkpoints
+from skood._training.decay import AdaptiveDecay
 from skood._training.net import Net
 from skood._training.networks import build_module
 from skood._training.objective import Objective
@@ -29,6 +30,8 @@ from skood.modules._networks import LinearHead
 
 _VALUES_PER_BATCH = 2**21
 _STOPPING_FRACTION = 0.1
+# Columns times steps, at the usual rate.
+_MOVES_FOR_FIRST_IMPRESSION = 600
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,20 @@ class Trainer:
             execution=Execution(processes=self.execution.processes),
             checkpoints=self.checkpoints,
         )
+
+    def for_first_impression(self, data: Data, budget: Budget) -> "Trainer":
+        """Return a trainer whose network learns no more than the plainest pattern in `budget`.
+
+        Adam moves every weight about equally far at each step. On hundreds of columns, a few steps
+        at the usual rate therefore learn nearly all that there is.
+        """
+        if self.lr != "auto" or self.optimizer != "auto" or not self.recipe.is_own:
+            return self
+        if len(data.rows.shape) > 1:
+            return self
+        per_epoch = len(data.active) / self.rows_per_batch(Examples(data.rows, data.active))
+        moves = data.rows.shape[0] * max(per_epoch, budget.steps)
+        return replace(self, lr=self.recipe.lr * min(1, _MOVES_FOR_FIRST_IMPRESSION / moves))
 
     def seeding(self, seed: Seed) -> AbstractContextManager:
         """Seed a net's training. Each process draws its own dropout and augmentation."""
@@ -118,6 +135,7 @@ class Trainer:
         objective: Objective | None = None,
         rule: Rule | None = None,
         callbacks: list | None = None,
+        adapts_decay: bool = False,
         **params: Any,
     ) -> tuple[Net, int]:
         """Train a new network. Return it at its best epoch, and that epoch."""
@@ -130,6 +148,9 @@ class Trainer:
             max_epochs = int(np.clip(budget.steps / steps, budget.min_epochs, budget.max_epochs))
             patience = max(budget.patience_epochs, budget.patience_steps / steps)
         best = BestEpoch(rule, patience)
+        own: list = [("best_epoch", best)] if validation else []
+        if validation and adapts_decay and self._may_choose_decay():
+            own.append(("adaptive_decay", AdaptiveDecay(rule.key if rule else None)))
         module = self.build_module(training.rows, training.positions, seed)
         checkpoint = None
         if self.checkpoints:
@@ -138,7 +159,7 @@ class Trainer:
             net = self.build_net(
                 module,
                 training,
-                [*([("best_epoch", best)] if validation else []), *(callbacks or [])],
+                [*own, *(callbacks or [])],
                 criterion=objective or Objective(),
                 stage=stage,
                 max_epochs=max_epochs,
@@ -183,6 +204,11 @@ class Trainer:
         # About 50 steps an epoch, unless the rows are few or large.
         size = min(len(examples) / 50, _VALUES_PER_BATCH / math.prod(examples.rows.shape))
         return int(np.clip(2 ** round(math.log2(size)), 32, 256))
+
+    def _may_choose_decay(self) -> bool:
+        """Tell whether the network is skood's own, and the user has left its decay open."""
+        is_set = self.optimizer != "auto" or "optimizer__weight_decay" in self.optimizer_params
+        return self.recipe.is_own and not is_set
 
     def _optimizer_settings(self) -> dict[str, Any]:
         lr = self.recipe.lr if self.lr == "auto" else self.lr

@@ -10,6 +10,9 @@ from torch import nn
 
 _MAX_FINAL_SIDE = 4
 _MAX_WIDTH_FACTOR = 8
+# Hundreds of weights move a logit together, and one bias at their pace would take a whole fit to
+# reach the odds of a rare class.
+_BIAS_GAIN = 10
 
 
 class DefaultNetwork(nn.Module):
@@ -182,6 +185,9 @@ class LinearHead(DefaultNetwork):
         nn.init.zeros_(linear.bias)
         super().__init__([linear], input_shape=tuple(input_shape), n_classes=n_classes)
 
+    def forward(self, X: torch.Tensor) -> torch.Tensor:
+        return super().forward(X).add(self.get_parameter("layers.0.bias"), alpha=_BIAS_GAIN - 1)
+
     def _standardize_to(self, batches: Iterable[torch.Tensor]) -> None:
         super()._standardize_to(batches)
         # Magnified, the rounding error of a nearly constant feature would not survive `as_linear`.
@@ -193,5 +199,5 @@ class LinearHead(DefaultNetwork):
         linear = copy.deepcopy(self.layers[-1])
         assert isinstance(linear, nn.Linear)
         linear.weight.div_(self.scale)
-        linear.bias.sub_(linear.weight @ self.mean)
+        linear.bias.mul_(_BIAS_GAIN).sub_(linear.weight @ self.mean)
         return linear

@@ -1,0 +1,158 @@
+"""Shortcuts and shifts that nobody planted: each method with its defaults, beside the baseline.
+
+The baseline is a logistic regression with each class in each group weighted equally. SKOOD_DATA
+must hold the folders that natural_tasks.py and natural_corruptions.py read.
+"""
+
+import time
+from functools import lru_cache
+from itertools import product
+
+import natural_corruptions
+import natural_tasks as tasks
+import numpy as np
+from baseline import fit_baseline
+from runner import Run, arguments, clear_memory, collect, column, fit, print_table, spread
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
+from sklearn.utils import Bunch
+from torch import nn
+
+import skood
+from skood.metrics import worst_group_accuracy
+
+TASKS = {
+    "CelebA": tasks.celeba,
+    "Stormfront": tasks.stormfront,
+    "Adult": tasks.adult,
+    "Diabetes": tasks.diabetes,
+    "Heart disease": tasks.heart_disease,
+    "PACS": tasks.pacs,
+}
+BY_GROUP, WITH_NUISANCE = list(TASKS)[:4], list(TASKS)[:3]
+# The same features under a linear head, as freeze_backbone=True trains it.
+HEADS = {f"{name}, linear head": name for name in ("CelebA", "Stormfront", "PACS")}
+
+BASELINE, BALANCED = "Baseline", {"class_weight": "balanced"}
+# Each has the argument of `fit` that gets the groups, if any does.
+METHODS = {
+    "ERM": (skood.ERMClassifier(), None),
+    "ERM, balanced": (skood.ERMClassifier(**BALANCED), None),
+    "BLOOD": (skood.BLOODClassifier(), "groups"),
+    "BLOOD, priors kept": (skood.BLOODClassifier(class_weight=None), "groups"),
+    "GroupDRO": (skood.GroupDROClassifier(), "groups"),
+    "Vanilla JTT": (skood.JTTClassifier(), None),
+    "NURD, known groups": (skood.NURDClassifier(**BALANCED), "nuisance"),
+    "JTT, known groups": (skood.JTTClassifier(), "nuisance"),
+    "PoE, known groups": (skood.PoEClassifier(**BALANCED), "nuisance"),
+    "DFL, known groups": (skood.DFLClassifier(**BALANCED), "nuisance"),
+}
+RIVALS = [BASELINE, "ERM", "ERM, balanced"]
+ON_HEADS = [*RIVALS[1:], "BLOOD", "Vanilla JTT", "NURD, known groups"]
+
+# The worst group's accuracy for each attribute, in Table 5 of the BLOOD paper.
+ATTRIBUTES = ["Attractive", "Black_Hair", "Brown_Hair", "Bushy_Eyebrows"]
+PAPER = {
+    "ERM": [67.2, 76.0, 43.7, 72.7],
+    "GroupDRO": [90.8, 89.6, 64.4, 72.7],
+    "BLOOD": [89.9, 88.2, 74.7, 90.6],
+}
+
+
+def methods_of(task: str) -> list[str]:
+    if HEADS.get(task, task) == "PACS":
+        return [*([] if task in HEADS else [BASELINE]), *RIVALS[1:], "BLOOD"]
+    if task in HEADS:
+        return ON_HEADS
+    if task == "Heart disease":
+        return [*RIVALS, "BLOOD", "BLOOD, priors kept"]
+    return [BASELINE, *(m for m in METHODS if task in WITH_NUISANCE or "known" not in m)]
+
+
+@lru_cache(1)
+def splits(task: str, seed: int) -> list[tasks.Split]:
+    return TASKS[task](seed)
+
+
+def train(run: Run, rows: Bunch) -> tuple:
+    """Return the fitted model, and how the fit went."""
+    if run.method == BASELINE:
+        return fit_baseline(rows.X, rows.y, rows.group, rows.get("unit"), run.seed), {}
+    model, argument = METHODS[run.method]
+    model = clone(model).set_params(random_state=run.seed)
+    if run.task in HEADS:
+        head = nn.Linear(rows.X.shape[1], len(np.unique(rows.y)))
+        model.set_params(module=nn.Sequential(nn.Identity(), head), freeze_backbone=True)
+    known = {argument: rows.group} if argument else {}
+    result = fit(model, rows.X, rows.y, split_groups=rows.get("unit"), **known)
+    return model, result | {"shortcuts": len(getattr(model, "shortcut_accuracy_", ()))}
+
+
+def evaluate(run: Run) -> dict:
+    """Return each figure as a list, with a value for each split."""
+    figures = []
+    for rows, test in splits(HEADS.get(run.task, run.task), run.seed):
+        start = time.process_time()
+        model, result = train(run, rows)
+        result["cpu"] = time.process_time() - start
+        proba = model.predict_proba(test.X)
+        predicted = model.classes_[proba.argmax(axis=1)]
+        result["accuracy"] = 100 * np.mean(predicted == test.y)
+        by = {"worst": test.group} | {
+            a: test.attributes[a] for a in ATTRIBUTES if "attributes" in test
+        }
+        for name, groups in by.items():
+            result[name] = 100 * worst_group_accuracy(test.y, predicted, groups=groups)
+        if proba.shape[1] == 2:
+            members = (test.group == group for group in np.unique(test.group))
+            result["auroc"] = 100 * np.mean(
+                [roc_auc_score(test.y[m], proba[m, 1]) for m in members]
+            )
+        figures.append(result)
+    return {key: [each[key] for each in figures] for key in figures[0]}
+
+
+def print_results(results: dict[Run, dict]) -> None:
+    def cell(task: str, method: str, key: str, split: int | slice = slice(None)) -> str:
+        values = column(results, HEADS.get(task, task) if method == BASELINE else task, method, key)
+        return spread(values[:, split].reshape(len(values), -1).mean(axis=1)) if len(values) else ""
+
+    def table(title: str, key: str, names: list[str], methods: list[str]) -> None:
+        print_table([title, *names], ([m, *(cell(t, m, key) for t in names)] for m in methods))
+
+    table("Worst group", "worst", BY_GROUP, [BASELINE, *METHODS])
+    table("Worst group", "worst", list(HEADS)[:2], [BASELINE, *ON_HEADS])
+    table("Accuracy", "accuracy", BY_GROUP, [*RIVALS, "BLOOD", "Vanilla JTT"])
+    table("AUROC within groups", "auroc", list(TASKS)[:5], methods_of("Heart disease"))
+    for task in ("PACS", "PACS, linear head"):
+        parts = [*range(len(tasks.DOMAINS)), slice(None)]
+        rows = ([m, *(cell(task, m, "accuracy", p) for p in parts)] for m in [*RIVALS, "BLOOD"])
+        print_table([task, *tasks.DOMAINS, "Mean"], rows)
+
+    methods = [*RIVALS, "GroupDRO", "BLOOD"]
+    rows = [[m, *(cell("CelebA", m, each) for each in ATTRIBUTES)] for m in methods]
+    rows += [[f"{method} in the paper", *map(str, row)] for method, row in PAPER.items()]
+    print_table(["CelebA, worst group by", *ATTRIBUTES], rows)
+
+    rows = []
+    for task in [*TASKS, *HEADS]:
+        blood, *others = (column(results, task, m, "cpu").sum() for m in ["BLOOD", *RIVALS[1:]])
+        found = column(results, task, "BLOOD", "shortcuts")
+        ratios = (f"{blood / seconds:.1f}" for seconds in others)
+        rows.append([task, f"{np.count_nonzero(found)} of {found.size}", *ratios])
+    print_table(["BLOOD", "Fits that cancel a shortcut", "Time / ERM", "Time / balanced ERM"], rows)
+
+
+if __name__ == "__main__":
+    parser = arguments(__doc__, seeds=[0, 1, 2])
+    parser.add_argument("--part", choices=["groups", "corruptions"], help="by default, both")
+    options = parser.parse_args()
+    if options.part != "corruptions":
+        for name in TASKS:
+            splits(name, options.seeds[0])  # Compute the features once, before the workers start.
+        pairs = product(options.seeds, [*TASKS, *HEADS])
+        runs = [Run(task, method, seed) for seed, task in pairs for method in methods_of(task)]
+        print_results(collect(runs, evaluate, options))
+    if options.part != "groups":
+        clear_memory(options)
+        natural_corruptions.main(options)

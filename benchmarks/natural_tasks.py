@@ -1,0 +1,157 @@
+"""Tasks whose shortcuts and shifts nobody planted, from the raw files in SKOOD_DATA.
+
+Images and sentences become the features of a frozen network, which are computed once and kept.
+A task is a list of (train, test) splits, and a seed draws them.
+"""
+
+import io
+import os
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from joblib import Memory
+from PIL import Image
+from runner import RESULTS
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.utils import Bunch
+from transformers import AutoModel, AutoTokenizer
+
+RESNET, MINILM = "microsoft/resnet-18", "sentence-transformers/all-MiniLM-L6-v2"
+HOSPITALS = ["cleveland", "hungarian", "switzerland", "va"]
+DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
+
+_HEART_COLUMNS = "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal num"
+_ADULT_COLUMNS = (
+    "age workclass fnlwgt education education-num marital-status occupation relationship race sex "
+    "capital-gain capital-loss hours-per-week native-country income"
+)
+_TRAINING_SHARE = 0.55
+_kept = Memory(RESULTS / "features", verbose=0).cache
+
+Split = tuple[Bunch, Bunch]
+
+
+def read(name: str, **options) -> pd.DataFrame:
+    return pd.read_csv(Path(os.environ["SKOOD_DATA"], name), **options)
+
+
+def read_images(folder: str, side: int) -> np.ndarray:
+    """Return uint8 squares, in the order of the folder's metadata."""
+    with tarfile.open(Path(os.environ["SKOOD_DATA"], folder, "images.tar.xz")) as archive:
+        files = {file.name: archive.extractfile(file).read() for file in archive if file.isfile()}
+    images = (Image.open(io.BytesIO(files[p])) for p in read(f"{folder}/metadata.csv.gz").path)
+    return np.stack([image.convert("RGB").resize((side, side)) for image in images])
+
+
+@_kept
+@torch.no_grad()
+def image_features(folder: str, side: int) -> np.ndarray:
+    network = AutoModel.from_pretrained(RESNET)
+    mean, scale = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+    batches = torch.from_numpy(read_images(folder, side)).split(128)
+    pixels = (((batch / 255 - mean) / scale).permute(0, 3, 1, 2) for batch in batches)
+    return torch.cat([network(batch).pooler_output.flatten(1) for batch in pixels]).numpy()
+
+
+@_kept
+@torch.no_grad()
+def sentence_features(name: str) -> np.ndarray:
+    network, tokenizer = AutoModel.from_pretrained(MINILM), AutoTokenizer.from_pretrained(MINILM)
+    texts = read(name, keep_default_na=False).text
+    features = np.empty((len(texts), network.config.hidden_size), dtype=np.float32)
+    for rows in np.array_split(texts.str.len().argsort().to_numpy(), len(texts) // 64 + 1):
+        tokens = tokenizer(list(texts[rows]), padding=True, truncation=True, return_tensors="pt")
+        mask = tokens.attention_mask[..., None]
+        features[rows] = ((network(**tokens)[0] * mask).sum(1) / mask.sum(1)).numpy()
+    return features
+
+
+def celeba(seed: int) -> list[Split]:
+    """Blond or not, by sex."""
+    table = read("celeba/metadata.csv.gz")
+    rows = Bunch(X=image_features("celeba", 64), y=table.Blond_Hair, group=table.Male)
+    rows.attributes = table.drop(columns=["path", "split"])
+    training = _draw(np.arange(len(table)), seed)
+    return [_split(rows, training, ~training)]
+
+
+def stormfront(seed: int) -> list[Split]:
+    """Hate or not, by whether a sentence has an identity word."""
+    table = read(name := "hate_stormfront/data.csv.gz")
+    rows = Bunch(X=sentence_features(name), y=table.label, group=table.identity, unit=table.post)
+    training = _draw(table.post, seed)
+    return [_split(rows, training, ~training)]
+
+
+def adult(seed: int) -> list[Split]:
+    """A high income or not, by sex, which stays among the columns."""
+    options = {"names": _ADULT_COLUMNS.split(), "skipinitialspace": True, "comment": "|"}
+    table = pd.concat(read(f"adult/adult.{part}.gz", **options) for part in ("data", "test"))
+    y = table.pop("income").str.startswith(">").astype(int)
+    training = _draw(np.arange(len(table)), seed)
+    X = _encode(table.drop(columns="fnlwgt"), training)
+    return [_split(Bunch(X=X, y=y, group=table.sex), training, ~training)]
+
+
+def diabetes(seed: int) -> list[Split]:
+    """Readmitted or not, by the source of admission. Source 7 is met only in testing."""
+    table = read("diabetes130/data.csv.gz", keep_default_na=False, low_memory=False)
+    y, patient, source = (table.pop(name) for name in ("label", "patient", "admission_source_id"))
+    table = table.drop(columns="readmitted")
+    table = table.astype(dict.fromkeys(["admission_type_id", "discharge_disposition_id"], str))
+    drawn = _draw(patient, seed)
+    training, test = drawn & (source != 7), ~drawn & (source == 7)
+    rows = Bunch(X=_encode(table, training), y=y, group=source, unit=patient)
+    return [_split(rows, training, test)]
+
+
+def heart_disease(seed: int) -> list[Split]:
+    """Disease or not, leaving out each hospital in turn."""
+    options = {"names": _HEART_COLUMNS.split(), "na_values": "?"}
+    table = pd.concat(
+        read(f"heart_disease/processed.{name}.data", **options).assign(hospital=name)
+        for name in HOSPITALS
+    )
+    hospital, y = table.pop("hospital"), (table.pop("num") > 0).astype(int)
+    table["chol"] = table["chol"].mask(table["chol"] == 0)  # Two hospitals write a gap as 0.
+    table = table.astype(dict.fromkeys(["cp", "restecg", "slope", "thal"], str))
+    return [
+        _split(Bunch(X=_encode(table, ~test), y=y, group=hospital), ~test, test)
+        for test in (hospital == name for name in HOSPITALS)
+    ]
+
+
+def pacs(seed: int) -> list[Split]:
+    """Seven kinds of thing, leaving out each style of picture in turn."""
+    table = read("pacs/metadata.csv.gz")
+    rows = Bunch(X=image_features("pacs", 96), y=table.label, group=table.domain)
+    return [_split(rows, table.domain != name, table.domain == name) for name in DOMAINS]
+
+
+def _draw(units, seed: int) -> np.ndarray:
+    """Return a mask of the training rows that keeps each unit whole."""
+    distinct, unit = np.unique(units, return_inverse=True)
+    return (np.random.default_rng(seed).random(len(distinct)) < _TRAINING_SHARE)[unit]
+
+
+def _encode(table: pd.DataFrame, training) -> np.ndarray:
+    """One-hot encode the strings and fill the gaps, by what the training rows hold."""
+    one_hot = OneHotEncoder(handle_unknown="ignore", min_frequency=0.002, sparse_output=False)
+    encoder = make_column_transformer(
+        (one_hot, list(table.select_dtypes(exclude="number"))),
+        remainder=SimpleImputer(strategy="median"),
+    )
+    return encoder.fit(table[np.asarray(training)]).transform(table).astype(np.float32)
+
+
+def _split(rows: Bunch, *masks) -> Split:
+    def take(values, mask):
+        return (values if isinstance(values, pd.DataFrame) else np.asarray(values))[mask]
+
+    train, test = ({k: take(v, np.asarray(mask)) for k, v in rows.items()} for mask in masks)
+    return Bunch(**train), Bunch(**test)

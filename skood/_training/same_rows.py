@@ -1,0 +1,107 @@
+"""Would the same row have another label in another environment?
+
+A model's accuracy nearly always differs between real environments, because their rows differ. That
+is no shortcut. This is the generalised covariance measure (Shah and Peters, 2020), which asks
+whether the accuracy still differs once the rows are allowed for. For each row,
+
+    r = (onehot(environment) - P(environment | row)) * (right - P(right | row, environment))
+
+where the second probability knows of the environment only how common each class is there. The mean
+of r is 0 if either probability is correct. Both come from linear models, which are quick, and
+cannot learn that a feature means one thing here and another there.
+"""
+
+import numpy as np
+import torch
+from scipy.stats import chi2
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
+
+from skood._inputs.data import Data
+from skood._training.regrouping import class_shares
+from skood._training.weights import effective_sample_size
+
+_SIGNIFICANCE = 1e-3
+# These bound the cost. Environments beyond the largest are taken together.
+_MAX_COLUMNS = 1024
+_MAX_ENVIRONMENTS = 128
+
+
+def unexplained_spread(logits: np.ndarray, data: Data, positions: np.ndarray) -> float:
+    """Return how far a model's log-odds of being right vary between environments on like rows.
+
+    That is about a standard deviation, and 0 if it could be chance. `logits` are for the rows at
+    `positions`. The model must have trained on every environment, or its own would stand out.
+    """
+    table, data = data.rows.summaries(positions, _MAX_COLUMNS), data.select(positions)
+    rank = np.argsort(np.argsort(-np.bincount(data.environments), kind="stable"))
+    column = rank[data.environments].clip(max=_MAX_ENVIRONMENTS - 1)
+    environment = _one_hot(column, column.max() + 1)
+    log_shares = np.log(class_shares(data))[data.environments]
+    targets = np.hstack([_one_hot(data.y, data.n_classes), log_shares, environment])
+    class_scores, expected_shares, expected_environment = np.split(
+        _leave_one_out_ridge(table, targets, data.weight),
+        [data.n_classes, 2 * data.n_classes],
+        axis=1,
+    )
+    # BLAS's idle threads would spin on, and take the cores from the network that trains next.
+    with threadpool_limits(1, "blas"):
+        luck = _luck(logits, class_scores, [log_shares, expected_shares], data)
+        # The columns sum to 0, so one of them is redundant.
+        r = (environment - expected_environment)[:, 1:] * (data.weight * luck)[:, None]
+        statistic, df = _hotelling(r, data.units), r.shape[1]
+    information = effective_sample_size(data.weight) * np.average(luck**2, weights=data.weight)
+    if chi2.sf(statistic, df) >= _SIGNIFICANCE:
+        return 0.0
+    return float(np.sqrt((statistic - df) / information))
+
+
+def _luck(
+    logits: np.ndarray, class_scores: np.ndarray, priors: list[np.ndarray], data: Data
+) -> np.ndarray:
+    """Return `right - P(right)`, by how far each score puts the guess ahead of its rival."""
+    guess = logits.argmax(axis=1)
+    if (right := guess == data.y).all() or not right.any():
+        return np.zeros(len(data))
+    guessed = _one_hot(guess, data.n_classes)
+    rival = np.where(guessed, -np.inf, class_scores).argmax(axis=1)
+    pair = guessed - _one_hot(rival, data.n_classes)
+    leads = [(pair * scores).sum(axis=1) for scores in (logits, class_scores, *priors)]
+    X = np.c_[StandardScaler().fit_transform(np.column_stack(leads)), pair]
+    model = LogisticRegression(solver="newton-cholesky").fit(X, right, data.weight)
+    return right - model.predict_proba(X)[:, 1]
+
+
+def _hotelling(r: np.ndarray, units: np.ndarray | None) -> float:
+    """Return a chi-square for the columns' means being 0. A patient's rows count as one."""
+    if units is not None:
+        by_unit = np.zeros((units.max() + 1, r.shape[1]))
+        np.add.at(by_unit, units, r)
+        r = by_unit
+    total = r.sum(axis=0)
+    return float(total @ np.linalg.pinv(r.T @ r, hermitian=True) @ total)
+
+
+def _one_hot(codes: np.ndarray, n_codes: int) -> np.ndarray:
+    return (codes[:, None] == np.arange(n_codes)).astype(float)
+
+
+def _leave_one_out_ridge(X: torch.Tensor, targets: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Predict each row's targets from the other rows. `X` is standardised in place."""
+    share = torch.tensor(weight / weight.sum(), dtype=torch.float32)
+    root = (len(X) * share).sqrt()[:, None]
+    X -= X[0].clone()  # This makes a constant column exactly 0.
+    X /= X.abs().amax(dim=0).clamp(min=1e-30)
+    X -= share @ X
+    X *= root
+    X /= (X.square().mean(dim=0).sqrt()).clamp(min=1e-30)
+    mean = np.average(targets, axis=0, weights=weight)
+    centred = torch.tensor(targets - mean, dtype=torch.float32) * root
+
+    # A penalty of the number of columns is as if each explained an equal, small part of a target.
+    gram = (X.T @ X).double() + X.shape[1] * torch.eye(X.shape[1])
+    projected = X @ torch.linalg.inv(gram).float()
+    leverage = (projected * X).sum(dim=1, keepdim=True).clamp(max=0.999)
+    fitted = projected @ (X.T @ centred)
+    return mean + ((fitted - leverage * centred) / (1 - leverage) / root).numpy()
