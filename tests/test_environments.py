@@ -1,6 +1,7 @@
 """BLOOD's two algorithms, and the baselines that train on environments."""
 
 import copy
+from itertools import product
 from math import log
 
 import numpy as np
@@ -155,9 +156,8 @@ def test_peeling_defeats_two_shortcuts(gets_stuck, monkeypatch):
     if gets_stuck:
         search = Peeling._search
 
-        def stuck_once(self, limit):
+        def stuck_once(self, blend, limit):
             monkeypatch.setattr(Peeling, "_search", search)
-            blend = self._next_shortcut([])
             return [blend], [blend, blend]
 
         monkeypatch.setattr(Peeling, "_search", stuck_once)
@@ -184,7 +184,7 @@ def test_noisier_labels_in_one_environment_are_not_taken_for_a_shortcut():
     y = table.y ^ (np.random.default_rng(1).random(6000) < np.array([0.0, 0.25])[table.site])
     with pytest.warns(UserWarning, match="trains as ERM, because nothing predicts the label"):
         model = fit(quick(BLOODClassifier), table, y=y)
-    erm = fit(quick(ERMClassifier), table, y=y)
+    erm = fit(quick(ERMClassifier, class_weight="balanced"), table, y=y)
     assert_array_equal(model.predict_proba(table.X), erm.predict_proba(table.X))
 
 
@@ -215,12 +215,15 @@ def test_a_setting_that_the_algorithm_cannot_use_is_refused(params, message):
 
 def test_the_history_has_each_groups_size_loss_and_weight():
     model = fit(quick(BLOODClassifier), TABLE)
-    wrong = model.shortcut_errors_[~model.validation_mask_, 0]
-    assert model.group_names_ == [("right",), ("wrong",)]
-    assert model.history_[:, "group_sizes"] == [[(~wrong).sum(), wrong.sum()]] * 3
+    group = (4 * model.shortcut_errors_[:, 0] + 2 * TABLE.site + TABLE.y)[~model.validation_mask_]
+    assert model.group_names_ == list(product(("right", "wrong"), (0, 1), (0, 1)))
+    assert model.history_[:, "group_sizes"] == [np.bincount(group).tolist()] * 3
     assert_allclose(np.sum(model.history_[:, "group_weights"], axis=1), 1, rtol=1e-5)
-    # The signal alone has a loss of about 0.5 in either group.
-    assert_allclose(model.history_[-1, "group_losses"], 0.5, atol=0.1)
+    # The signal alone has a loss of about 0.5 whether the shortcut is right or wrong.
+    losses, sizes = (
+        np.reshape(model.history_[-1, k], (2, 4)) for k in ("group_losses", "group_sizes")
+    )
+    assert_allclose(np.average(losses, axis=1, weights=sizes), 0.5, atol=0.1)
 
 
 def test_group_dro_samples_evenly_and_defeats_a_shortcut_that_its_groups_name():
@@ -237,13 +240,12 @@ def test_group_dro_moves_weight_to_the_harder_environment():
     assert 0.5 < model.history_[0, "group_weights"][1] < model.history_[-1, "group_weights"][1]
 
 
-def test_pi_splits_each_environment_by_the_others_classifier_and_holds():
+def test_pi_splits_the_harder_environment_by_the_easier_ones_classifier_and_holds():
     model = fit(quick(PIClassifier, max_epochs=20), make_table(3000, flip=(0.02, 0.15)))
     assert model.group_names_ == [
         (0, 1, "right"),
         (0, 1, "wrong"),
-        (1, 0, "right"),
-        (1, 0, "wrong"),
+        (1, 0, "all"),
     ]
     rows = model.history_
     worst = [min(*row["group_accuracies"], row["valid_acc"]) for row in rows]
@@ -287,20 +289,26 @@ def test_irm_with_full_batches_defeats_the_shortcut():
 def test_an_environment_that_carries_little_weight_does_not_hide_a_proportional_gap():
     shortcut = Profile(np.array([0.1, -0.1]), np.array([1e4, 1e4]), skill=0.3)
     precisions = np.array([1e3, 9e3])  # A gap has a standard error of 1 / 30.
-    assert Profile(np.array([0.09, -0.01]), precisions, skill=0.15).follows(shortcut)
-    assert not Profile(np.array([0.045, -0.005]), precisions, skill=0.15).follows(shortcut)
-    assert not Profile(np.array([-0.09, 0.01]), precisions, skill=0.15).follows(shortcut)
+    assert not Profile(np.array([0.09, -0.01]), precisions, 0.15).is_steadier_than(shortcut)
+    assert Profile(np.array([0.036, -0.004]), precisions, 0.15).is_steadier_than(shortcut)
+    assert Profile(np.array([-0.09, 0.01]), precisions, 0.15).is_steadier_than(shortcut)
+
+
+def test_a_model_that_is_steady_on_too_few_rows_proves_nothing():
+    shortcut = Profile(np.array([0.1, -0.1]), np.array([1e4, 1e4]), skill=0.3)
+    # Label noise would make a gap of 0.1, and the standard errors are 0.14 and 0.045.
+    assert not Profile(np.zeros(2), np.full(2, 100), 0.15).is_steadier_than(shortcut)
+    assert Profile(np.zeros(2), np.full(2, 1000), 0.15).is_steadier_than(shortcut)
 
 
 @pytest.mark.parametrize("cls", [GroupDROClassifier, PIClassifier])
-def test_balanced_class_weights_do_not_overshoot(cls):
+@pytest.mark.parametrize("seed", range(4))
+def test_balanced_class_weights_do_not_overshoot(cls, seed):
     train = make_table(3000, flip=(0.1, 0.2), prior=[0.9, 0.1], signal=1.5)
     groups = train.shortcut if cls is GroupDROClassifier else train.site
     test = make_table(4000, flip=[0.5], signal=1.5, seed=1)
-    # One fit of PI leans either way by chance, and an overshoot would be the same way every time.
-    models = [quick(cls, class_weight="balanced", max_epochs=10, random_state=s) for s in range(4)]
-    predictions = [fit(model, train, groups=groups).predict(test.X) for model in models]
-    recalls = recall_score(np.tile(test.y, 4), np.concatenate(predictions), average=None)
+    model = quick(cls, class_weight="balanced", max_epochs=10, random_state=seed)
+    recalls = recall_score(test.y, fit(model, train, groups=groups).predict(test.X), average=None)
     assert recalls.min() > 0.5
     assert np.ptp(recalls) < 0.15
 
@@ -323,6 +331,7 @@ def test_irm_says_when_it_never_left_the_warm_up():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.filterwarnings("ignore:.*nearly never predicts")  # The fit is cut short.
 def test_many_rows_from_few_patients_do_not_pass_for_a_shortcut(seed):
     patients = make_table(60, flip=[0.5] * 4, seed=seed)
     patient = np.arange(60).repeat(12)

@@ -81,7 +81,8 @@ def test_the_page_on_calibration_is_right_about_priors(run):
         return model.fit(page["X"], page["y"], nuisance=page["scanner"])
 
     for cls in (NURDClassifier, JTTClassifier, PoEClassifier, DFLClassifier):
-        assert share(fitted(cls)) == pytest.approx(0.2, abs=0.04)
+        assert share(fitted(cls, class_weight=None)) == pytest.approx(0.2, abs=0.04)
+    assert share(fitted(JTTClassifier)) > 0.3
     assert share(fitted(DFLClassifier, gamma=2)) > 0.3
 
     tempered = CalibratedClassifierCV(FrozenEstimator(page["model"]), method="temperature")

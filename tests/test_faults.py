@@ -180,6 +180,7 @@ def test_reordered_columns_with_numbers_for_names_get_a_warning(name):
 
 @every_estimator
 @pytest.mark.filterwarnings("ignore:BLOODClassifier trains as ERM")
+@pytest.mark.filterwarnings("ignore:.*nearly never predicts")  # The fit is cut short.
 def test_a_class_with_one_row_is_absent_from_a_fold_without_harm(name):
     # It sorts first, so that a fold's columns would land on the wrong classes.
     model = fit(make(name), TABLE, y=np.r_[-1, Y[1:]])
@@ -211,7 +212,8 @@ def test_batch_norm_never_gets_a_last_batch_of_one(name):
         model.set_params(biased_transform=FeatureMask([0, 1]))
     sizes = fit(model, make_table(65)).history_[0, "batches", :, "train_batch_size"]
     draws_evenly = needs_groups(name) and name != "BLOOD"
-    assert sizes == [16, 16, 16, 16 if draws_evenly else 17]
+    size = 15 if name == "PI" else 16  # Its three groups get five rows each.
+    assert sizes == [size, size, size, size if draws_evenly else 17]
 
 
 @pytest.mark.parametrize("name", ["ERM", "joint PoE", "PI"])

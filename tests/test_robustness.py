@@ -151,7 +151,8 @@ def test_no_shortcut_among_unequal_classes_warns_and_costs_nothing(cls):
     train, test = (make_table(3000, flip=(0.5, 0.5), prior=[0.8, 0.2], seed=s) for s in (0, 1))
     with pytest.warns(UserWarning, match="trains as ERM"):
         model = fit(quick(cls), train)
-    assert model.score(test.X, test.y) == fit(quick(ERMClassifier), train).score(test.X, test.y)
+    erm = quick(ERMClassifier, class_weight="balanced" if model.class_weight == "auto" else None)
+    assert model.score(test.X, test.y) == fit(erm, train).score(test.X, test.y)
 
 
 @pytest.mark.filterwarnings("ignore:.*trains as ERM")
@@ -169,6 +170,8 @@ def test_a_corruption_that_leaves_no_shortcut_costs_at_most_a_point(tmp_path):
 @pytest.mark.parametrize("cls", BIASED)
 def test_methods_keep_the_prior_of_unequal_classes(cls):
     train = make_table(4000, prior=[0.8, 0.2])
-    model = fit(cls(biased_transform=shortcut_only(), cv=2, random_state=0), train)
+    model = fit(
+        cls(biased_transform=shortcut_only(), cv=2, class_weight=None, random_state=0), train
+    )
     neutral = make_table(4000, flip=[0.5], prior=[0.8, 0.2], seed=1)
     assert model.predict_proba(neutral.X)[:, 1].mean() == pytest.approx(0.2, abs=0.04)

@@ -21,6 +21,7 @@ OTHER = make_table(1000, seed=1)
 VALIDATION = {"X_val": OTHER.X, "y_val": OTHER.y}
 
 
+@pytest.mark.filterwarnings("ignore:.*nearly never predicts")  # The fit is cut short.
 def test_the_split_is_shuffled_and_stratified_and_never_trained_on(spy):
     y = np.repeat([0, 1], [800, 200])
     X = np.arange(1000.0)[:, None]
@@ -42,6 +43,7 @@ def test_the_split_keeps_patients_whole(cls):
     assert not set(patient[held]) & set(patient[~held])
 
 
+@pytest.mark.filterwarnings("ignore:.*nearly never predicts")  # The fit is cut short.
 def test_a_class_that_one_patient_holds_stays_in_training():
     patient = np.arange(1000) // 250
     y = np.where(patient == 0, 2, TABLE.y)
@@ -93,7 +95,8 @@ def test_the_choice_of_epoch_rewards_neither_the_shortcut_nor_its_reverse(cls, f
     rows = make_table(1000, flip=[flip or 0], seed=2)
     model = scripted(cls).set_params(validation_fraction=None if flip else 0.3)
     fit(model, TABLE, **({"X_val": rows.X, "y_val": rows.y} if flip else {}))
-    assert (model.best_epoch_, model.selection_rule_) == (2, "balanced loss")
+    rule = "balanced mean and worst-group loss" if cls is BLOODClassifier else "balanced loss"
+    assert (model.best_epoch_, model.selection_rule_) == (2, rule)
 
 
 def test_plain_validation_does_reward_the_shortcut():
@@ -193,6 +196,7 @@ def test_the_callers_arrays_module_and_random_state_are_left_alone(cls):
     assert not torch.equal(model.module_[2].weight, module[2].weight)
 
 
+@pytest.mark.filterwarnings("ignore:.*nearly never predicts")  # The fit is cut short.
 def test_frozen_layers_stay_as_they_are():
     module = nn.Sequential(nn.Linear(4, 4).requires_grad_(False), nn.Linear(4, 2))
     model = fit(quick(ERMClassifier, module=module), TABLE)

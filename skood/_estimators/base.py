@@ -294,7 +294,8 @@ class BaseClassifier(ClassifierMixin, TrainingSettings):
         if (held := split.validation) is not None:
             counts = self.history_[self.best_epoch_ - 1, "valid_predictions"]
             y = (validation or data).y[held.positions]
-            self._warn(*diagnostics.of_predictions(counts, y, data, "validation"))
+            evens = getattr(self, "by_class", False)
+            self._warn(*diagnostics.of_predictions(counts, y, data, "validation", evens))
         if trainer.verbose:
             print(f"[main model] kept epoch {self.best_epoch_}: {split.rule_name}", flush=True)
 

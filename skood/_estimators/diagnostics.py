@@ -34,7 +34,7 @@ def of_split(
                 f"holds out no rows, as they would be fewer than {MIN_VALIDATION_ROWS}, so "
                 "callbacks get no validation figures."
             )
-    if data.groups is not None and plan.rule and not split.rule:
+    if data.groups is not None and plan.rule and plan.rule.needs_groups and not split.rule:
         if split.validation is not None:
             yield "made no use of groups in choosing the epoch: X_val has no groups_val."
         elif plan.sampling is None:
@@ -67,10 +67,13 @@ def of_result(plan: Plan, split: MainSplit, kept_epoch: dict[str, Any]) -> Itera
         )
 
 
-def of_predictions(counts: ArrayLike, y: np.ndarray, data: Data, rows: str) -> Iterator[str]:
+def of_predictions(
+    counts: ArrayLike, y: np.ndarray, data: Data, rows: str, evens_classes: bool = False
+) -> Iterator[str]:
     """Say if a class is all but missing from the predictions, whose `counts` are by class.
 
     `y` holds the true labels of the `rows` that were predicted, and `data` is the training data.
+    A method that `evens_classes` by itself has no use for class weights.
     """
     counts, actual = np.asarray(counts), np.bincount(y, minlength=data.n_classes)
     is_missing = (actual >= _MIN_ROWS_OF_CLASS) & (counts <= _NEARLY_NEVER * actual)
@@ -79,7 +82,7 @@ def of_predictions(counts: ArrayLike, y: np.ndarray, data: Data, rows: str) -> I
     code = np.where(is_missing, actual, 0).argmax()
     others = f" (and {is_missing.sum() - 1} more)" if is_missing.sum() > 1 else ""
     fix = "It may need more epochs or more rows of that class, or X may not show that class."
-    if data.prior[code] < _OUTWEIGHED * data.prior.max():
+    if data.prior[code] < _OUTWEIGHED * data.prior.max() and not evens_classes:
         fix = (
             "Set class_weight='balanced' to count the classes equally, or keep the probabilities "
             "and choose your own threshold on predict_proba."

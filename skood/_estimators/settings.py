@@ -130,12 +130,12 @@ class TrainingSettings(SkorchParamsEstimator):
         return False
 
     def _resolved_class_weight(self) -> dict | str | None:
-        if self.class_weight == "auto":
-            return None if self._is_switched_off() else "balanced"
-        return self.class_weight
+        return (
+            None if self.class_weight == "auto" and self._is_switched_off() else self.class_weight
+        )
 
     def _counts_classes_equally(self) -> bool:
-        return self._resolved_class_weight() == "balanced"
+        return self._resolved_class_weight() in ("auto", "balanced")
 
     def _make_trainer(self, rows: Rows, classes: np.ndarray) -> Trainer:
         params = {k.removeprefix("module__"): v for k, v in self._params_of("module").items()}

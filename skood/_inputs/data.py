@@ -13,6 +13,9 @@ from skood._inputs.groups import as_columns, encode_groups, warn_if_groups_are_t
 from skood._inputs.quantities import warn_if_labels_are_quantities
 from skood._inputs.rows import Rows
 
+# With a whole class's share, one stray label would outweigh all the evidence in the other rows.
+_ROWS_FOR_FULL_SHARE = 5
+
 
 @dataclass
 class Data:
@@ -108,7 +111,7 @@ def read_validation_data(
 
 
 def apply_class_weight(class_weight: Any, data: Data, validation: Data | None) -> None:
-    """Multiply the rows' weights by their classes', which come from the training rows."""
+    """Multiply the rows' weights by their classes'. "balanced" evens out each set of rows."""
     if class_weight is None:
         return
     if isinstance(class_weight, dict):
@@ -118,11 +121,12 @@ def apply_class_weight(class_weight: Any, data: Data, validation: Data | None) -
             )
         factors = compute_class_weight(class_weight, classes=data.classes, y=data.classes)
         factors = _read_weights(factors, data.n_classes, "class_weight")
-    else:
-        factors = (data.class_totals(data.weight) > 0) / (data.n_classes * data.prior)
-    for each in (data, validation):
-        if each is not None:
-            each.weight, each.class_factors = each.weight * factors[each.y], factors
+    for each in filter(None, (data, validation)):
+        if isinstance(class_weight, str):
+            factors = (each.class_totals(each.weight) > 0) / (each.n_classes * each.prior)
+        if class_weight == "auto":
+            factors *= np.minimum(data.class_totals(data.weight > 0) / _ROWS_FOR_FULL_SHARE, 1)
+        each.weight, each.class_factors = each.weight * factors[each.y], factors
     _require_two_classes(data)
 
 

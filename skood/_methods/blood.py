@@ -72,8 +72,8 @@ class BLOODClassifier(EnvironmentClassifier):
     second_order : bool, default=False
         Whether it differentiates through the inner steps' gradients.
     class_weight : "auto", "balanced", dict or None, default="auto"
-        "auto" counts the classes equally, as "balanced" does, unless `max_shortcuts` is 0. None
-        keeps the classes' priors.
+        "auto" counts the classes equally, as "balanced" does, but a class of under 5 rows counts
+        for less. None keeps the classes' priors, and so does "auto" if `max_shortcuts` is 0.
     max_epochs, lr, batch_size, optimizer, average_weights, callbacks, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
 gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbose, \
@@ -164,7 +164,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
 
         has_label_shift = label_follows_environment(counted)
         if shortcuts:
-            self._report(report.found(self.shortcut_accuracy_, errors, self.environments_), trainer)
+            self._report(report.found(self.shortcut_accuracy_, errors, data), trainer)
             fewest = int(errors[data.active].sum(axis=0).min())
             self._warn(*diagnostics.of_contradictions(fewest, data))
         else:
@@ -183,9 +183,11 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
                 self._warn(
                     "needs groups_val to keep the sites' shortcut out of the choice of epoch."
                 )
+            held_guesses, held = shallow.predict(shortcuts, validation), validation
             plan.balance.validation_factors = balancing_factors(
-                shallow.predict(shortcuts, validation), validation.without_class_weights()
+                held_guesses, held.without_class_weights()
             )
+            plan.balance.validation_strata = patterns(held_guesses != held.y[:, None])
         return plan
 
     def _worst_group_plan(self, errors: np.ndarray, data: Data) -> Plan:

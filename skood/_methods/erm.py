@@ -31,7 +31,9 @@ class ERMClassifier(BaseClassifier):
         many as there are rows.
     optimizer : torch optimizer class or "auto", default="auto"
         "auto" is AdamW, with a weight decay of 0.1 for the default networks and frozen backbones,
-        and 0.01 for others. For fine-tuning it adds warm-up, linear decay and gradient clipping.
+        and 0.01 for others. The former decay more where the validation rows show overfitting,
+        unless `optimizer__weight_decay` is set. For fine-tuning it adds warm-up, linear decay and
+        gradient clipping.
     average_weights : bool, default=True
         Validate and keep a running average of the weights over the latest steps, in place of
         the weights of one step.
@@ -92,7 +94,7 @@ class ERMClassifier(BaseClassifier):
     selection_rule_ : str
         What chose it on the validation rows: "loss" or "worst-group accuracy", with "balanced"
         in front if the rows were reweighted to cancel the shortcut. Without validation rows it
-        is "last epoch". IRM, PI and BLOOD as published have rules of their own.
+        is "last epoch". docs/estimators.md lists the rules that some methods add.
     validation_mask_ : ndarray of shape (n,)
         True for the rows of `X` that were held out.
     sample_weight_ : ndarray of shape (n,)

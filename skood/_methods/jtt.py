@@ -42,8 +42,8 @@ class JTTClassifier(ReweightingClassifier):
         How many times an error counts; 1 is ERM. "auto" is, within each class, the count that
         brings the biased model's accuracy down to chance. In vanilla JTT it is at most 5.
     class_weight : "auto", "balanced", dict or None, default="auto"
-        "auto" counts the classes equally, as "balanced" does, unless `upweight` is 1. None keeps
-        the classes' priors.
+        "auto" counts the classes equally, as "balanced" does, but a class of under 5 rows counts
+        for less. None keeps the classes' priors, and so does "auto" if `upweight` is 1.
     max_epochs, lr, batch_size, optimizer, average_weights, callbacks, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
 gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbose, \

@@ -20,24 +20,27 @@ class AdaptiveDecay(Callback):
     get worse, it comes down. So one run tries several strengths, in epochs that would otherwise
     be spent waiting to stop, and the choice of epoch is a choice of strength too.
 
-    `score_key` names the method's own score in the history, if it has one beside the loss.
+    `score_key` names the method's own score in the history, if it has one beside the loss. The
+    strength rises only after `patience` signs of overfitting in a row.
     """
 
-    def __init__(self, score_key: str | None) -> None:
+    def __init__(self, score_key: str | None, patience: int = 1) -> None:
         self.score_key = score_key
+        self.patience = patience
 
     def initialize(self) -> "AdaptiveDecay":
-        self.level_ = self.n_steps_ = 0
+        self.level_ = self.n_steps_ = self.n_signs_ = 0
         self.last_trial_: dict[str, Any] | None = None
         return self
 
     def on_grad_computed(self, net: Any, **kwargs: Any) -> None:
         self.n_steps_ += 1
         if strength := _STRENGTHS[self.level_]:
-            (group,) = net.optimizer_.param_groups
-            weights = [each for each in group["params"] if each.ndim > 1 and each.requires_grad]
-            with torch.no_grad():
-                torch._foreach_mul_(weights, math.exp(-group["lr"] * strength))
+            for group in net.optimizer_.param_groups:
+                weights = [each for each in group["params"] if each.ndim > 1 and each.requires_grad]
+                if weights:
+                    with torch.no_grad():
+                        torch._foreach_mul_(weights, math.exp(-group["lr"] * strength))
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         net.history.record("extra_weight_decay", _STRENGTHS[self.level_])
@@ -50,8 +53,13 @@ class AdaptiveDecay(Callback):
             "train_loss": row["train_loss"],
         }
         self.n_steps_, self.last_trial_ = 0, now
-        if before is None or not -math.inf < now["score"] <= before["score"]:
+        if before is None:
             return
-        if now["valid_loss"] > before["valid_loss"]:
-            change = 1 if now["train_loss"] < before["train_loss"] else -1
-            self.level_ = min(max(self.level_ + change, 0), len(_STRENGTHS) - 1)
+        is_worse = now["valid_loss"] > before["valid_loss"]
+        is_worse = is_worse and -math.inf < now["score"] <= before["score"]
+        overfits = is_worse and now["train_loss"] < before["train_loss"]
+        self.n_signs_ = self.n_signs_ + 1 if overfits else 0
+        if self.n_signs_ >= self.patience:
+            self.level_ = min(self.level_ + 1, len(_STRENGTHS) - 1)
+        elif is_worse and not overfits:
+            self.level_ = max(self.level_ - 1, 0)

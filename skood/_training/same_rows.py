@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from skood._inputs.data import Data
 from skood._training.regrouping import class_shares
+from skood._training.stability import design_effect
 from skood._training.weights import effective_sample_size
 
 _SIGNIFICANCE = 1e-3
@@ -74,13 +75,10 @@ def _luck(
 
 
 def _hotelling(r: np.ndarray, units: np.ndarray | None) -> float:
-    """Return a chi-square for the columns' means being 0. A patient's rows count as one."""
-    if units is not None:
-        by_unit = np.zeros((units.max() + 1, r.shape[1]))
-        np.add.at(by_unit, units, r)
-        r = by_unit
+    """Return a chi-square for the columns' means being 0, allowing for each patient's like rows."""
     total = r.sum(axis=0)
-    return float(total @ np.linalg.pinv(r.T @ r, hermitian=True) @ total)
+    statistic = total @ np.linalg.pinv(r.T @ r, hermitian=True) @ total
+    return float(statistic / design_effect(r - r.mean(axis=0), units))
 
 
 def _one_hot(codes: np.ndarray, n_codes: int) -> np.ndarray:
@@ -89,7 +87,7 @@ def _one_hot(codes: np.ndarray, n_codes: int) -> np.ndarray:
 
 def _leave_one_out_ridge(X: torch.Tensor, targets: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Predict each row's targets from the other rows. `X` is standardised in place."""
-    share = torch.tensor(weight / weight.sum(), dtype=torch.float32)
+    share = torch.tensor(weight / weight.sum(), dtype=torch.float32).clamp(min=1e-20)
     root = (len(X) * share).sqrt()[:, None]
     X -= X[0].clone()  # This makes a constant column exactly 0.
     X /= X.abs().amax(dim=0).clamp(min=1e-30)

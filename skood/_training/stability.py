@@ -66,7 +66,7 @@ def accuracy_profile(right: np.ndarray, weight: np.ndarray, data: Data) -> Profi
     means = np.bincount(environment, weight * excess) / totals
     variance = max(np.average(excess**2, weights=weight**2), 1e-12)
     units = None if data.units is None else data.units[mixed]
-    variance *= _design_effect(weight * (excess - means[environment]), units)
+    variance *= design_effect(weight * (excess - means[environment]), units)
     precisions = totals**2 / np.bincount(environment, weight**2) / variance
     return Profile(means - np.average(means, weights=precisions), precisions, skill)
 
@@ -78,15 +78,16 @@ def label_follows_environment(data: Data) -> bool:
     counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
     shares = counts / counts.sum()
     effects = [
-        _design_effect(data.weight * ((data.y == k) - prior), data.units)
+        design_effect(data.weight * ((data.y == k) - prior), data.units)
         for k, prior in enumerate(data.prior)
     ]
     counts = shares * effective_sample_size(data.weight) / max(effects)
     return bool(chi2_contingency(counts).pvalue < SIGNIFICANCE)
 
 
-def _design_effect(residuals: np.ndarray, units: np.ndarray | None) -> float:
+def design_effect(residuals: np.ndarray, units: np.ndarray | None) -> float:
     """Return how many times larger a mean's variance is because a patient's rows are alike."""
     if units is None or not residuals.any():
         return 1.0
-    return max(1.0, float(np.square(np.bincount(units, residuals)).sum() / (residuals @ residuals)))
+    totals = [np.bincount(units, column) for column in residuals.reshape(len(units), -1).T]
+    return max(1.0, float(np.square(totals).sum() / np.square(residuals).sum()))

@@ -26,7 +26,7 @@ from skood._training.recipes import BIASED_BUDGET, Budget, Recipe, fine_tuning, 
 from skood._training.seeding import Seed
 from skood._training.selection import BestEpoch, Rule
 from skood._training.splits import hold_out
-from skood.modules._networks import LinearHead
+from skood.modules._networks import ConvNet, LinearHead
 
 _VALUES_PER_BATCH = 2**21
 _STOPPING_FRACTION = 0.1
@@ -149,9 +149,11 @@ class Trainer:
             patience = max(budget.patience_epochs, budget.patience_steps / steps)
         best = BestEpoch(rule, patience)
         own: list = [("best_epoch", best)] if validation else []
-        if validation and adapts_decay and self._may_choose_decay():
-            own.append(("adaptive_decay", AdaptiveDecay(rule.key if rule else None)))
         module = self.build_module(training.rows, training.positions, seed)
+        if validation and adapts_decay and self._may_choose_decay():
+            # Convolutions are slow to overfit, and take epochs to recover from a false alarm.
+            decay = AdaptiveDecay(rule.key if rule else None, 1 + isinstance(module, ConvNet))
+            own.append(("adaptive_decay", decay))
         checkpoint = None
         if self.checkpoints:
             checkpoint = self.checkpoints.next(stage, seed, training.generators())
@@ -207,8 +209,11 @@ class Trainer:
 
     def _may_choose_decay(self) -> bool:
         """Tell whether the network is skood's own, and the user has left its decay open."""
-        is_set = self.optimizer != "auto" or "optimizer__weight_decay" in self.optimizer_params
-        return self.recipe.is_own and not is_set
+        is_set = self.optimizer_params.keys() & {
+            "optimizer__weight_decay",
+            "optimizer__param_groups",
+        }
+        return self.recipe.is_own and self.optimizer == "auto" and not is_set
 
     def _optimizer_settings(self) -> dict[str, Any]:
         lr = self.recipe.lr if self.lr == "auto" else self.lr
