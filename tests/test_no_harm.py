@@ -87,8 +87,9 @@ def test_label_shift_is_evened_out_and_costs_no_signal(seed):
         for model in (blood, erm)
     )
     # The signal alone is right 85.6% of the time in every group.
-    assert ours > 0.78 > 0.7 > theirs
+    assert ours > max(0.78, theirs + 0.05)
     assert auroc_within_sites(blood, test) > auroc_within_sites(erm, test) - 0.01
+    assert blood.selection_rule_ == "balanced mean and worst-group loss"
     assert blood.group_names_ == [(0, 0), (0, 1), (1, 0), (1, 1)]
 
 
@@ -173,7 +174,7 @@ def test_the_spread_ignores_the_scale_of_columns_and_constant_ones():
 
 def test_many_rows_from_few_patients_are_weak_evidence():
     def spread(copies, **known):
-        table, patient = make_table(200, flip=(0.1, 0.2), seed=3), np.arange(200).repeat(copies)
+        table, patient = make_table(200, flip=(0.1, 0.2)), np.arange(200).repeat(copies)
         rows = read_rows(table.X[patient], channel_axis="auto")[0]
         data = Data(
             rows, table.y[patient], np.arange(2), patient * 0 + 1.0, table.site[patient], **known

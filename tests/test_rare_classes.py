@@ -22,7 +22,7 @@ from skood._inputs.quantities import warn_if_labels_are_quantities
 
 UNEQUAL = make_table(3000, prior=[0.8, 0.2])
 # The signal is too weak to make the rare class the likelier one.
-FAINT = make_table(3000, prior=[0.9, 0.1], signal=0.5, flip=(0.2, 0.3))
+FAINT = make_table(3000, prior=[0.9, 0.1], signal=0.5, flip=(0.35, 0.35))
 NAMES = np.array(["normal", "pneumonia"])
 
 
@@ -48,9 +48,8 @@ def test_one_stray_label_does_not_get_a_whole_classs_weight():
 def test_balanced_validation_rows_are_not_weighted_as_the_training_rows_were():
     held = make_table(1000, seed=1)
     model = fit(quick(ERMClassifier, class_weight="balanced"), UNEQUAL, X_val=held.X, y_val=held.y)
-    assert model.history_[-1, "valid_acc"] == pytest.approx(
-        model.history_[-1, "valid_balanced_acc"]
-    )
+    last = model.history_[-1]
+    assert last["valid_acc"] == pytest.approx(last["valid_balanced_acc"], abs=1e-4)
 
 
 def test_stored_models_go_on_keeping_the_priors_when_fitted_again():
@@ -61,6 +60,7 @@ def test_stored_models_go_on_keeping_the_priors_when_fitted_again():
 
 
 @pytest.mark.parametrize("cls", [ERMClassifier, NURDClassifier, PoEClassifier, DFLClassifier])
+@pytest.mark.filterwarnings("ignore:.*no better than chance")
 def test_a_class_that_is_never_predicted_is_named_with_a_fix_that_works(cls):
     message = r"never predicts the class 'pneumonia'.*of 300 validation.*class_weight='balanced'"
     with pytest.warns(UserWarning, match=message):

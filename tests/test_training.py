@@ -95,8 +95,17 @@ def test_the_choice_of_epoch_rewards_neither_the_shortcut_nor_its_reverse(cls, f
     rows = make_table(1000, flip=[flip or 0], seed=2)
     model = scripted(cls).set_params(validation_fraction=None if flip else 0.3)
     fit(model, TABLE, **({"X_val": rows.X, "y_val": rows.y} if flip else {}))
-    rule = "balanced mean and worst-group loss" if cls is BLOODClassifier else "balanced loss"
-    assert (model.best_epoch_, model.selection_rule_) == (2, rule)
+    assert (model.best_epoch_, model.selection_rule_) == (2, "balanced loss")
+
+
+@pytest.mark.parametrize("flip", [None, 0.1, 0.9])
+def test_a_known_nuisance_and_equal_classes_let_the_worst_group_help_choose(flip):
+    rows = make_table(1000, flip=[flip or 0], seed=2)
+    model = scripted(NURDClassifier).set_params(class_weight="balanced", biased_transform=None)
+    held = {"X_val": rows.X, "y_val": rows.y, "nuisance_val": rows.shortcut} if flip else {}
+    model.set_params(validation_fraction=None if flip else 0.3)
+    fit(model, TABLE, nuisance=TABLE.shortcut, **held)
+    assert (model.best_epoch_, model.selection_rule_) == (2, "balanced mean and worst-group loss")
 
 
 def test_plain_validation_does_reward_the_shortcut():

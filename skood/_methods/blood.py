@@ -183,11 +183,9 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
                 self._warn(
                     "needs groups_val to keep the sites' shortcut out of the choice of epoch."
                 )
-            held_guesses, held = shallow.predict(shortcuts, validation), validation
             plan.balance.validation_factors = balancing_factors(
-                held_guesses, held.without_class_weights()
+                shallow.predict(shortcuts, validation), validation.without_class_weights()
             )
-            plan.balance.validation_strata = patterns(held_guesses != held.y[:, None])
         return plan
 
     def _worst_group_plan(self, errors: np.ndarray, data: Data) -> Plan:
@@ -211,7 +209,8 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         return Plan(
             WorstGroupLoss(share, group_lr, max_growth=_MAX_GROWTH),
             extras={"group": group},
-            rule=MEAN_AND_WORST_LOSS if by_class else None,
+            # Cancelling a shortcut leaves a few heavy rows, too few to rank validation groups by.
+            rule=MEAN_AND_WORST_LOSS if by_class and not errors.size else None,
         )
 
     def _published_plan(self, data: Data, trainer: Trainer, seed: Seed) -> Plan:
