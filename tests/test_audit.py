@@ -196,6 +196,7 @@ class TestNuisanceScorer:
         assert pickle.loads(pickle.dumps(search)).best_index_ == 2
 
     @pytest.mark.filterwarnings("ignore:NURDClassifier (trains as ERM|has next)")
+    @pytest.mark.filterwarnings("ignore:.*nearly never predicts")  # That candidate learns nothing.
     def test_erasing_nothing_loses_with_unequal_classes_too(self):
         train, test = (make_table(4000, flip=[0.1], prior=[0.7, 0.3], seed=k) for k in (0, 1))
         views = [NOTHING, EVERYTHING, SHORTCUT]

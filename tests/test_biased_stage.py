@@ -26,7 +26,7 @@ DIGITS = make_colored_digits(500, random_state=0).train
 
 
 def test_attributes_describe_the_planted_shortcut():
-    model = fit(quick(JTTClassifier, upweight=3), TABLE)
+    model = fit(quick(JTTClassifier, upweight=3, class_weight=None), TABLE)
     n_errors = CONTRADICTS.sum()
     assert_array_equal(model.error_set_, CONTRADICTS)
     assert model.biased_accuracy_ == pytest.approx(1 - n_errors / 1000)

@@ -142,5 +142,6 @@ def test_what_would_have_no_effect_is_refused(params, arguments, message):
     },
 )
 @pytest.mark.filterwarnings("ignore:NURDClassifier has nothing", "ignore:lbfgs failed")
+@pytest.mark.filterwarnings("ignore:.*nearly never predicts")  # Some checks' labels are noise.
 def test_scikit_learn_check_passes(estimator, check):
     check(estimator)

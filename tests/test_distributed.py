@@ -55,7 +55,7 @@ def test_two_processes_train_the_model_of_one(ranks):
     first, second = (rank["unseeded"] for rank in ranks)
     assert_array_equal(first.predict_proba(TABLE.X), second.predict_proba(TABLE.X))
     assert first.history_[:, "group_weights"] == second.history_[:, "group_weights"]
-    assert len(first.history_[0, "group_weights"]) == 2
+    assert len(first.history_[0, "group_weights"]) == 2 * 2 * 2
 
     assert np.ptp([rank["cached"] for rank in ranks], axis=(0, 1)).max() == 0
     for rank in ranks:

@@ -331,7 +331,6 @@ def test_irm_says_when_it_never_left_the_warm_up():
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.filterwarnings("ignore:.*nearly never predicts")  # The fit is cut short.
 def test_many_rows_from_few_patients_do_not_pass_for_a_shortcut(seed):
     patients = make_table(60, flip=[0.5] * 4, seed=seed)
     patient = np.arange(60).repeat(12)

@@ -44,6 +44,7 @@ def run(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if code(p) and p not in TESTED_APART])
+@pytest.mark.filterwarnings("error:.*nearly never predicts")
 def test_a_pages_code_runs_without_a_warning(page, run):
     run(page)
 

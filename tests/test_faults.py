@@ -180,7 +180,6 @@ def test_reordered_columns_with_numbers_for_names_get_a_warning(name):
 
 @every_estimator
 @pytest.mark.filterwarnings("ignore:BLOODClassifier trains as ERM")
-@pytest.mark.filterwarnings("ignore:.*nearly never predicts")  # The fit is cut short.
 def test_a_class_with_one_row_is_absent_from_a_fold_without_harm(name):
     # It sorts first, so that a fold's columns would land on the wrong classes.
     model = fit(make(name), TABLE, y=np.r_[-1, Y[1:]])

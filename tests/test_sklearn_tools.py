@@ -106,7 +106,7 @@ def test_patients_split_while_sites_train_and_score(routing):
 @pytest.mark.parametrize("cls", BIASED)
 def test_nuisance_and_validation_rows_are_routed_by_default(cls, routing):
     other = make_table(500, seed=1)
-    model = quick(cls, biased_transform=None)
+    model = quick(cls, biased_transform=None, class_weight=None)
     pipeline = make_pipeline(StandardScaler(), model, transform_input=["X_val"])
     held_out = {"X_val": other.X, "y_val": other.y, "nuisance_val": other.shortcut}
     pipeline.fit(X, Y, nuisance=TABLE.shortcut, **held_out)

@@ -205,7 +205,6 @@ def test_the_callers_arrays_module_and_random_state_are_left_alone(cls):
     assert not torch.equal(model.module_[2].weight, module[2].weight)
 
 
-@pytest.mark.filterwarnings("ignore:.*nearly never predicts")  # The fit is cut short.
 def test_frozen_layers_stay_as_they_are():
     module = nn.Sequential(nn.Linear(4, 4).requires_grad_(False), nn.Linear(4, 2))
     model = fit(quick(ERMClassifier, module=module), TABLE)

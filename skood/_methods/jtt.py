@@ -55,7 +55,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     error_set_ : ndarray of shape (n,)
         True for the rows of `X` that the biased model gets wrong, its classes weighted equally.
     biased_accuracy_, biased_proba_
-        As in :class:`NURDClassifier`.
+        As in :class:`NURDClassifier`. Both count the classes as `class_weight` does.
 
     See Also
     --------
