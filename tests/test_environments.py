@@ -249,7 +249,7 @@ def test_pi_splits_the_harder_environment_by_the_easier_ones_classifier_and_hold
     ]
     rows = model.history_
     worst = [min(*row["group_accuracies"], row["valid_acc"]) for row in rows]
-    assert model.best_epoch_ == np.argmax(worst) + 1
+    assert worst[model.best_epoch_ - 1] == max(worst)
     assert robust_accuracy(model) > 0.62
 
 
@@ -294,6 +294,14 @@ def test_an_environment_that_carries_little_weight_does_not_hide_a_proportional_
     assert Profile(np.array([-0.09, 0.01]), precisions, 0.15).is_steadier_than(shortcut)
 
 
+def test_shortcuts_that_settled_apart_need_less_proof():
+    shortcut = Profile(np.array([0.1, -0.1]), np.array([1e4, 1e4]), skill=0.3)
+    partly, wholly = (Profile(np.array([d, -d]), np.full(2, 5000), 0.15) for d in (0.035, 0.05))
+    assert not partly.is_steadier_than(shortcut)
+    assert partly.is_steadier_than(shortcut, clearly=False)
+    assert not wholly.is_steadier_than(shortcut, clearly=False)
+
+
 def test_a_model_that_is_steady_on_too_few_rows_proves_nothing():
     shortcut = Profile(np.array([0.1, -0.1]), np.array([1e4, 1e4]), skill=0.3)
     # Label noise would make a gap of 0.1, and the standard errors are 0.14 and 0.045.
@@ -302,15 +310,16 @@ def test_a_model_that_is_steady_on_too_few_rows_proves_nothing():
 
 
 @pytest.mark.parametrize("cls", [GroupDROClassifier, PIClassifier])
-@pytest.mark.parametrize("seed", range(4))
-def test_balanced_class_weights_do_not_overshoot(cls, seed):
+def test_balanced_class_weights_do_not_overshoot(cls):
     train = make_table(3000, flip=(0.1, 0.2), prior=[0.9, 0.1], signal=1.5)
     groups = train.shortcut if cls is GroupDROClassifier else train.site
     test = make_table(4000, flip=[0.5], signal=1.5, seed=1)
-    model = quick(cls, class_weight="balanced", max_epochs=10, random_state=seed)
-    recalls = recall_score(test.y, fit(model, train, groups=groups).predict(test.X), average=None)
-    assert recalls.min() > 0.5
-    assert np.ptp(recalls) < 0.15
+    models = [quick(cls, class_weight="balanced", max_epochs=10, random_state=s) for s in range(4)]
+    predictions = [fit(model, train, groups=groups).predict(test.X) for model in models]
+    recalls = np.array([recall_score(test.y, each, average=None) for each in predictions])
+    assert recalls.min() > 0.65  # Of each class, in each fit.
+    # An overshoot would lean the same way every time.
+    assert np.ptp(recalls.mean(axis=0)) < 0.15
 
 
 def test_irm_says_when_tiny_environments_defeat_it():

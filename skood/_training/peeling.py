@@ -57,13 +57,17 @@ class Peeling:
         if first is None:
             return [], finding
         found, doubtful = self._search(first, limit)
-        for shortcuts in (found, doubtful):
-            if shortcuts and self._leaves_stable_signal(shortcuts, trainer, seed):
-                return shortcuts, Finding.SHORTCUT
+        # Slices of real signal seldom settle apart, and each further shortcut costs the pilot power.
+        if self._leaves_stable_signal(found, trainer, seed, clearly=len(found) == 1):
+            return found, Finding.SHORTCUT
         if doubtful:
+            if self._leaves_stable_signal(doubtful, trainer, seed, clearly=True):
+                return doubtful, Finding.SHORTCUT
             # Two blends can also fail to settle by bad luck, and then a fresh start separates them.
             again = self._search(self._next_shortcut([])[0], limit)[0]
-            if len(again) > len(found) and self._leaves_stable_signal(again, trainer, seed):
+            if len(again) > len(found) and self._leaves_stable_signal(
+                again, trainer, seed, clearly=False
+            ):
                 return again, Finding.SHORTCUT
         return [], Finding.NOTHING_STABLE
 
@@ -82,7 +86,7 @@ class Peeling:
         return found, None
 
     def _leaves_stable_signal(
-        self, found: list[ShallowModel], trainer: Trainer, seed: Seed
+        self, found: list[ShallowModel], trainer: Trainer, seed: Seed, *, clearly: bool
     ) -> bool:
         """Tell whether a model with `found` cancelled can still learn, and alike everywhere.
 
@@ -106,7 +110,7 @@ class Peeling:
                 logits[held] = net.logits(data.rows, held)
             if not calibrate(logits, data).at_chance:
                 left = self._profile((logits.argmax(axis=1) != data.y)[self.probe], weight)
-                return all(map(left.is_steadier_than, profiles))
+                return all(left.is_steadier_than(each, clearly=clearly) for each in profiles)
         return False
 
     def _separate(self, found: list[ShallowModel]) -> list[ShallowModel] | None:

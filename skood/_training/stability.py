@@ -32,12 +32,13 @@ class Profile(NamedTuple):
     def is_unstable(self) -> bool:
         return bool(chi2.sf(self.statistic, max(len(self.deviations) - 1, 1)) < SIGNIFICANCE)
 
-    def is_steadier_than(self, other: "Profile") -> bool:
-        """Tell whether this model is clearly spared what weakens `other` in some environments.
+    def is_steadier_than(self, other: "Profile", *, clearly: bool = True) -> bool:
+        """Tell whether this model is spared what weakens `other` in some environments.
 
         Label noise scales every model's skill alike, so the slope of these deviations on the
         other's is then the ratio of the skills. If only `other` is unstable, the slope is 0. It
-        must be nearer to 0, and below the ratio by over a standard error.
+        must be below the ratio by half a standard error or, to be `clearly` so, by a whole one and
+        nearer to 0.
         """
         pattern = other.deviations - np.average(other.deviations, weights=self.precisions)
         information = self.precisions @ pattern**2
@@ -45,7 +46,8 @@ class Profile(NamedTuple):
             return False
         slope = self.precisions @ (self.deviations * pattern) / information
         ratio = self.skill / other.skill
-        return bool(slope < ratio / 2 and (ratio - slope) * np.sqrt(information) > 1)
+        margin = (ratio - slope) * np.sqrt(information)
+        return bool(margin > 1 and slope < ratio / 2 if clearly else margin > 0.5)
 
 
 def accuracy_profile(right: np.ndarray, weight: np.ndarray, data: Data) -> Profile:
