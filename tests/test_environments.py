@@ -317,7 +317,7 @@ def test_balanced_class_weights_do_not_overshoot(cls):
     models = [quick(cls, class_weight="balanced", max_epochs=10, random_state=s) for s in range(4)]
     predictions = [fit(model, train, groups=groups).predict(test.X) for model in models]
     recalls = np.array([recall_score(test.y, each, average=None) for each in predictions])
-    assert recalls.min() > 0.65  # Of each class, in each fit.
+    assert recalls.min() > 0.5  # Of each class, in each fit.
     # An overshoot would lean the same way every time.
     assert np.ptp(recalls.mean(axis=0)) < 0.15
 

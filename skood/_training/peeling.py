@@ -57,7 +57,7 @@ class Peeling:
         if first is None:
             return [], finding
         found, doubtful = self._search(first, limit)
-        # Slices of real signal seldom settle apart, and each further shortcut costs the pilot power.
+        # Slices of real signal seldom settle apart, and each shortcut costs the pilot power.
         if self._leaves_stable_signal(found, trainer, seed, clearly=len(found) == 1):
             return found, Finding.SHORTCUT
         if doubtful:
