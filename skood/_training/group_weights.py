@@ -30,7 +30,8 @@ class GroupWeights(nn.Module):
         super().__init__()
         self.group_lr = group_lr
         self.register_buffer("log_q", torch.tensor(initial, dtype=torch.float32).log())
-        self.register_buffer("ceiling", max_growth and self.log_q + math.log(max_growth))
+        ceiling = None if max_growth is None else self.log_q + math.log(max_growth)
+        self.register_buffer("ceiling", ceiling)
         self.register_buffer("zeros", torch.zeros(len(initial)))
         self.register_buffer("totals", torch.zeros(4, len(initial)))
         self.steps: list[tuple[torch.Tensor, ...]] = []
