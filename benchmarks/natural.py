@@ -92,6 +92,10 @@ def evaluate(run: Run) -> dict:
     """Return each figure as a list, with a value for each split."""
     figures = []
     for rows, test in splits(HEADS.get(run.task, run.task), run.seed):
+        if run.method == BASELINE:
+            rows, test = (
+                Bunch(**part | {"X": part.get("encoded", part.X)}) for part in (rows, test)
+            )
         start = time.process_time()
         model, result = train(run, rows)
         result["cpu"] = time.process_time() - start

@@ -1,6 +1,7 @@
 """Tasks whose shortcuts and shifts nobody planted, from the raw files in SKOOD_DATA.
 
 Images and sentences become the features of a frozen network, which are computed once and kept.
+Tables stay raw frames, with an `encoded` copy for models that take only numbers.
 A task is a list of (train, test) splits, and a seed draws them.
 """
 
@@ -76,7 +77,7 @@ def celeba(seed: int) -> list[Split]:
     table = read("celeba/metadata.csv.gz")
     rows = Bunch(X=image_features("celeba", 64), y=table.Blond_Hair, group=table.Male)
     rows.attributes = table.drop(columns=["path", "split"])
-    training = _draw(np.arange(len(table)), seed)
+    training = draw(np.arange(len(table)), seed)
     return [_split(rows, training, ~training)]
 
 
@@ -84,7 +85,7 @@ def stormfront(seed: int) -> list[Split]:
     """Hate or not, by whether a sentence has an identity word."""
     table = read(name := "hate_stormfront/data.csv.gz")
     rows = Bunch(X=sentence_features(name), y=table.label, group=table.identity, unit=table.post)
-    training = _draw(table.post, seed)
+    training = draw(table.post, seed)
     return [_split(rows, training, ~training)]
 
 
@@ -93,21 +94,23 @@ def adult(seed: int) -> list[Split]:
     options = {"names": _ADULT_COLUMNS.split(), "skipinitialspace": True, "comment": "|"}
     table = pd.concat(read(f"adult/adult.{part}.gz", **options) for part in ("data", "test"))
     y = table.pop("income").str.startswith(">").astype(int)
-    training = _draw(np.arange(len(table)), seed)
-    X = _encode(table.drop(columns="fnlwgt"), training)
-    return [_split(Bunch(X=X, y=y, group=table.sex), training, ~training)]
+    training = draw(np.arange(len(table)), seed)
+    rows = _table(table.drop(columns="fnlwgt"), training, y=y, group=table.sex)
+    return [_split(rows, training, ~training)]
 
 
-def diabetes(seed: int) -> list[Split]:
-    """Readmitted or not, by the source of admission. Source 7 is met only in testing."""
+def diabetes(seed: int, new_source: bool = True) -> list[Split]:
+    """Readmitted or not, by the source of admission. Source 7 may be met only in testing."""
     table = read("diabetes130/data.csv.gz", keep_default_na=False, low_memory=False)
     y, patient, source = (table.pop(name) for name in ("label", "patient", "admission_source_id"))
     table = table.drop(columns="readmitted")
-    table = table.astype(dict.fromkeys(["admission_type_id", "discharge_disposition_id"], str))
-    drawn = _draw(patient, seed)
-    training, test = drawn & (source != 7), ~drawn & (source == 7)
-    rows = Bunch(X=_encode(table, training), y=y, group=source, unit=patient)
-    return [_split(rows, training, test)]
+    codes = ["admission_type_id", "discharge_disposition_id"]
+    table = table.astype(dict.fromkeys(codes, "category"))
+    training = draw(patient, seed)
+    test = ~training
+    if new_source:
+        training, test = training & (source != 7), test & (source == 7)
+    return [_split(_table(table, training, y=y, group=source, unit=patient), training, test)]
 
 
 def heart_disease(seed: int) -> list[Split]:
@@ -119,9 +122,9 @@ def heart_disease(seed: int) -> list[Split]:
     )
     hospital, y = table.pop("hospital"), (table.pop("num") > 0).astype(int)
     table["chol"] = table["chol"].mask(table["chol"] == 0)  # Two hospitals write a gap as 0.
-    table = table.astype(dict.fromkeys(["cp", "restecg", "slope", "thal"], str))
+    table = table.astype(dict.fromkeys(["cp", "restecg", "slope", "thal"], "category"))
     return [
-        _split(Bunch(X=_encode(table, ~test), y=y, group=hospital), ~test, test)
+        _split(_table(table, ~test, y=y, group=hospital), ~test, test)
         for test in (hospital == name for name in HOSPITALS)
     ]
 
@@ -133,20 +136,21 @@ def pacs(seed: int) -> list[Split]:
     return [_split(rows, table.domain != name, table.domain == name) for name in DOMAINS]
 
 
-def _draw(units, seed: int) -> np.ndarray:
+def draw(units, seed: int) -> np.ndarray:
     """Return a mask of the training rows that keeps each unit whole."""
     distinct, unit = np.unique(units, return_inverse=True)
     return (np.random.default_rng(seed).random(len(distinct)) < _TRAINING_SHARE)[unit]
 
 
-def _encode(table: pd.DataFrame, training) -> np.ndarray:
+def _table(table: pd.DataFrame, training, **labels) -> Bunch:
     """One-hot encode the strings and fill the gaps, by what the training rows hold."""
     one_hot = OneHotEncoder(handle_unknown="ignore", min_frequency=0.002, sparse_output=False)
     encoder = make_column_transformer(
         (one_hot, list(table.select_dtypes(exclude="number"))),
         remainder=SimpleImputer(strategy="median"),
     )
-    return encoder.fit(table[np.asarray(training)]).transform(table).astype(np.float32)
+    encoded = encoder.fit(table[np.asarray(training)]).transform(table).astype(np.float32)
+    return Bunch(X=table, encoded=encoded, **labels)
 
 
 def _split(rows: Bunch, *masks) -> Split:

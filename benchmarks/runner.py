@@ -3,10 +3,12 @@
 import argparse
 import json
 import shutil
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,6 +56,8 @@ def collect(
     """Return `evaluate` of each run, which is saved as soon as it ends."""
     options.results.mkdir(exist_ok=True, parents=True)
     paths = {run: options.results / _file_name(run) for run in runs}
+    if options.jobs > 1:
+        evaluate = _importable(evaluate)
     Parallel(options.jobs, batch_size=1)(
         delayed(_save)(evaluate, run, path, options.jobs)
         for run, path in paths.items()
@@ -129,6 +133,15 @@ def _head(model: Any) -> torch.nn.Linear:
 
 def _file_name(run: Run) -> str:
     return "-".join(map(str, run)).replace(" ", "_").replace("%", "") + ".json"
+
+
+def _importable(evaluate: Callable) -> Callable:
+    """A worker cannot find the cached functions of `__main__`, so it imports the script by name."""
+    if isinstance(evaluate, partial):
+        return partial(_importable(evaluate.func), *evaluate.args, **evaluate.keywords)
+    if evaluate.__module__ != "__main__":
+        return evaluate
+    return getattr(import_module(Path(sys.argv[0]).stem), evaluate.__name__)
 
 
 def _save(evaluate: Callable[[Run], dict], run: Run, path: Path, n_jobs: int) -> None:

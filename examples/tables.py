@@ -18,12 +18,8 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
-from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import LeaveOneGroupOut
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import OneHotEncoder
 
 from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, NURDClassifier
 from skood.model_selection import compare
@@ -45,20 +41,15 @@ def read(name: str, columns: str) -> pd.DataFrame:
     return pd.read_csv(path, names=columns.split(), na_values="?", skipinitialspace=True)
 
 
-def methods(categorical: list[str], **budget: int) -> list[Pipeline]:
-    """Give every method the same network, budget and preprocessing, fitted within each fold."""
-    prepare = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), categorical),
-        remainder=SimpleImputer(strategy="median"),
-    )
-    classifiers = [
+def methods(**budget: int) -> list:
+    """Give every method the same network and budget."""
+    return [
         ERMClassifier(**budget),
         GroupDROClassifier(**budget),
         BLOODClassifier(**budget),
         # The nuisance is one category, so a linear model can learn all that it says of the label.
         NURDClassifier(biased_estimator=LogisticRegression(), **budget),
     ]
-    return [make_pipeline(prepare, classifier) for classifier in classifiers]
 
 
 def heart_disease(quick: bool):
@@ -70,7 +61,8 @@ def heart_disease(quick: bool):
     hospital, y = X.pop("hospital"), X.pop("num") > 0
     # All of Switzerland's records, and some of the VA's, write an unmeasured value as 0.
     X["chol"] = X["chol"].mask(X["chol"] == 0)
-    estimators = methods(["cp", "restecg", "slope", "thal"], max_epochs=1 if quick else 15)
+    X = X.astype(dict.fromkeys(["cp", "restecg", "slope", "thal"], "category"))
+    estimators = methods(max_epochs=1 if quick else 15)
     labels = {"groups": hospital, "nuisance": hospital}
     return compare(estimators, X, y, cv=LeaveOneGroupOut(), seeds=1 if quick else 3, **labels)
 
@@ -80,7 +72,7 @@ def adult(quick: bool):
     X = read("adult/adult.data", ADULT_COLUMNS).sample(300 if quick else 6000, random_state=0)
     # fnlwgt is the census's sampling weight, and education-num repeats education.
     y, X = X["income"], X.drop(columns=["income", "fnlwgt", "education"])
-    estimators = methods(list(X.select_dtypes(exclude="number")), max_epochs=1 if quick else 8)
+    estimators = methods(max_epochs=1 if quick else 8)
     labels = {"groups": X["sex"], "nuisance": X["sex"]}
     return compare(estimators, X, y, cv=3, seeds=1 if quick else 3, **labels)
 

@@ -2,8 +2,16 @@
 
 from importlib.metadata import version
 
-from skood import corruptions, datasets, inspection, metrics, model_selection, modules
-from skood._methods.blood import BLOODClassifier
+from skood import (
+    corruptions,
+    datasets,
+    feature_extraction,
+    inspection,
+    metrics,
+    model_selection,
+    modules,
+)
+from skood._methods.blood.classifier import BLOODClassifier
 from skood._methods.dfl import DFLClassifier
 from skood._methods.erm import ERMClassifier
 from skood._methods.group_dro import GroupDROClassifier
@@ -12,6 +20,8 @@ from skood._methods.jtt import JTTClassifier
 from skood._methods.nurd import NURDClassifier
 from skood._methods.pi import PIClassifier
 from skood._methods.poe import PoEClassifier
+from skood._methods.xrm.classifier import XRMClassifier
+from skood._robust.classifier import RobustClassifier
 
 __version__ = version("skood")
 
@@ -25,8 +35,11 @@ __all__ = [
     "NURDClassifier",
     "PIClassifier",
     "PoEClassifier",
+    "RobustClassifier",
+    "XRMClassifier",
     "corruptions",
     "datasets",
+    "feature_extraction",
     "inspection",
     "metrics",
     "model_selection",

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import sklearn
 import torch
@@ -5,17 +7,75 @@ from helpers import Spy
 from hypothesis import settings
 from tiny_models import save_all
 
+from skood._training.recipes import Budget
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # The networks under test are tiny, and pytest-xdist already runs one process a core.
 torch.set_num_threads(1)
+torch.manual_seed(0)  # For the networks that test files build as they are imported.
+
+# What `make quick` leaves out: the starts of tests' ids, as `pytest --durations=20` prints them.
+SLOW = (
+    "skood/__init__.py",  # The estimators' docstrings.
+    "tests/estimators/test_cluster.py",
+    "tests/estimators/test_estimator_checks.py",
+    "tests/estimators/test_export.py",
+    "tests/estimators/test_faults.py",
+    "tests/estimators/test_rare_classes.py",
+    "tests/estimators/test_sklearn_tools.py",
+    "tests/fitting/test_biased_stage.py",
+    "tests/fitting/test_classifier_learner.py::test_scikit_learn_check",
+    "tests/fitting/test_image_training.py",
+    "tests/inspection/test_audit.py::test_a_subject_that_overflows",
+    "tests/methods/test_environments.py",
+    "tests/methods/test_no_harm.py",
+    "tests/methods/test_robustness.py",
+    "tests/metrics/test_scorer.py::test_a_parallel_search",
+    "tests/modules/test_text_training.py",
+    "tests/project/test_examples.py",
+    "tests/project/test_packaging.py",
+    "tests/project/test_paper_commands.py",
+    "tests/robust/test_robust.py",
+    "tests/robust/test_robust_report.py::test_jobs",
+    "tests/training/test_checkpoints.py",
+    "tests/training/test_distributed.py",
+    "tests/training/test_gpu.py",
+    "tests/training/test_regularisation.py",
+    "tests/training/test_training.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects by the marks.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    # Each full collection would otherwise walk through all that torch and transformers define.
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    """A network that a test builds has the same weights, whichever tests ran before it."""
+    torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture
 def routing():
     with sklearn.config_context(enable_metadata_routing=True):
         yield
+
+
+@pytest.fixture
+def short_fits(monkeypatch):
+    """Cut what max_epochs="auto" means, for `RobustClassifier`, which has no such parameter."""
+    for name in ("MAIN_BUDGET", "_TABLE_BUDGET"):
+        monkeypatch.setattr(f"skood._fitting.learners.network.{name}", Budget(200, 2, 10, 40, 2))
 
 
 @pytest.fixture
@@ -29,3 +89,11 @@ def spy():
 def tiny(tmp_path_factory):
     """The folders of tiny Hugging Face models, by name."""
     return save_all(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture
+def own_code(tmp_path, monkeypatch):
+    """Keep the Python files of the models that a test saves out of the user's cache."""
+    folder = tmp_path / "code"
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(folder))
+    monkeypatch.syspath_prepend(folder)

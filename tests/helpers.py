@@ -1,10 +1,16 @@
 """Small tasks with a planted shortcut, and estimators set up for them."""
 
+import io
+import pickle
 from contextlib import nullcontext
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pytest
 import torch
+from PIL import Image
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import Bunch
 from torch import nn
@@ -19,13 +25,18 @@ from skood import (
     NURDClassifier,
     PIClassifier,
     PoEClassifier,
+    XRMClassifier,
 )
 from skood._training.batches import Batches
 from skood.corruptions import FeatureMask
 
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
 BIASED = [NURDClassifier, JTTClassifier, PoEClassifier, DFLClassifier]
 BY_ENVIRONMENT = [BLOODClassifier, GroupDROClassifier, IRMClassifier, PIClassifier]
-ALL = [ERMClassifier, *BIASED, *BY_ENVIRONMENT]
+ALL = [ERMClassifier, *BIASED, *BY_ENVIRONMENT, XRMClassifier]
 # Every objective whose batches can be divided. With a mask, the biased network is the user's too.
 MASKED = {"biased_transform": FeatureMask([0, 1])}
 SPLITTABLE = [
@@ -124,13 +135,14 @@ class Spy(Linear):
         return super().forward(X)
 
 
-def make_images(n=240, *, side=16, flip=(0.05, 0.3), seed=0):
+def make_images(n=240, *, side=16, flip=(0.05, 0.3), noise=0, seed=0):
     """The centre is bright for class 1, and the border's colour is the shortcut."""
     table = make_table(n, flip=flip, seed=seed)
+    is_bright = table.y ^ (np.random.default_rng(seed + 1000).random(n) < noise)
     X = np.random.default_rng(seed).integers(60, size=(n, side, side, 3), dtype=np.uint8)
     X[np.arange(n), :, :, table.shortcut] += 180
     centre = slice(side // 4, side - side // 4)
-    X[:, centre, centre] = 60 + 120 * table.y[:, None, None, None]
+    X[:, centre, centre] = 60 + 120 * is_bright[:, None, None, None]
     return Bunch(X=X, y=table.y, site=table.site, shortcut=table.shortcut)
 
 
@@ -143,3 +155,44 @@ def make_pairs(n=400, *, flip=(0.05, 0.3), noise=0, seed=0):
         for y, z in zip(table.y ^ (rng.random(n) < noise), table.shortcut, strict=True)
     ]
     return Bunch(X=X, y=np.array(["no", "yes"])[table.y], site=table.site, shortcut=table.shortcut)
+
+
+class Counted(nn.Module):
+    """A user's network, with BatchNorm and dropout. `n_rows` counts what all copies have seen."""
+
+    n_rows = 0
+
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(3, 8, 4, 4), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout())
+        self.fc = nn.Linear(128, 2)
+
+    def forward(self, X):
+        Counted.n_rows += len(X)
+        return self.fc(self.body(X).flatten(1))
+
+
+def modules_named_in(stored):
+    names = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add(module)
+            return super().find_class(module, name)
+
+    Recorder(io.BytesIO(stored)).load()
+    return names
+
+
+def as_frame(table):
+    signal = table.X[:, 1] - table.X[:, 0]
+    signal[::20] = np.nan
+    scanner = pd.Categorical(np.array(["old", "new"])[table.shortcut])
+    return pd.DataFrame({"signal": signal, "scanner": scanner}, index=np.arange(len(signal))[::-1])
+
+
+def save_images(images, folder, suffix="png"):
+    paths = [str(folder / f"{i}.{suffix}") for i in range(len(images))]
+    for image, path in zip(images, paths, strict=True):
+        Image.fromarray(image).save(path)
+    return paths

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from helpers import SPLITTABLE, Spy, fit, make_table, quick, small_network
+from helpers import SPLITTABLE, Spy, fit, make_table, quick, shortcut_only, small_network
 from skorch.callbacks import Callback, Freezer, Unfreezer
 from torch import nn
 
@@ -16,9 +16,13 @@ from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, NURDClassi
 
 # 483 rows leave a last batch of three, which one process takes alone.
 TABLE = make_table(483)
-WEIGHT = np.random.default_rng(0).lognormal(size=483)
+# BLOOD needs more rows to find the shortcut.
+LARGER = make_table(2000)
 CASES = [
     *((cls, params) for cls, params in SPLITTABLE if cls is not BLOODClassifier),
+    # Each process draws its own dropout for the shallow models. On the shortcut alone, that
+    # cannot change their guesses.
+    (BLOODClassifier, {"biased_transform": shortcut_only()}),
     (ERMClassifier, {"validation_fraction": None}),
     (ERMClassifier, {"callbacks": [Freezer("0.*", at=1), Unfreezer("0.*", at=2)]}),
     (ERMClassifier, {"gradient_accumulation": 2}),
@@ -27,8 +31,10 @@ CASES = [
 
 
 def fit_case(cls, params, distributed):
-    model = quick(cls, module=small_network(), batch_size=32, distributed=distributed, **params)
-    return fit(model.set_params(max_epochs=2), TABLE, sample_weight=WEIGHT)
+    table, batch_size = (LARGER, 128) if cls is BLOODClassifier else (TABLE, 32)
+    weight = np.random.default_rng(0).lognormal(size=len(table.y))
+    model = quick(cls, module=small_network(), batch_size=batch_size, max_epochs=2, **params)
+    return fit(model.set_params(distributed=distributed), table, sample_weight=weight)
 
 
 class Stop(Callback):
@@ -45,7 +51,7 @@ def main(folder, rank):
 
     noisy = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 2))
     results["unseeded"] = fit(
-        BLOODClassifier(noisy, max_epochs=2, max_shortcuts=1, distributed=True), make_table(2000)
+        BLOODClassifier(noisy, max_epochs=2, max_shortcuts=1, distributed=True), LARGER
     )
 
     # The second process has a cache of its own, as it would on another machine.
@@ -70,6 +76,6 @@ def main(folder, rank):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
+    warnings.filterwarnings("error", ".*trains as ERM")
     torch.set_num_threads(1)
     main(Path(sys.argv[1]), int(os.environ["RANK"]))

@@ -39,7 +39,90 @@ def save_all(root):
             "bare resnet": (t.ResNetModel(resnet),),
             "bare bert": (t.BertModel(t.BertConfig(**text)),),
         }
+        parts |= _other_families(t, text, sizes, vocabulary)
     for name, members in parts.items():
         for member in members:
             member.save_pretrained(root / name)
     return {name: str(root / name) for name in parts}
+
+
+def _other_families(t, text, sizes, vocabulary):
+    """These are drawn last, so that adding one leaves the weights of the others as they are."""
+    # Byte-level, with no special token around a text and none for padding.
+    letters = ["<|endoftext|>", "\u0120", *map(chr, range(33, 127))]
+    bytewise = t.GPT2Tokenizer({c: i for i, c in enumerate(letters)}, [], padding_side="left")
+    ends = {"vocab_size": len(letters), "bos_token_id": 0, "eos_token_id": 0}
+    gpt2 = t.GPT2Config(n_embd=16, n_layer=1, n_head=2, initializer_range=0.2, **ends)
+    llama = t.LlamaConfig(**sizes, **ends, pad_token_id=5)
+    pieces = ["<pad>", "</s>", "<unk>", "\u2581", *"/s>", *(f"\u2581{word}" for word in WORDS)]
+    unigram = t.T5Tokenizer([(p, -3.0 * (i > 2)) for i, p in enumerate(pieces)], extra_ids=0)
+    t5 = t.T5Config(vocab_size=len(pieces), d_model=16, d_kv=8, d_ff=8, num_layers=1, num_heads=2)
+    t5.decoder_start_token_id = 0
+    patches = sizes | {"image_size": 16, "patch_size": 8}
+    convnext = t.DINOv3ConvNextConfig(hidden_sizes=[8, 12], depths=[1, 1])
+    processor = t.ViTImageProcessorPil(size=16, image_mean=MEAN, image_std=STD)
+    return {
+        "gpt2": (t.GPT2LMHeadModel(gpt2), bytewise),
+        "llama": (t.LlamaForCausalLM(llama), bytewise),
+        "t5": (t.T5ForConditionalGeneration(t5), unigram),
+        "left bert": (
+            t.BertModel(t.BertConfig(**text)),
+            t.BertTokenizer(vocabulary, padding_side="left"),
+        ),
+        "dinov3": (t.DINOv3ViTModel(t.DINOv3ViTConfig(**patches)), processor),
+        "dinov3 convnext": (t.DINOv3ConvNextModel(convnext), processor),
+        "clip": (t.CLIPModel(t.CLIPConfig(text_config=text, vision_config=patches)), processor),
+        "clip tower": (t.CLIPVisionModel(t.CLIPVisionConfig(**patches)), processor),
+    }
+
+
+def save_zero_shot(root):
+    """Save models for the zero-shot pipelines, with weights large enough that their labels vary."""
+    import transformers as t
+
+    words = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *"{}"])
+    tokenizer = t.BertTokenizer({word: i for i, word in enumerate(words)}, model_max_length=64)
+    processor = t.ViTImageProcessorPil(size=16)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {"intermediate_size": 32, "initializer_range": 0.5}
+    text = sizes | {"vocab_size": len(words), "max_position_embeddings": 64}
+    text |= {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
+    towers = {"text_config": text, "vision_config": sizes | {"image_size": 16, "patch_size": 8}}
+    labels = {"contradiction": 0, "entailment": 1, "neutral": 2}
+    nli = t.BertConfig(**text, label2id=labels, id2label=dict(enumerate(labels)))
+    parts = {
+        "nli": (t.BertForSequenceClassification, nli, [tokenizer]),
+        "encoder": (t.BertModel, t.BertConfig(**text), [tokenizer]),
+        "clip": (t.CLIPModel, t.CLIPConfig(**towers), [tokenizer, processor]),
+        "siglip": (t.SiglipModel, t.SiglipConfig(**towers), [tokenizer, processor]),
+    }
+    for name, (cls, config, others) in parts.items():
+        with torch.random.fork_rng([]):
+            torch.manual_seed(6)  # With many seeds, a model gives every row the same label.
+            for member in (cls(config), *others):
+                member.save_pretrained(root / name)
+    return {name: str(root / name) for name in parts}
+
+
+def load(folder, auto="AutoModel", **settings):
+    """Load a model as a user would. Layers that the folder lacks are the same each time."""
+    import transformers
+
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        return getattr(transformers, auto).from_pretrained(folder, **settings)
+
+
+def text_proba(model, tokenizer, rows):
+    """Return what plain transformers predicts, one row at a time, so with no padding."""
+    rows = [[row] if isinstance(row, str) else row for row in rows]
+    with torch.no_grad():
+        logits = [model.eval()(**tokenizer(*row, return_tensors="pt")).logits[0] for row in rows]
+    return torch.stack(logits).softmax(dim=1).numpy()
+
+
+def image_proba(model, processor, images):
+    with torch.no_grad():
+        return (
+            model.eval()(**processor(list(images), return_tensors="pt")).logits.softmax(1).numpy()
+        )

@@ -1,1 +1,1 @@
-"""The base classes: everything that an estimator does apart from its method."""
+"""The scikit-learn shell around the stages of a fit. Begin with base.py."""

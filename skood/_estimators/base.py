@@ -1,52 +1,69 @@
-"""The `fit` and `predict` that every estimator shares."""
+"""The `fit` that the estimators of every method share."""
 
 import copy
-from dataclasses import replace
-from typing import Any, Self
+from os import PathLike
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
-from skorch.helper import SliceDataset
+from sklearn.base import is_classifier
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 from torch import nn
-from torch.utils.data import Dataset
 
-from skood._estimators import diagnostics
+from skood._estimators.constraints import EXECUTION_PARAMS, SHARED_CONSTRAINTS
+from skood._estimators.diagnostics import outcome_warnings
 from skood._estimators.export.assembly import export_module
-from skood._estimators.settings import TrainingSettings
-from skood._estimators.storage import from_stored, to_stored
-from skood._inputs.containers import is_frame
-from skood._inputs.data import Data, apply_class_weight, read_training_data, read_validation_data
-from skood._inputs.image_sources import labels_of
-from skood._inputs.nuisance import add_nuisance
-from skood._inputs.reading import Form, read_rows, with_columns
-from skood._inputs.rows import PlainRows, Rows
-from skood._training.backbone import Backbone, FeatureRows
-from skood._training.caching import digest
-from skood._training.checkpoints import Checkpoints, claim_folder, first_seed
-from skood._training.device import advising_on_memory, resolve_device
-from skood._training.main import MainSplit, split_for_main_model
+from skood._estimators.feature_names import record_feature_names
+from skood._estimators.shell import Shell
+from skood._fitting.learners.base import Learner, MainModel
+from skood._fitting.learners.classifier import ClassifierLearner, FittedClassifier
+from skood._fitting.learners.fitted_network import FittedNetwork
+from skood._fitting.learners.network import NetworkLearner
+from skood._fitting.method import Method
+from skood._fitting.outcome import Outcome
+from skood._fitting.plan import Plan
+from skood._fitting.preprocessing import Preprocessor, preprocessor_of
+from skood._fitting.problem import Problem
+from skood._fitting.settings import Settings
+from skood._fitting.sklearn_models import takes_weights
+from skood._inputs.formats import InputFormat
+from skood._training.callbacks import copy_callbacks
 from skood._training.net import Net
-from skood._training.networks import explaining_batch_norm, is_default
-from skood._training.objective import Plan
-from skood._training.passes import Execution
-from skood._training.processes import check_same_rows
-from skood._training.reader import Reader, prepare
-from skood._training.recipes import MAIN_BUDGET
-from skood._training.seeding import Seed
-from skood._training.trainer import Trainer
-from skood._training.weights import effective_sample_size
+from skood._utils.device import CPU, resolve_device
+from skood._utils.seeding import Seed
+from skood._utils.sklearn_private import check_constraints
 
 # A fit may be resumed with other values of these.
 _INCIDENTAL = ("checkpoint_dir", "memory", "verbose")
+_FOR_NETWORKS = (
+    "max_epochs",
+    "lr",
+    "batch_size",
+    "optimizer",
+    "average_weights",
+    "callbacks",
+    "validation_fraction",
+    "augment",
+    "biased_max_epochs",
+    "joint",
+    "algorithm",
+    "group_lr",
+    "checkpoint_dir",
+    *EXECUTION_PARAMS,
+)
 
 
-class BaseClassifier(ClassifierMixin, TrainingSettings):
-    """Checks the input, asks the method for a `Plan`, and trains the main model by it."""
+class BaseClassifier(Shell):
+    """Checks its parameters, runs the stages in `_run_stages`, and keeps what they found.
+
+    A subclass names its `_method`. scikit-learn reads parameters off a signature, so one with more
+    parameters repeats these in its constructor.
+    """
+
+    _method: ClassVar[type[Method]]
+    _parameter_constraints = SHARED_CONSTRAINTS
 
     __metadata_request__fit = {
         "groups": False,
@@ -57,9 +74,63 @@ class BaseClassifier(ClassifierMixin, TrainingSettings):
         "sample_weight_val": True,
     }
 
-    def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
-        """Return how to train the main model, and record what the method learned on the way."""
-        raise NotImplementedError
+    module: Any
+    max_epochs: int | str
+    lr: float | str
+    batch_size: int | str
+    optimizer: Any
+    average_weights: bool
+    callbacks: list | None
+    class_weight: dict | str | None
+    validation_fraction: float | None
+    freeze_backbone: bool
+    augment: Any
+    image_size: int | tuple[int, int] | str
+    channel_axis: int | str
+    device: str | torch.device
+    mixed_precision: str | None
+    gradient_accumulation: int
+    compile: bool | dict[str, Any]
+    distributed: bool
+    memory: Any
+    checkpoint_dir: str | PathLike | None
+    random_state: int | np.random.RandomState | None
+    verbose: int
+
+    net_: Net
+    estimator_: Any
+    best_epoch_: int
+    validation_mask_: np.ndarray
+    _input_format: InputFormat
+
+    def __init__(
+        self,
+        module: Any = None,
+        *,
+        max_epochs: int | str = "auto",
+        lr: float | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: Any = "auto",
+        average_weights: bool = True,
+        callbacks: list | None = None,
+        class_weight: dict | str | None = None,
+        validation_fraction: float | None = 0.1,
+        freeze_backbone: bool = False,
+        augment: Any = None,
+        image_size: int | tuple[int, int] | str = "auto",
+        channel_axis: int | str = "auto",
+        device: str | torch.device = "auto",
+        mixed_precision: str | None = None,
+        gradient_accumulation: int = 1,
+        compile: bool | dict[str, Any] = False,
+        distributed: bool = False,
+        memory: Any = None,
+        checkpoint_dir: str | PathLike | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **skorch_params: Any,
+    ) -> None:
+        self._store(locals())
 
     def fit(
         self,
@@ -101,27 +172,14 @@ class BaseClassifier(ClassifierMixin, TrainingSettings):
         return self._fit(
             X,
             y,
-            {"groups": groups, "sample_weight": sample_weight, "split_groups": split_groups},
-            {
-                "X_val": X_val,
-                "y_val": y_val,
-                "groups_val": groups_val,
-                "sample_weight_val": sample_weight_val,
-            },
+            groups=groups,
+            sample_weight=sample_weight,
+            split_groups=split_groups,
+            X_val=X_val,
+            y_val=y_val,
+            groups_val=groups_val,
+            sample_weight_val=sample_weight_val,
         )
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the most probable label of each row of `X`."""
-        logits = self._logits(X)
-        return self.classes_[logits.argmax(axis=1)]
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Return each row's class probabilities, in the order of `classes_`."""
-        return softmax(self._logits(X), axis=1)
-
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Return the logarithms of `predict_proba`, without its rounding to 0 and 1."""
-        return log_softmax(self._logits(X), axis=1)
 
     def export(self) -> nn.Module:
         """Return `predict_proba` as a torch module that needs nothing of skood.
@@ -145,192 +203,161 @@ class BaseClassifier(ClassifierMixin, TrainingSettings):
         """The main model's skorch history."""
         return self._fitted_net().history
 
+    def _run_stages(self, X: Any, y: Any, arguments: dict[str, Any]) -> None:
+        settings, method = self._settings(), self._from_params(self._method)
+        seed = Seed.of(copy.deepcopy(self.random_state))
+        with settings.fitting(seed):
+            problem = Problem.read(X, y, settings, seed, **arguments)
+            record_feature_names(self, X, arguments["X_val"], problem)
+            is_off = self.class_weight == "auto" and method.is_switched_off
+            problem = problem.with_class_weight(None if is_off else self.class_weight)
+            with problem.resumable(self.checkpoint_dir, self._identity()) as problem:
+                if method.needs_environments:
+                    problem = self._with_environments(problem)
+                if self.freeze_backbone:
+                    problem = problem.on_features(self.memory)
+                self._learner().prepare(problem)
+                self._warn_of_idle_params()
+
+                plan = method.plan(problem)
+                ignored = self._changed(plan.outcome.unused)
+                self._warn(*outcome_warnings(plan.outcome, problem.data, ignored))
+                self._train(problem, plan)
+
+    def _train(self, problem: Problem, plan: Plan) -> None:
+        if self._method.needs_environments:
+            self.environments_ = problem.data.environment_names
+        self._record(plan.outcome, problem)
+        fitted = self._learner().fit(problem, plan)
+        self.__dict__.update(fitted.attributes, classes_=problem.data.classes)
+        self._warn_after_fit(problem)
+
+    def _settings(self) -> Settings:
+        return self._from_params(Settings, skorch_params=self._skorch_params)
+
+    def _learner(self) -> Learner:
+        if self._main_classifier is not None:
+            return ClassifierLearner(uses_groups=self._method.needs_environments, warn=self._warn)
+        return self._from_params(NetworkLearner, skorch_params=self._skorch_params, warn=self._warn)
+
+    def _identity(self) -> dict[str, Any]:
+        params = self.get_params(deep=False) | {"class": type(self)}
+        return {name: value for name, value in params.items() if name not in _INCIDENTAL}
+
+    def _with_environments(self, problem: Problem) -> Problem:
+        if (count := getattr(self, "n_environments", None)) is not None:
+            problem = problem.with_random_environments(count)
+        data, name = problem.data, type(self).__name__
+        if data.groups is None:
+            raise ValueError(
+                f"{name} needs each row's environment: fit(X, y, groups=environment). A search or "
+                "cross_validate passes groups on only after "
+                "sklearn.set_config(enable_metadata_routing=True). For random environments, set "
+                "n_environments."
+            )
+        if len(np.unique(data.groups[data.active])) < 2:
+            raise ValueError(
+                f"groups has only one environment, and {name} compares two or more. With one, use "
+                "NURDClassifier and a biased_transform."
+            )
+        return problem
+
+    def _record(self, outcome: Outcome, problem: Problem) -> None:
+        """Keep what the method found."""
+        self.__dict__.update(outcome.attributes)
+
+    def _check_params(self) -> None:
+        self._check_skorch_params()
+        check_constraints(self)
+        if any(isinstance(callback, str) for callback in self.callbacks or ()):
+            raise ValueError("callbacks must be a list of callbacks or of (name, callback) pairs.")
+        if self.freeze_backbone:
+            self._refuse(
+                EXECUTION_PARAMS, "is of no use to the one layer that freeze_backbone=True trains"
+            )
+        if self.mixed_precision == "fp16" and self.optimizer is torch.optim.LBFGS:
+            raise ValueError("LBFGS cannot work with the scaled losses of 'fp16'. Use 'bf16'.")
+        if self.batch_size == -1:
+            self._refuse(["gradient_accumulation"], "has one batch to work on with batch_size=-1")
+        if (estimator := self._main_classifier) is None:
+            return
+        if not (is_classifier(estimator) and takes_weights(estimator, may_forward=True)):
+            raise ValueError(
+                f"estimator must be a classifier whose fit takes sample_weight, or a Pipeline that "
+                f"ends with one. {type(estimator).__name__} is neither."
+            )
+        names = ["module", *_FOR_NETWORKS, *self._skorch_params]
+        if self.freeze_backbone:  # The module then gives the classifier its features.
+            names = [name for name in names if name.partition("__")[0] != "module"]
+        self._refuse(names, "is for a network, which estimator replaces")
+
+    def _warn_of_idle_params(self) -> None:
+        """Name what other parameters leave without effect, once it is sure that the fit can run."""
+        if "optimizer__lr" in self._skorch_params:
+            self._ignore(["lr"], "optimizer__lr takes its place")
+        if not self.freeze_backbone and (reason := self._why_nothing_else_is_cached()):
+            self._ignore(["memory"], reason)
+
+    def _why_nothing_else_is_cached(self) -> str | None:
+        return "it caches only the features of freeze_backbone=True"
+
+    def _warn_after_fit(self, problem: Problem) -> None:
+        held_out_none = hasattr(self, "net_") and not self.validation_mask_.any()
+        if self.validation_fraction is not None and held_out_none:
+            why = (
+                "X_val takes its place" if problem.validation else "too few rows could be held out"
+            )
+            self._ignore(["validation_fraction"], why)
+
+    def _main_model(self) -> MainModel:
+        check_is_fitted(self)
+        if hasattr(self, "estimator_"):
+            backbone = getattr(self, "_backbone", None)
+            return FittedClassifier(
+                self.estimator_,
+                self.classes_,
+                preprocessor_of(self._input_format, backbone),
+                backbone,
+                device=CPU if backbone is None else resolve_device(self.device),
+                memory=self.memory,
+            )
+        net = self.net_
+        net.device = resolve_device(self.device)
+        net.module_.to(net.device)
+        assert isinstance(net.preprocessor, Preprocessor)
+        return FittedNetwork(
+            net,
+            self.classes_,
+            net.preprocessor,
+            batch_size=None if self.batch_size in ("auto", -1) else int(self.batch_size),
+            memory=self.memory if self.freeze_backbone else None,
+        )
+
     def _fitted_net(self) -> Net:
         check_is_fitted(self)
         if not hasattr(self, "net_"):
             raise AttributeError("There is no network, as estimator replaced it. See estimator_.")
         return self.net_
 
-    def _fit(self, X: Any, y: Any, metadata: dict[str, Any], held_out: dict[str, Any]) -> Self:
-        before = dict(vars(self))
-        try:
-            self._check_params()
-            # Another kind of input, or of main model, sets other attributes.
-            self.__dict__ = {k: v for k, v in before.items() if not k.endswith("_")}
-            seed = Seed.of(copy.deepcopy(self.random_state))
-            with (
-                torch.enable_grad(),
-                seed.child("reading").seeding_reads(),
-                advising_on_memory(self._memory_advice()),
-                explaining_batch_norm(),
-            ):
-                self._train_resumably(*self._read(X, y, metadata, held_out), seed)
-        except BaseException:
-            self.__dict__ = before
-            raise
-        return self
-
-    def _read(
-        self, X: Any, y: Any, metadata: dict[str, Any], held_out: dict[str, Any]
-    ) -> tuple[Data, Data | None, Trainer, Reader]:
-        rows, form = self._read_rows(X)
-        for name in ("channel_axis", "image_size"):
-            if form["pixels"] is None and (value := getattr(self, name)) != "auto":
-                kind = "text" if form.get("text") else "a table"
-                raise ValueError(f"{name}={value} is for images, but X is {kind}.")
-        if hasattr(X, "columns") or not (form.get("text") or form.get("resizes")):
-            validate_data(self, X, skip_check_array=True)
-        if is_frame(X) and not hasattr(self, "feature_names_in_"):
-            form = with_columns(form, X)
-        if y is None and isinstance(X, Dataset | SliceDataset):
-            y = labels_of(X)
-        nuisance = metadata.pop("nuisance", None)
-        data = read_training_data(rows, y, **metadata)
-        self.classes_ = data.classes
-        trainer = self._make_trainer(rows, data.classes)
-        data.rows, reader = prepare(rows, form, trainer.module, self.image_size, self.augment)
-
-        validation = None
-        X_val = held_out.pop("X_val")
-        if X_val is None and (given := [k for k, v in held_out.items() if v is not None]):
-            raise ValueError(f"{given[0]} was given without X_val. Pass both, or neither.")
-        nuisance_val = held_out.pop("nuisance_val", None)
-        if X_val is not None:
-            if held_out["y_val"] is None and isinstance(X_val, Dataset | SliceDataset):
-                held_out["y_val"] = labels_of(X_val)
-            held_rows = self._read_like(X_val, reader, "X_val")
-            validation = read_validation_data(held_rows, **held_out, classes=data.classes)
-        add_nuisance(data, nuisance, validation, nuisance_val)
-        apply_class_weight(self._resolved_class_weight(), data, validation)
-        return data, validation, trainer, reader
-
-    def _read_rows(self, X: Any) -> tuple[PlainRows, Form]:
-        return read_rows(X, channel_axis=self.channel_axis)
-
-    def _read_like(self, X: Any, reader: Reader, name: str) -> Rows:
-        is_table = reader.form["pixels"] is None and len(getattr(X, "shape", ())) == 2
-        if reader.form.get("text"):
-            is_table = hasattr(X, "columns") and hasattr(self, "feature_names_in_")
-        if is_table:
-            try:
-                validate_data(self, X, reset=False, skip_check_array=True)
-            except ValueError as error:
-                raise ValueError(str(error).replace("X has", f"{name} has")) from None
-        return reader(X, name)
-
-    def _train_resumably(
-        self, data: Data, validation: Data | None, trainer: Trainer, reader: Reader, seed: Seed
-    ) -> None:
-        processes = trainer.execution.processes
-        if self.distributed:
-            check_same_rows(data, validation, processes)
-        if self.checkpoint_dir is None:
-            return self._train(data, validation, trainer, reader, processes.from_first(seed))
-        params = {k: v for k, v in self.get_params(deep=False).items() if k not in _INCIDENTAL}
-        key = digest((type(self), params, replace(trainer, verbose=0), data, validation))
-        with claim_folder(self.checkpoint_dir, key, processes) as folder:
-            seed = first_seed(folder, seed, processes)
-            trainer = replace(trainer, checkpoints=Checkpoints(folder, processes))
-            self._train(data, validation, trainer, reader, seed)
-
-    def _train(
-        self, data: Data, validation: Data | None, trainer: Trainer, reader: Reader, seed: Seed
-    ) -> None:
-        self._check_groups(data, validation, seed.child("groups"))
-        network = self._rehearse(trainer, data, seed)
-        if not self.freeze_backbone:
-            del network
-            self._train_network(data, validation, trainer, reader, seed)
-            return
-
-        memory = getattr(self, "memory", None) or trainer.folder
-        backbone = Backbone(network, data.rows, trainer.device, memory)
-        for part in filter(None, (data, validation)):
-            part.rows = FeatureRows(part.rows.plain, backbone)
-        self._train_network(
-            data, validation, trainer.for_head(), replace(reader, backbone=backbone), seed
-        )
-
-    def _train_network(
-        self, data: Data, validation: Data | None, trainer: Trainer, reader: Reader, seed: Seed
-    ) -> None:
-        self._warn_of_idle_params()
-        data.rows.keep_on(trainer.device)
-        plan = self._plan(data, validation, trainer, seed.child("method"))
-        fraction = self.validation_fraction
-        split = split_for_main_model(plan, data, validation, fraction, seed.child("split"))
-        self._warn(*diagnostics.of_split(plan, split, data, fraction, bool(self.callbacks)))
-        if fraction is not None and not split.validation_mask.any():
-            reason = "X_val takes its place" if validation else "too few rows could be held out"
-            self._ignore(["validation_fraction"], reason)
-        self.net_, self.best_epoch_ = trainer.fit(
-            split.training,
-            split.validation,
-            stage="main model",
-            seed=seed.child("main"),
-            max_epochs=self.max_epochs,
-            budget=MAIN_BUDGET,
-            objective=plan.objective,
-            rule=split.rule,
-            adapts_decay=True,
-            reader=reader,
-            **self._callback_params(),
-        )
-        # Predictions are made by one process, in float32.
-        self.net_.execution = Execution()
-        if split.validation is None:
-            self.net_.finite_logits(data.rows, split.training.positions[:2])
-        if reader.backbone:
-            self.net_.set_params(module=reader.backbone.with_head(self.net_.module_))
-            self.net_.reader = replace(reader, backbone=None)
-            # A batch that suits the head may be far too large for the backbone.
-            self.net_.batch_size = min(max(data.rows.plain.rows_per_chunk(), 16), 256)
-        self._has_default_network = is_default(trainer.module)
-        self.selection_rule_ = split.rule_name
-        self.validation_mask_ = split.validation_mask
-        self.sample_weight_ = split.weight
-        self.effective_sample_size_ = effective_sample_size(split.weight[split.training.positions])
-        self._check_result(plan, split)
-        if (held := split.validation) is not None:
-            counts = self.history_[self.best_epoch_ - 1, "valid_predictions"]
-            y = (validation or data).y[held.positions]
-            evens = getattr(self, "by_class", False)
-            self._warn(*diagnostics.of_predictions(counts, y, data, "validation", evens))
-        if trainer.verbose:
-            print(f"[main model] kept epoch {self.best_epoch_}: {split.rule_name}", flush=True)
-
-    def _check_groups(self, data: Data, validation: Data | None, seed: Seed) -> None:
-        """Refuse groups that the method cannot train on. By default it trains on none."""
-
-    def _check_result(self, plan: Plan, split: MainSplit) -> None:
-        self._warn(*diagnostics.of_result(plan, split, self.history_[self.best_epoch_ - 1]))
-
-    def _logits(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        assert self.net_.reader is not None
-        rows = self._read_like(X, self.net_.reader, "X")
-        self.net_.device = resolve_device(self.device)
-        self.module_.to(self.net_.device)
-        limit = None if self.batch_size in ("auto", -1) else int(self.batch_size)
-        with advising_on_memory("Lower batch_size with set_params. That needs no new fit."):
-            logits = self.net_.logits(rows, batch_size=limit)
-        if not (finite := np.isfinite(logits).all(axis=1)).all():
-            raise ValueError(
-                f"The network's output is not finite for row {finite.argmin()} of X. Its values "
-                "may be too large for float32."
-            )
-        return logits
-
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "net_")
+        return hasattr(self, "net_") or hasattr(self, "estimator_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = self.module is None
+        if not self.freeze_backbone and hasattr(self._main_classifier, "__sklearn_tags__"):
+            inner = get_tags(self._main_classifier).input_tags
+            tags.input_tags.allow_nan, tags.input_tags.sparse = inner.allow_nan, inner.sparse
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        return to_stored(super().__getstate__())
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(from_stored(state, self._defaults()))
+    def __sklearn_clone__(self) -> Self:
+        """Clone as scikit-learn does, but let the callbacks keep the objects that they hold."""
+        callbacks = {
+            k: v for k, v in self.get_params(deep=False).items() if k.startswith("callbacks")
+        }
+        twin = self._unfitted_twin()
+        twin.callbacks = None
+        twin._skorch_params = {k: v for k, v in self._skorch_params.items() if k not in callbacks}
+        cloned = super(BaseClassifier, twin).__sklearn_clone__()
+        return cloned.set_params(**{name: copy_callbacks(v) for name, v in callbacks.items()})

@@ -1,93 +1,65 @@
-"""Signs that a fit will not do what was asked. Each message continues the estimator's name."""
+"""Put a method's outcome into words. Each message continues the estimator's name."""
 
 from collections.abc import Iterator
-from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-from scipy.stats import entropy
-
+from skood._fitting.outcome import Action, Outcome, Reason
 from skood._inputs.data import Data
-from skood._training.main import MainSplit
-from skood._training.objective import Plan
-from skood._training.splits import MIN_VALIDATION_ROWS
 
-# A class is nearly never predicted if its predictions number at most this share of its rows.
-_NEARLY_NEVER = 0.1
-_MIN_ROWS_OF_CLASS = 3
-# Class weights are the cure for a class with less than this share of the largest one's weight.
-_OUTWEIGHED = 0.8
-
-
-def of_split(
-    plan: Plan, split: MainSplit, data: Data, fraction: float | None, has_callbacks: bool
-) -> Iterator[str]:
-    """Say where the epoch will not be chosen as the arguments ask."""
-    if split.validation is None and fraction is not None:
-        if data.units is not None and fraction * len(data.active) >= MIN_VALIDATION_ROWS:
-            yield (
-                "keeps the last epoch, because split_groups has no unit that training can spare. "
-                "Pass smaller units, such as patients, or X_val."
-            )
-        elif has_callbacks:
-            yield (
-                f"holds out no rows, as they would be fewer than {MIN_VALIDATION_ROWS}, so "
-                "callbacks get no validation figures."
-            )
-    if data.groups is not None and plan.rule and plan.rule.needs_groups and not split.rule:
-        if split.validation is not None:
-            yield "made no use of groups in choosing the epoch: X_val has no groups_val."
-        elif plan.sampling is None:
-            yield "made no use of groups: they choose the epoch, but no rows are held out."
+_ACTIONS = {
+    Action.TRAINS_AS_ERM: "trains as ERM",
+    Action.ONLY_EVENS_OUT_CLASSES: "only evens out the classes between the environments",
+}
+_REASONS = {
+    Reason.BIASED_MODEL_AT_CHANCE: (
+        "its biased model is at chance. Either there is no shortcut, or the biased model cannot "
+        "see it: try a milder corruption."
+    ),
+    Reason.NO_ERRORS: "its error set is empty. Lower biased_max_epochs.",
+    Reason.NO_DIFFERENCE: "it found no shortcut that differs between environments.",
+    Reason.ROWS_DIFFER: (
+        "it found no shortcut. The easiest pattern predicts the label better in some environments "
+        "than in others, but their rows differ, and on like rows there is no clear difference."
+    ),
+    Reason.NO_MINORITY: (
+        "it found no sign of a shortcut. The rows that contradict the easiest pattern may just be "
+        "hard or mislabelled: giving them more weight gains nothing on held-out rows."
+    ),
+    Reason.NOTHING_STABLE: (
+        "nothing predicts the label equally well in every environment, as far as these rows can "
+        "show, so it cannot tell a shortcut from real signal. The environments may differ in "
+        "difficulty or in label noise, or have more shortcuts than max_shortcuts."
+    ),
+}
 
 
-def of_contradictions(n_errors: int, data: Data) -> Iterator[str]:
-    """Say if too few rows contradict the shortcut to tell it from the signal."""
-    n_rows = len(data.active)
-    if n_errors < max(5 * data.n_classes, min(n_rows / 100, 100)):
+def outcome_warnings(outcome: Outcome, data: Data, ignored: list[str]) -> Iterator[str]:
+    """`ignored` are those of the outcome's unused parameters that the user has set."""
+    yield from outcome.cautions
+    if outcome.reason is Reason.NO_BIASED_MODEL:
+        ignoring = f", ignoring {', '.join(ignored)}" if ignored else ""
         yield (
-            f"has next to no contradicting rows to learn from: {n_errors} of {n_rows}. Either the "
-            "shortcut always holds in this data, or the model that should expose it can see the "
-            "meaning too, which biased_transform should destroy."
+            f"has nothing to adjust for, and trains as ERM{ignoring}. Set biased_transform or "
+            "biased_estimator, or pass nuisance to fit."
         )
+    elif outcome.reason in _REASONS:
+        yield why_it_held_back(outcome)
 
-
-def of_result(plan: Plan, split: MainSplit, kept_epoch: dict[str, Any]) -> Iterator[str]:
-    """Say if the method has left the network nothing to learn."""
-    if not (plan.balance or plan.sampling) or (held := split.validation) is None:
-        return
-    assert held.y is not None
-    weight = np.asarray(held.extras["weight"])[held.positions]
-    prior = np.bincount(held.y[held.positions], weight) / weight.sum()
-    loss, accuracy = kept_epoch["valid_loss"], kept_epoch["valid_balanced_acc"]
-    if loss > 0.99 * entropy(prior) and accuracy < 1 / np.count_nonzero(prior) + 0.05:
-        yield (
-            "is no better than chance on the validation rows. What it took for a shortcut may "
-            "include the real signal, or it needs more epochs."
+    count, n_rows = outcome.n_contradicting, len(data.active)
+    if count is not None and count < max(5 * data.n_classes, min(n_rows / 100, 100)):
+        cause = (
+            "Either the shortcut always holds in this data, or the model that should expose it can "
+            "see the meaning too, which biased_transform should destroy."
+            if data.nuisance is None
+            else "The nuisance all but fixes the label. Collect rows in which the two disagree."
         )
+        yield f"has next to no contradicting rows to learn from: {count} of {n_rows}. {cause}"
 
 
-def of_predictions(
-    counts: ArrayLike, y: np.ndarray, data: Data, rows: str, evens_classes: bool = False
-) -> Iterator[str]:
-    """Say if a class is all but missing from the predictions, whose `counts` are by class.
+def why_it_held_back(outcome: Outcome) -> str:
+    assert outcome.reason is not None
+    action = _ACTIONS[outcome.action] + and_for_worst_group(outcome)
+    return f"{action}, because {_REASONS[outcome.reason]}"
 
-    `y` holds the true labels of the `rows` that were predicted, and `data` is the training data.
-    A method that `evens_classes` by itself has no use for class weights.
-    """
-    counts, actual = np.asarray(counts), np.bincount(y, minlength=data.n_classes)
-    is_missing = (actual >= _MIN_ROWS_OF_CLASS) & (counts <= _NEARLY_NEVER * actual)
-    if not is_missing.any():
-        return
-    code = np.where(is_missing, actual, 0).argmax()
-    others = f" (and {is_missing.sum() - 1} more)" if is_missing.sum() > 1 else ""
-    fix = "It may need more epochs or more rows of that class, or X may not show that class."
-    if data.prior[code] < _OUTWEIGHED * data.prior.max() and not evens_classes:
-        fix = (
-            "Set class_weight='balanced' to count the classes equally, or keep the probabilities "
-            "and choose your own threshold on predict_proba."
-        )
-    yield (
-        f"nearly never predicts the class {data.classes.tolist()[code]!r}{others}: it does so for "
-        f"{counts[code]} of {len(y)} {rows} rows, of which {actual[code]} have that class. {fix}"
-    )
+
+def and_for_worst_group(outcome: Outcome) -> str:
+    return ", and trains for the worst group" if outcome.attributes.get("group_names_") else ""

@@ -1,14 +1,17 @@
 """skorch's `module__*`, `optimizer__*` and `callbacks__*` as scikit-learn parameters."""
 
 from collections.abc import Iterable
+from dataclasses import fields
 from difflib import get_close_matches
 from inspect import signature
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from skood._warnings import warn_caller
+from skood._utils.warnings import warn_caller
+
+T = TypeVar("T")
 
 _PREFIXES = ("module__", "optimizer__", "callbacks__")
 
@@ -43,12 +46,17 @@ class SkorchParamsEstimator(BaseEstimator):
         self._skorch_params = self._skorch_params | extra
         return self
 
+    def _from_params(self, kind: type[T], **others: Any) -> T:
+        """Make a dataclass, with this estimator's parameters for the fields of the same names."""
+        names = [each.name for each in fields(kind)]  # type: ignore[arg-type]
+        return kind(**{name: getattr(self, name) for name in names if hasattr(self, name)} | others)
+
     def _check_skorch_params(self) -> None:
         for name in self._skorch_params:
             if name.startswith(_PREFIXES):
                 continue
             owner, _, rest = name.partition("__")
-            known = self._get_param_names()
+            known = sorted(self._defaults())
             if rest and owner in known:
                 hint = f"Set it on the {owner} object, or with set_params."
             else:
@@ -86,8 +94,3 @@ class SkorchParamsEstimator(BaseEstimator):
         kinds = [kind for kind in reversed(cls.__mro__) if issubclass(kind, SkorchParamsEstimator)]
         parameters = (each for kind in kinds for each in signature(kind).parameters.values())
         return {each.name: each.default for each in parameters if each.default is not each.empty}
-
-    def _params_of(self, owner: str) -> dict[str, Any]:
-        """Return the parameters that start with `owner`, under their full names."""
-        prefix = f"{owner}__"
-        return {name: v for name, v in self._skorch_params.items() if name.startswith(prefix)}

@@ -5,6 +5,8 @@ convert the older state in `from_stored`.
 """
 
 import copy
+import sys
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -12,34 +14,75 @@ import torch
 from skorch.history import History
 from torch import nn
 
-from skood._inputs.reading import Form
-from skood._inputs.rows import CPU
+from skood._fitting import sklearn_models
+from skood._fitting.preprocessing import preprocessor_of
+from skood._inputs.formats import (
+    ArrayFormat,
+    ImageFormat,
+    InputFormat,
+    MixedTableFormat,
+    RawTableFormat,
+    TableFormat,
+    TextFormat,
+)
+from skood._inputs.tables.columns import Column
+from skood._inputs.text import tokens
+from skood._training.callbacks import live_objects
 from skood._training.net import Net
-from skood._training.reader import Reader
+from skood._utils.device import CPU
+from skood._utils.warnings import warn_caller
 from skood.modules import MLP, ConvNet
 from skood.modules._encoders import FrozenPairNetwork, FrozenTextNetwork, TextNetwork
+from skood.modules._pooled_network import PooledImageNetwork
 from skood.modules._pretrained import ImageNetwork, PretrainedNetwork
+from skood.modules._sealing import seal, unseal
+from skood.modules._tables import SparseNetwork, TableNetwork
 
-FORMAT = 2
+FORMAT = 3
 
-_DEFAULT_NETWORKS = {"MLP": MLP, "ConvNet": ConvNet}
+# Pickles name these modules by their released paths: a Pipeline in `estimator_` that joins pairs of
+# texts, and a text model's `module_` that was saved on its own.
+sys.modules["skood._training.handover"] = sklearn_models
+sys.modules["skood._inputs.tokens"] = tokens
+
+_FLAGS: dict[str, type[InputFormat]] = {
+    "text": TextFormat,
+    "raw": RawTableFormat,
+    "mixed": MixedTableFormat,
+    "array": ArrayFormat,
+}
+_DEFAULT_NETWORKS = {kind.__name__: kind for kind in (MLP, ConvNet, TableNetwork, SparseNetwork)}
 _PRETRAINED_NETWORKS = {
-    cls.kind: cls for cls in (ImageNetwork, TextNetwork, FrozenTextNetwork, FrozenPairNetwork)
+    cls.kind: cls
+    for cls in (ImageNetwork, PooledImageNetwork, TextNetwork, FrozenTextNetwork, FrozenPairNetwork)
 }
 
 
+def is_fitted_state(name: str) -> bool:
+    return name.endswith("_") or name in ("_input_format", "_backbone", "_has_default_network")
+
+
 def to_stored(state: dict[str, Any]) -> dict[str, Any]:
-    """Replace the net in an estimator's attributes with plain data."""
-    stored = {name: _on_cpu(value) for name, value in state.items() if name != "net_"}
+    """Replace skood's own objects in an estimator's attributes with plain data."""
+    # The nuisance values are the user's own data about each row, which may be a patient.
+    left_out = ("net_", "_input_format", "_backbone", "inferred_nuisance_")
+    stored = {k: _on_cpu(v) for k, v in state.items() if k not in left_out}
     stored["_format"] = FORMAT
     stored["_skorch_params"] = {name: _on_cpu(v) for name, v in state["_skorch_params"].items()}
+    if "_input_format" in state:
+        stored["_form"] = _store_format(state["_input_format"])
+    if "_backbone" in state:
+        stored["_backbone"] = _store_module(state["_backbone"], built_here=False)
     if net := state.get("net_"):
+        _leave_out_live_callbacks(stored)
         stored["_net"] = {
             "module": _store_module(net.module_, state["_has_default_network"]),
             "history": net.history.to_list(),
             "batch_size": net.batch_size,
-            "form": net.reader.form,
+            "form": _store_format(net.preprocessor.input_format),
         }
+    if stored.keys() & {"_net", "_backbone", "best_estimator_"}:
+        stored = seal(stored) | {"_skorch_params": seal(stored["_skorch_params"])}
     return stored
 
 
@@ -52,18 +95,55 @@ def from_stored(stored: dict[str, Any], defaults: dict[str, Any]) -> dict[str, A
             f"formats up to {FORMAT}. Upgrade skood."
         )
     # A parameter's default is always how estimators behaved before it was added.
-    state = defaults | state
+    state = defaults | unseal(state) | {"_skorch_params": unseal(state["_skorch_params"])}
+    if form := state.pop("_form", None):
+        state["_input_format"] = _load_format(form)
+    if "_backbone" in state:
+        state["_backbone"] = _load_module(state["_backbone"])
     if net := state.pop("_net", None):
-        module = _load_module(net["module"])
-        state["net_"] = _rebuild_net(module, len(state["classes_"]), net["batch_size"], net["form"])
-        state["net_"].history = History(net["history"])
+        state["net_"] = _load_net(net, len(state["classes_"]))
     return state
 
 
-def _rebuild_net(module: nn.Module, n_classes: int, batch_size: int, form: Form) -> Net:
-    reader = Reader(form, module.tokenizer if isinstance(module, TextNetwork) else None)
-    net = Net(module.eval(), classes=np.arange(n_classes), batch_size=batch_size, reader=reader)
-    return net.initialize()
+def _leave_out_live_callbacks(stored: dict[str, Any]) -> None:
+    """A trained model must be storable, whatever watched it train."""
+    params = stored["_skorch_params"]
+    of_callbacks = {name: v for name, v in params.items() if name.startswith("callbacks__")}
+    if live := live_objects([stored["callbacks"], *of_callbacks.values()]):
+        warn_caller(
+            "The estimator is stored without its callbacks, as one holds an object that cannot be "
+            f"stored ({type(live[0]).__name__}). It predicts the same. Set them again to refit."
+        )
+        stored["callbacks"] = None
+        stored["_skorch_params"] = {k: v for k, v in params.items() if k not in of_callbacks}
+
+
+def _load_net(stored: dict[str, Any], n_classes: int) -> Net:
+    module = _load_module(stored["module"])
+    module.eval()
+    net = Net(
+        module,
+        classes=np.arange(n_classes),
+        batch_size=stored["batch_size"],
+        preprocessor=preprocessor_of(_load_format(stored["form"]), module),
+    ).initialize()
+    net.history = History(stored["history"])
+    return net
+
+
+def _store_format(input_format: InputFormat) -> dict[str, Any]:
+    form = {"channel_axis": None, "pixels": None} | asdict(input_format)
+    if form["columns"] is None:
+        del form["columns"]
+    return form | {flag: True for flag, kind in _FLAGS.items() if type(input_format) is kind}
+
+
+def _load_format(form: dict[str, Any]) -> InputFormat:
+    kind: type[InputFormat] = ImageFormat if form["pixels"] else TableFormat
+    kind = next((flagged for flag, flagged in _FLAGS.items() if form.get(flag)), kind)
+    if form.get("encoding"):
+        form = form | {"encoding": [Column(**column) for column in form["encoding"]]}
+    return kind(**{each.name: form[each.name] for each in fields(kind) if each.name in form})
 
 
 def _store_module(module: nn.Module, built_here: bool) -> Any:

@@ -1,12 +1,33 @@
 """Lists, arrays, series and frames of Python objects (texts, paths, images) -> plain rows."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.stable.v2.dependencies import (
+    is_pandas_like_dataframe,
+    is_pandas_like_series,
+    is_polars_dataframe,
+    is_polars_series,
+)
+from torch.utils.data import Dataset
 
 _SAMPLE_SIZE = 32
 _OBJECT_KINDS = "OUST"  # objects, fixed-width str, bytes, StringDType
+# polars' Null is Unknown to narwhals.
+_OBJECT_DTYPES = (nw.String, nw.Categorical, nw.Enum, nw.Binary, nw.Object, nw.Unknown)
+
+
+def as_container(X: Any, name: str) -> Any:
+    """Return `X` in a container that can be read by position, and more than once."""
+    if isinstance(X, Iterator):
+        raise ValueError(f"{name} is an iterator, which can be read only once. Pass list({name}).")
+    if any(kind.__module__.startswith("datasets.") for kind in type(X).__mro__):
+        X = _read_dataset_column(X, name)
+    is_other = isinstance(X, Sequence) and not isinstance(X, str | bytes | list | tuple)
+    return list(X) if is_other and not hasattr(X, "shape") and not isinstance(X, Dataset) else X
 
 
 def spread(n_rows: int) -> np.ndarray:
@@ -18,9 +39,11 @@ def may_hold_objects(X: Any) -> bool:
     """Tell from types alone whether `X` is a known container with no column of numbers."""
     if isinstance(X, list | tuple):
         return True
-    if is_frame(X):
-        return X.shape[1] > 0 and all(map(_is_object_dtype, X.dtypes))
-    return len(getattr(X, "shape", ())) in (1, 2) and _is_object_dtype(getattr(X, "dtype", None))
+    dtypes = dtypes_of(X) if len(getattr(X, "shape", ())) in (1, 2) else []
+    return bool(dtypes) and all(
+        isinstance(dtype, _OBJECT_DTYPES) or getattr(dtype, "kind", "?") in _OBJECT_KINDS
+        for dtype in map(_innermost, dtypes)
+    )
 
 
 def sample_rows(X: Any) -> list:
@@ -30,7 +53,7 @@ def sample_rows(X: Any) -> list:
     positions = spread(len(X))
     if isinstance(X, list | tuple):
         return [X[i] for i in positions]
-    return list_rows(X.iloc[positions] if hasattr(X, "iloc") else X[positions])
+    return list_rows(_by_position(X)[positions])
 
 
 def list_rows(X: Any) -> list:
@@ -45,14 +68,58 @@ def list_rows(X: Any) -> list:
 
 def is_frame(X: Any) -> bool:
     """Tell whether `X` is a pandas or a polars frame."""
-    return hasattr(type(X), "get_columns") or (hasattr(type(X), "iloc") and X.ndim == 2)
+    return is_pandas_like_dataframe(X) or is_polars_dataframe(X)
 
 
-def columns_of(frame: Any) -> list:
-    """Return a frame's series by position, since names may repeat."""
-    if hasattr(frame, "iloc"):
-        return [frame.iloc[:, j] for j in range(frame.shape[1])]
-    return frame.get_columns()
+def columns_of(frame: Any, places: Iterable[int] | None = None) -> list:
+    """Return a frame's series by position, since names may repeat, which narwhals refuses."""
+    places = range(frame.shape[1]) if places is None else places
+    return [_by_position(frame)[:, int(place)] for place in places]
+
+
+def with_columns(frame: Any, places: Iterable[int], columns: list) -> Any:
+    """Return a copy of `frame` with these series, named as the old ones are, at these positions."""
+    if is_polars_dataframe(frame):
+        return frame.with_columns(columns)
+    result = frame.copy()
+    for place, column in zip(places, columns, strict=True):
+        result.isetitem(int(place), column)
+    return result
+
+
+def series_like(like: Any, values: Any, *, keep_dtype: bool) -> Any:
+    """Return `values` with the name and index of the series `like`.
+
+    A cast by narwhals would lose pandas' categories and nullable dtypes.
+    """
+    if not is_polars_series(like):
+        series = type(like)(values, index=like.index, name=like.name)
+        return series.astype(like.dtype) if keep_dtype else series
+    if dtypes_of(like) == [nw.Object]:  # Nothing can be cast to it.
+        return type(like)(like.name, values, dtype=like.dtype)
+    series = type(like)(like.name, values, nan_to_null=keep_dtype and like.dtype.is_integer())
+    return series.cast(like.dtype) if keep_dtype else series
+
+
+def dtypes_of(X: Any) -> list:
+    """Return the dtype of each column of a frame, or the only one of anything else.
+
+    Those of polars come as narwhals'. The rest stay numpy's and pandas' own, since narwhals reads
+    no array, index or sparse column, and guesses what an object column holds from its first rows.
+    """
+    if is_polars_dataframe(X):
+        return nw.from_native(X).schema.dtypes()
+    if is_polars_series(X):
+        return [nw.from_native(X, series_only=True).dtype]
+    return list(X.dtypes) if is_frame(X) else [getattr(X, "dtype", None)]
+
+
+def has_categorical_column(X: Any) -> bool:
+    """Tell whether `X`, a frame or a single column in any container, declares categories."""
+    return any(
+        isinstance(dtype, nw.Categorical | nw.Enum) or dtype == "category"
+        for dtype in map(_innermost, dtypes_of(X))
+    )
 
 
 def has_cells(row: Any) -> bool:
@@ -74,9 +141,28 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
-def _is_object_dtype(dtype: Any) -> bool:
-    if hasattr(dtype, "kind"):  # numpy, pandas
-        return dtype.kind in _OBJECT_KINDS
-    if hasattr(dtype, "inner"):  # polars lists
-        return _is_object_dtype(dtype.inner)
-    return type(dtype).__name__ in ("String", "Categorical", "Enum", "Binary", "Object", "Null")
+def _read_dataset_column(X: Any, name: str) -> Any:
+    """Go by attributes, since `datasets` may as well be a package of the user's own."""
+    if hasattr(X, "column_names") and hasattr(X, "with_format"):
+        of = "a split's columns, such as data['train']" if isinstance(X, dict) else ""
+        raise ValueError(
+            f"{name} is a whole Hugging Face {type(X).__name__}. Pass "
+            f"{of or 'its columns, such as data'}['text'] or ['image'] for X, and ['label'] for y. "
+            f"Its columns are {X.column_names}."
+        )
+    if not hasattr(X, "column_name"):
+        return X
+    if not isinstance(X, Sequence):
+        raise ValueError(
+            f"{name} is a column of a streaming data set, which has no positions. Pass "
+            f"list({name})."
+        )
+    return X[:]  # Iterating would make a query for each row.
+
+
+def _by_position(X: Any) -> Any:
+    return X.iloc if is_pandas_like_dataframe(X) or is_pandas_like_series(X) else X
+
+
+def _innermost(dtype: Any) -> Any:
+    return _innermost(dtype.inner) if isinstance(dtype, nw.List | nw.Array) else dtype

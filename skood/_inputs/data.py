@@ -1,15 +1,16 @@
 """The arguments of `fit`, checked and gathered row by row."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from skood._inputs.containers import sample_rows
+from skood._inputs.containers import as_container, sample_rows
 from skood._inputs.groups import as_columns, encode_groups, warn_if_groups_are_tiny
+from skood._inputs.nuisance import Nuisance
 from skood._inputs.quantities import warn_if_labels_are_quantities
 from skood._inputs.rows import Rows
 
@@ -17,11 +18,12 @@ from skood._inputs.rows import Rows
 _ROWS_FOR_FULL_SHARE = 5
 
 
-@dataclass
+@dataclass(frozen=True)
 class Data:
-    """Rows and what is known of each. `y`, `groups` and `units` are codes from 0.
+    """Rows and what is known of each. `y`, `groups` and `split_groups` are codes from 0.
 
-    `weight` includes `class_factors`, which come from the `class_weight` parameter.
+    `weight` includes `class_factors`, which come from the `class_weight` parameter. Methods
+    share their data, so its arrays are read-only.
     """
 
     rows: Rows
@@ -30,9 +32,14 @@ class Data:
     weight: np.ndarray
     groups: np.ndarray | None = None
     group_labels: list | None = None
-    units: np.ndarray | None = None
-    nuisance: Rows | None = None
+    split_groups: np.ndarray | None = None
+    nuisance: Nuisance | None = None
     class_factors: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        for array in (self.y, self.weight, self.groups, self.split_groups):
+            if array is not None:
+                array.setflags(write=False)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -43,24 +50,45 @@ class Data:
 
     @property
     def environments(self) -> np.ndarray:
-        """`groups`, for a method that has checked that there are some."""
-        assert self.groups is not None
+        """`groups`, for a method that cannot do without them."""
+        if self.groups is None:
+            raise ValueError("This method needs each row's environment, but there are no groups.")
         return self.groups
+
+    @property
+    def environment_names(self) -> list:
+        return list(self.group_labels or ())
 
     @property
     def active(self) -> np.ndarray:
         """The positions of the rows that count. A row of weight 0 is as good as absent."""
         return np.flatnonzero(self.weight)
 
+    def labels(self, positions: np.ndarray) -> np.ndarray:
+        """Return the labels of these rows, to fit a scikit-learn object with."""
+        return labels_for_sklearn(self.classes)[self.y[positions]]
+
     @property
     def prior(self) -> np.ndarray:
         """Each class's share of the weight, kept above 0 so that it has a logarithm."""
         return np.maximum(self.class_totals(self.weight) / self.weight.sum(), 1e-12)
 
-    def select(self, positions: np.ndarray) -> "Data":
-        """Return what is known of the rows at `positions`, for statistics. `rows` is not cut."""
-        known = {name: getattr(self, name) for name in ("y", "weight", "groups", "units")}
-        return replace(self, **{k: v[positions] for k, v in known.items() if v is not None})
+    def subset(self, positions: np.ndarray) -> Self:
+        """Return the rows at `positions`. Every class is kept, but only the groups among them."""
+        groups, labels = self.groups, self.group_labels
+        if groups is not None:
+            present, groups = np.unique(groups[positions], return_inverse=True)
+            labels = labels and [labels[code] for code in present]
+        return replace(
+            self,
+            rows=self.rows.subset(positions),
+            y=self.y[positions],
+            weight=self.weight[positions],
+            groups=groups,
+            group_labels=labels,
+            split_groups=None if self.split_groups is None else self.split_groups[positions],
+            nuisance=None if self.nuisance is None else self.nuisance.subset(positions),
+        )
 
     def without_class_weights(self) -> "Data":
         """Return the rows as they were counted, for statistics. A class of weight 0 stays out."""
@@ -79,21 +107,27 @@ def read_training_data(
     """Check the arguments that describe the training rows."""
     classes, codes = np.unique(_read_labels(y, len(rows), "y"), return_inverse=True)
     data = Data(rows, codes, classes, _read_weights(sample_weight, len(rows), "sample_weight"))
-    _require_two_classes(data)
+    require_two_classes(data)
     warn_if_labels_are_quantities(y, classes, np.bincount(codes))
-    _add_groups(data, groups, "groups")
-    if split_groups is not None:
-        data.units, units = encode_groups(split_groups, n_rows=len(rows), name="split_groups")
-        if len(units) < 2:
-            raise ValueError(
-                "split_groups has one distinct value, so no rows could be held out. It should "
-                "name the unit that a split may not divide, such as the patient."
-            )
-    return data
+    data = _with_groups(data, groups, "groups")
+    if split_groups is None:
+        return data
+    codes, labels = encode_groups(split_groups, n_rows=len(rows), name="split_groups")
+    if len(labels) < 2:
+        raise ValueError(
+            "split_groups has one distinct value, so no rows could be held out. It should "
+            "name the unit that a split may not divide, such as the patient."
+        )
+    return replace(data, split_groups=codes)
 
 
 def read_validation_data(
-    rows: Rows, y_val: Any, *, groups_val: Any, sample_weight_val: Any, classes: np.ndarray
+    rows: Rows,
+    y_val: Any,
+    *,
+    classes: np.ndarray,
+    groups_val: Any = None,
+    sample_weight_val: Any = None,
 ) -> Data:
     """Check the arguments that describe the user's validation rows."""
     labels, codes = np.unique(_read_labels(y_val, len(rows), "y_val"), return_inverse=True)
@@ -105,15 +139,15 @@ def read_validation_data(
     codes = np.array([code_of[label] for label in labels.tolist()])[codes]
     weight = _read_weights(sample_weight_val, len(rows), "sample_weight_val")
     data = Data(rows, codes, classes, weight)
-    _require_two_classes(data, "y_val")
-    _add_groups(data, groups_val, "groups_val")
-    return data
+    require_two_classes(data, "y_val")
+    return _with_groups(data, groups_val, "groups_val")
 
 
-def apply_class_weight(class_weight: Any, data: Data, validation: Data | None) -> None:
-    """Multiply the rows' weights by their classes'. "balanced" evens out each set of rows."""
-    if class_weight is None:
-        return
+def with_class_weight(data: Data, class_weight: dict | str, training: Data) -> Data:
+    """Multiply the rows' weights by their classes'. "balanced" evens out `data` by its own shares.
+
+    "auto" does so too, but gives less to a class that has few rows in `training`.
+    """
     if isinstance(class_weight, dict):
         if unknown := [key for key in class_weight if key not in data.classes.tolist()]:
             raise ValueError(
@@ -121,18 +155,17 @@ def apply_class_weight(class_weight: Any, data: Data, validation: Data | None) -
             )
         factors = compute_class_weight(class_weight, classes=data.classes, y=data.classes)
         factors = _read_weights(factors, data.n_classes, "class_weight")
-    for each in filter(None, (data, validation)):
-        if isinstance(class_weight, str):
-            factors = (each.class_totals(each.weight) > 0) / (each.n_classes * each.prior)
-        if class_weight == "auto":
-            factors *= np.minimum(data.class_totals(data.weight > 0) / _ROWS_FOR_FULL_SHARE, 1)
-        each.weight, each.class_factors = each.weight * factors[each.y], factors
-    _require_two_classes(data)
+    else:
+        factors = (data.class_totals(data.weight) > 0) / (data.n_classes * data.prior)
+    if class_weight == "auto":
+        factors *= np.minimum(training.class_totals(training.weight > 0) / _ROWS_FOR_FULL_SHARE, 1)
+    return replace(data, weight=data.weight * factors[data.y], class_factors=factors)
 
 
 def _read_labels(y: Any, n_rows: int, name: str) -> np.ndarray:
     if y is None:
         raise ValueError(f"fit requires {name} to be passed, but the target {name} is None.")
+    y = as_container(y, name)
     # Lists or sets of labels differ in length, so they make no columns.
     has_lists = any(isinstance(row, list | tuple | set) and len(row) > 1 for row in sample_rows(y))
     if has_lists or len(columns := as_columns(y, n_rows=n_rows, name=name)) > 1:
@@ -150,8 +183,19 @@ def _read_labels(y: Any, n_rows: int, name: str) -> np.ndarray:
         # scikit-learn turns pandas' nullable integers and booleans into floats.
         labels = labels if columns[0].dtype.kind == "f" else columns[0]
         assert_all_finite(labels, input_name=name)
-    check_classification_targets(labels)
+    if sklearn_takes(labels):
+        check_classification_targets(labels)
     return labels
+
+
+def sklearn_takes(labels: np.ndarray) -> bool:
+    """Of all the objects that can be sorted, such as intervals and dates, it takes strings."""
+    return labels.dtype != object or isinstance(labels[0], str)
+
+
+def labels_for_sklearn(classes: np.ndarray) -> np.ndarray:
+    """Return the classes, or their positions if scikit-learn would refuse them."""
+    return classes if sklearn_takes(classes) else np.arange(len(classes))
 
 
 def _read_weights(weights: Any, n_rows: int, name: str) -> np.ndarray:
@@ -168,7 +212,7 @@ def _read_weights(weights: Any, n_rows: int, name: str) -> np.ndarray:
     return values / values.mean()
 
 
-def _require_two_classes(data: Data, name: str = "y") -> None:
+def require_two_classes(data: Data, name: str = "y") -> None:
     present = data.classes[data.class_totals(data.weight) > 0].tolist()
     if len(present) < 2:
         among = "" if data.weight.all() else " among the rows whose weight is above 0"
@@ -177,7 +221,9 @@ def _require_two_classes(data: Data, name: str = "y") -> None:
         )
 
 
-def _add_groups(data: Data, groups: Any, name: str) -> None:
-    if groups is not None:
-        data.groups, data.group_labels = encode_groups(groups, n_rows=len(data), name=name)
-        warn_if_groups_are_tiny(data.groups, name)
+def _with_groups(data: Data, groups: Any, name: str) -> Data:
+    if groups is None:
+        return data
+    codes, labels = encode_groups(groups, n_rows=len(data), name=name)
+    warn_if_groups_are_tiny(codes, name)
+    return replace(data, groups=codes, group_labels=labels)

@@ -6,8 +6,14 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from skood._inputs.containers import columns_of, is_frame, is_missing
-from skood._warnings import warn_caller
+from skood._inputs.containers import (
+    as_container,
+    columns_of,
+    has_categorical_column,
+    is_frame,
+    is_missing,
+)
+from skood._utils.warnings import warn_caller
 
 MAX_GROUPS = 100_000
 
@@ -50,6 +56,28 @@ def as_columns(values: Any, *, n_rows: int, name: str) -> list[np.ndarray]:
     >>> as_columns([("a", 0.5), ("b", 2.0)], n_rows=2, name="nuisance")
     [array(['a', 'b'], dtype=object), array([0.5, 2. ])]
     """
+    columns, gaps = as_columns_with_gaps(values, n_rows=n_rows, name=name)
+    missing = np.flatnonzero(gaps.any(axis=0))
+    if missing.size:
+        raise ValueError(
+            f"{name} has missing values in {missing.size} of {n_rows} rows, first in row "
+            f"{missing[0]} (counting from 0). Drop those rows, or fill them with a value "
+            "of their own, such as 'unknown' or -1."
+        )
+    return columns
+
+
+def as_columns_with_gaps(
+    values: Any, *, n_rows: int, name: str
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return the columns, and a mask of shape (n_columns, n_rows) of their missing values.
+
+    Each of those is replaced by its column's first known value, so that the dtypes are as usual.
+
+    >>> as_columns_with_gaps([None, 7, 8], n_rows=3, name="nuisance")
+    ([array([7, 7, 8])], array([[ True, False, False]]))
+    """
+    values = as_container(values, name)
     if len(getattr(values, "shape", ())) == 2:  # before a sparse matrix is filled in
         _check_count(values.shape[1], "columns", name)
     columns = _split(values, name)
@@ -58,16 +86,17 @@ def as_columns(values: Any, *, n_rows: int, name: str) -> list[np.ndarray]:
     if len(columns[0]) != n_rows:
         raise ValueError(
             f"{name} has {len(columns[0])} rows, but the data has {n_rows}. "
-            "Pass one value for each row, in the same order."
+            "Pass one value for each row, in the same order"
+            + (", and None where it is unknown." if name.startswith("nuisance") else ".")
         )
-    missing = np.flatnonzero(np.any([_missing(column, name) for column in columns], axis=0))
-    if missing.size:
-        raise ValueError(
-            f"{name} has missing values in {missing.size} of {n_rows} rows, first in row "
-            f"{missing[0]} (counting from 0). Drop those rows, or fill them with a value "
-            "of their own, such as 'unknown' or -1."
+    gaps = np.array([_missing(column, name) for column in columns])
+    for place in np.flatnonzero(gaps.any(axis=1)):
+        filled = columns[place][np.where(gaps[place], gaps[place].argmin(), np.arange(n_rows))]
+        is_declared = has_categorical_column(
+            columns_of(values)[place] if is_frame(values) else values
         )
-    return columns
+        columns[place] = filled if is_declared else _narrow(filled)
+    return columns, gaps
 
 
 def warn_if_groups_are_tiny(codes: np.ndarray, name: str = "groups") -> None:
@@ -96,8 +125,6 @@ def _split(values: Any, name: str) -> list[np.ndarray]:
     """Split into columns before numpy can force one dtype on all of them."""
     if is_frame(values):
         return [column for each in columns_of(values) for column in _split(each, name)]
-    if str(getattr(values, "dtype", None)) == "category":
-        return [np.asarray(values, dtype=object)]
 
     array = _as_array(values)
     if array.dtype == object and array.ndim == 1 and array.size and _is_row(array[0]):
@@ -108,6 +135,8 @@ def _split(values: Any, name: str) -> list[np.ndarray]:
             f"{name} must hold one value for each row, in one column or several; got {got}. "
             "Pass a list, an array, a series or a frame."
         )
+    if array.ndim == 1 and has_categorical_column(values):
+        return [np.asarray(values, dtype=object)]
     if array.dtype.names:
         return [array[field] for field in array.dtype.names]
     return [_narrow(column) for column in np.atleast_2d(array.T)]

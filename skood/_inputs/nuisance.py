@@ -1,16 +1,28 @@
-"""Known nuisance values, categorical or numeric, as rows for the biased model."""
+"""Nuisance values, categorical or numeric: as the user gave them, and as rows for a model."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from skood._inputs.data import Data
-from skood._inputs.groups import as_columns, encode_groups
-from skood._inputs.table_rows import TableRows
+from skood._inputs.containers import (
+    columns_of,
+    has_categorical_column,
+    is_frame,
+    series_like,
+    with_columns,
+)
+from skood._inputs.groups import as_columns_with_gaps, encode_groups
+from skood._inputs.tables.rows import TableRows
+from skood._utils.sklearn_private import take_rows
+from skood._utils.warnings import warn_caller
 
 _MIN_ROWS_FOR_AN_ID = 5
 _MAX_DENSE_COLUMNS = 256
+# More distinct whole numbers than this are amounts, such as ages, more than they are ids.
+_MAX_IDS = 20
+_PLACEHOLDERS = {"", "-", "?", "-1", "-1.0", "na", "n/a", "nan", "<na>", "none", "null", "unknown"}
 
 
 class NuisanceRows(TableRows):
@@ -20,37 +32,154 @@ class NuisanceRows(TableRows):
         return self.table[positions]
 
 
-def add_nuisance(data: Data, nuisance: Any, validation: Data | None, nuisance_val: Any) -> None:
-    """Check the nuisance values, and store them with the rows that they describe."""
+@dataclass(frozen=True)
+class Nuisance:
+    """Each row's values, by column. Where `unknown[column, row]` is set, the value means nothing.
+
+    `frame` holds the same values, if the user gave a frame or a series.
+    """
+
+    columns: list[np.ndarray]
+    unknown: np.ndarray
+    frame: Any = None
+
+    @classmethod
+    def read(cls, given: Any, n_rows: int, name: str) -> Self:
+        columns, unknown = as_columns_with_gaps(given, n_rows=n_rows, name=name)
+        if any(_is_numeric(column) and np.isinf(column).any() for column in columns):
+            raise ValueError(f"{name} contains infinity. Replace it with a finite value.")
+        if hasattr(given, "to_frame") and len(given.shape) == 1:
+            given = given.to_frame()
+        return cls(columns, unknown, given if hasattr(given, "columns") else None)
+
+    @property
+    def names(self) -> list:
+        return [] if self.frame is None else list(self.frame.columns)
+
+    def title_of(self, place: int) -> str:
+        """Return what a table of results calls a column."""
+        if self.names and isinstance(name := self.names[place], str) and name:
+            return name
+        return "nuisance" if len(self.columns) == 1 else f"nuisance[{place}]"
+
+    def name_of(self, place: int) -> str:
+        """Return how a message refers to a column."""
+        if len(self.columns) == 1:
+            return "nuisance"
+        return f"column {(self.names[place] if self.names else place)!r} of nuisance"
+
+    def is_categorical(self, place: int) -> bool:
+        column = self.columns[place][~self.unknown[place]]
+        if not _is_numeric(column):
+            return True
+        count = len(np.unique(column))
+        return count <= 2 or (_is_whole(column) and count <= _MAX_IDS)
+
+    def subset(self, positions: np.ndarray) -> Self:
+        frame = None if self.frame is None else take_rows(self.frame, positions)
+        return type(self)([c[positions] for c in self.columns], self.unknown[:, positions], frame)
+
+    def filled(self, place: int, values: np.ndarray) -> Self:
+        """Return these values, with `values` in the gaps of one column."""
+        columns, unknown, frame = list(self.columns), self.unknown.copy(), self.frame
+        columns[place], unknown[place] = np.where(unknown[place], values, columns[place]), False
+        if is_frame(frame):
+            (old,) = columns_of(frame, [place])
+            new = series_like(old, columns[place].tolist(), keep_dtype=has_categorical_column(old))
+            frame = with_columns(frame, [place], [new])
+        return replace(self, columns=columns, unknown=unknown, frame=frame)
+
+    def as_rows(self, training: "Nuisance") -> NuisanceRows:
+        """Encode the values, by the categories that the `training` values have."""
+        assert not self.unknown.any()
+        blocks = []
+        for column, of_training in zip(self.columns, training.columns, strict=True):
+            if _is_numeric(column):
+                blocks.append(sparse.csr_matrix(column[:, None].astype(np.float64)))
+            if known := _categories(of_training):
+                blocks.append(_indicators(column, known))
+        table, given = sparse.hstack(blocks, format="csr"), self.frame
+        if given is None:
+            dtype = None if all(map(_is_numeric, self.columns)) else object
+            given = np.stack([np.asarray(column, dtype=dtype) for column in self.columns], axis=1)
+        is_narrow = table.shape[1] <= _MAX_DENSE_COLUMNS
+        return NuisanceRows(table.toarray() if is_narrow else table, given)
+
+
+def read_nuisance(
+    nuisance: Any, n_rows: int, nuisance_val: Any, n_validation_rows: int | None
+) -> tuple[Nuisance | None, Nuisance | None]:
+    """Check the values of the training rows, and those of the validation rows if there are any."""
     if nuisance is None:
         if nuisance_val is not None:
             raise ValueError("nuisance_val was given without nuisance. Pass both, or neither.")
-        return
-    columns = as_columns(nuisance, n_rows=len(data), name="nuisance")
-    categories = [_categories(column) for column in columns]
-    data.nuisance = _encode(nuisance, columns, categories, "nuisance")
-    if validation is None:
-        return
+        return None, None
+    training = Nuisance.read(nuisance, n_rows, "nuisance")
+    for place, (column, unknown) in enumerate(zip(training.columns, training.unknown, strict=True)):
+        name = training.name_of(place)
+        if unknown.all():
+            raise ValueError(f"{name} is missing for every row. Label some rows, or leave it out.")
+        n_values = len(encode_groups(column, n_rows=n_rows, name=name)[1])
+        if unknown.any() and n_values == 1:
+            raise ValueError(
+                f"{name} is {column.tolist()[0]!r} wherever it is not missing, so the missing "
+                "values cannot be inferred. Label some rows with another value. If missing means "
+                "'none', fill those rows with a value of their own."
+            )
+        _warn_of_doubtful_values(column[~unknown], name)
+    if n_validation_rows is None:
+        return training, None
 
     if nuisance_val is None:
-        raise ValueError(
-            "nuisance and X_val were given without nuisance_val, so the choice of epoch would "
-            "reward the shortcut. Pass the nuisance values of the validation rows too."
-        )
-    columns_val = as_columns(nuisance_val, n_rows=len(validation), name="nuisance_val")
-    names, names_val = (list(getattr(each, "columns", ())) for each in (nuisance, nuisance_val))
-    if list(map(_is_numeric, columns)) != list(map(_is_numeric, columns_val)) or (
-        names and names_val and names != names_val
-    ):
+        if not training.unknown.any(axis=1).all():
+            raise ValueError(
+                "nuisance and X_val were given without nuisance_val, so the choice of epoch would "
+                "reward the shortcut. Pass the nuisance values of the validation rows too."
+            )
+        validation = training.subset(np.zeros(n_validation_rows, dtype=int))
+        return training, replace(validation, unknown=np.ones_like(validation.unknown))
+    validation = Nuisance.read(nuisance_val, n_validation_rows, "nuisance_val")
+    if len(validation.columns) == len(training.columns):
+        # A column with no known value has no kind of its own.
+        pairs = zip(training.columns, validation.columns, validation.unknown, strict=True)
+        columns = [t[:1].repeat(len(v)) if unknown.all() else v for t, v, unknown in pairs]
+        validation = replace(validation, columns=columns)
+    kinds, kinds_val = (list(map(_is_numeric, each.columns)) for each in (training, validation))
+    names, names_val = training.names, validation.names
+    if kinds != kinds_val or (names and names_val and names != names_val):
         raise ValueError(
             "nuisance_val must have the columns of nuisance, in the same order and of the same "
             "kinds (numbers or categories)."
         )
-    validation.nuisance = _encode(nuisance_val, columns_val, categories, "nuisance_val")
+    return training, validation
+
+
+def _warn_of_doubtful_values(column: np.ndarray, name: str) -> None:
+    codes, values = encode_groups(column, n_rows=len(column), name=name)
+    counts = np.bincount(codes)
+    most_common = values[counts.argmax()]
+    # Beside one other value, it is a category like any other.
+    is_placeholder = len(values) > 2 and str(most_common).strip().lower() in _PLACEHOLDERS
+    if is_placeholder and counts.max() > len(column) / 2:
+        warn_caller(
+            f"{name} is {most_common!r} in {counts.max():,} of {len(column):,} rows, and that "
+            "counts as a value like any other. If it means unknown, replace it with None or NaN, "
+            "and those rows' values will be inferred."
+        )
+    elif not _is_numeric(column) and len(values) > max(_MAX_IDS, len(column) / 2):
+        warn_caller(
+            f"{name} has {len(values):,} distinct values in {len(column):,} rows. Each counts as a "
+            "category, and is too rare to learn from. Group them, or give numbers: for dates, the "
+            "month or the days since the first."
+        )
 
 
 def _is_numeric(column: np.ndarray) -> bool:
     return column.dtype.kind in "buif"
+
+
+def _is_whole(column: np.ndarray) -> bool:
+    return column.dtype.kind != "f" or bool((column == column.round()).all())
 
 
 def _categories(column: np.ndarray) -> list:
@@ -58,7 +187,7 @@ def _categories(column: np.ndarray) -> list:
 
     Whole numbers may be amounts (ages) or ids (scanners), so they are given both ways.
     """
-    if column.dtype.kind == "b" or (column.dtype.kind == "f" and (column != column.round()).any()):
+    if column.dtype.kind == "b" or not _is_whole(column):
         return []
     codes, labels = encode_groups(column, n_rows=len(column), name="nuisance")
     if not _is_numeric(column):
@@ -67,28 +196,9 @@ def _categories(column: np.ndarray) -> list:
     return [label for label, n in zip(labels, counts, strict=True) if n >= _MIN_ROWS_FOR_AN_ID]
 
 
-def _encode(given: Any, columns: list[np.ndarray], categories: list[list], name: str) -> TableRows:
-    blocks = []
-    for column, known in zip(columns, categories, strict=True):
-        if _is_numeric(column):
-            if not np.isfinite(column).all():
-                raise ValueError(f"{name} contains infinity. Replace it with a finite value.")
-            blocks.append(sparse.csr_matrix(column[:, None].astype(np.float64)))
-        if known:
-            blocks.append(_indicators(column, known, name))
-    table = sparse.hstack(blocks, format="csr")
-
-    if hasattr(given, "to_frame") and len(given.shape) == 1:
-        given = given.to_frame()
-    elif not hasattr(given, "columns"):
-        dtype = None if all(map(_is_numeric, columns)) else object
-        given = np.stack([np.asarray(column, dtype=dtype) for column in columns], axis=1)
-    return NuisanceRows(table.toarray() if table.shape[1] <= _MAX_DENSE_COLUMNS else table, given)
-
-
-def _indicators(column: np.ndarray, known: list, name: str) -> sparse.csr_matrix:
+def _indicators(column: np.ndarray, known: list) -> sparse.csr_matrix:
     """One-hot encode `column`. A value that is not `known` gets a row of zeros."""
-    codes, labels = encode_groups(column, n_rows=len(column), name=name)
+    codes, labels = encode_groups(column, n_rows=len(column), name="nuisance")
     place_of = {label: place for place, label in enumerate(known)}
     places = np.array([place_of.get(label, -1) for label in labels])[codes]
     rows = np.flatnonzero(places >= 0)

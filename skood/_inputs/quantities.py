@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from skood._warnings import warn_caller
+from skood._inputs.containers import has_categorical_column
+from skood._utils.warnings import warn_caller
 
 # Fewer values than this make a grade or a rating, which is often meant as classes.
 _MIN_VALUES = 8
@@ -13,8 +14,7 @@ _MANY_VALUES = 20
 
 def warn_if_labels_are_quantities(y: Any, values: np.ndarray, counts: np.ndarray) -> None:
     """`values` are the distinct labels in the user's `y`, sorted, and `counts` their rows."""
-    is_declared = "cat" in str(getattr(y, "dtype", "")).lower()
-    if values.dtype.kind not in "iuf" or len(values) < _MIN_VALUES or is_declared:
+    if values.dtype.kind not in "iuf" or len(values) < _MIN_VALUES or has_categorical_column(y):
         return
     if _has_smooth_tail(counts) or _is_a_range(values, counts):
         warn_caller(

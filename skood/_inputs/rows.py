@@ -1,28 +1,38 @@
 """Checked input, as rows that a batch of positions can index."""
 
 import copy
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
-from skood._inputs import transfer
+from skood._utils import transfer
+from skood._utils.device import CPU
 
-CPU = torch.device("cpu")
 _VALUES_PER_CHUNK = 2**21
 
 # Alters a batch in its raw form (pixels, strings), drawing from the generator that it is given.
-Step = Callable[[Any, Any], Any]
+BatchTransform = Callable[[Any, Any], Any]
+# A key for each row, and a function that gives the network's input for the rows at some places.
+KeyedBatch = tuple[list[bytes], Callable[[np.ndarray], torch.Tensor]]
+
+
+class BatchCorruption(NamedTuple):
+    """Transforms to apply in turn, and whether any of them draws from its generator."""
+
+    transforms: tuple[BatchTransform, ...]
+    is_random: bool
 
 
 class Rows(ABC):
     """Input of any kind. `shape` is that of one row as a network sees it.
 
-    `lengths` is set where rows differ in length, so that a batch is cheaper if they are alike.
+    `lengths` is set where rows differ in length, so that a batch is cheaper if they are similar.
     `in_memory` is False where a pass over the rows is costly.
     """
 
@@ -44,8 +54,12 @@ class Rows(ABC):
         """Return the rows for a scikit-learn object, laid out as the user's were."""
 
     @abstractmethod
-    def corrupted(self, steps: Sequence[Step], rng: np.random.Generator) -> Self:
-        """Return these rows with `steps` applied afresh whenever they are read."""
+    def subset(self, positions: np.ndarray) -> Self:
+        """Return the rows at `positions`. No file is read, and no text is tokenized again."""
+
+    @abstractmethod
+    def corrupted(self, corruption: BatchCorruption, rng: np.random.Generator) -> Self:
+        """Return these rows with `corruption` applied afresh whenever they are read."""
 
     def fetch(
         self, positions: np.ndarray, device: torch.device, training: bool
@@ -63,11 +77,11 @@ class Rows(ABC):
         assert isinstance(self, PlainRows)
         return self
 
-    def alike(self, rows: "PlainRows") -> "Rows":
+    def prepare_likewise(self, rows: "PlainRows") -> "Rows":
         """Prepare other `rows` for the same network as these, if they can be."""
         return rows
 
-    def is_like(self, rows: "Rows") -> bool:
+    def suits_same_network(self, rows: "Rows") -> bool:
         """Tell whether a network that takes these rows takes the other `rows` too."""
         return rows.shape == self.shape and rows.lengths is None
 
@@ -75,9 +89,13 @@ class Rows(ABC):
         """Return the rows in two dimensions, for a scikit-learn object that needs a table."""
         return np.concatenate([self.batch(p).flatten(1).numpy() for p in self.chunks(positions)])
 
-    def summaries(self, positions: np.ndarray, width: int) -> torch.Tensor:
-        """Return a new table of at most `width` numbers for each row, for a linear model."""
-        return torch.cat([self._summarize(self.batch(p), width) for p in self.chunks(positions)])
+    def summaries(self, width: int, like: "Rows | None" = None) -> torch.Tensor:
+        """Return a new table of at most `width` numbers for each row, for a linear model.
+
+        It has the same columns as the summaries of `like`.
+        """
+        parts, summarize = self.chunks(np.arange(len(self))), (like or self)._summarize
+        return torch.cat([summarize(self.batch(part), width) for part in parts])
 
     def _summarize(self, batch: torch.Tensor, width: int) -> torch.Tensor:
         """Add up columns that are a multiple of `width` apart."""
@@ -103,13 +121,13 @@ class Rows(ABC):
 class PlainRows(Rows):
     """Rows whose batches are read, augmented, corrupted and encoded, in that order."""
 
-    augmentation: tuple[Step, ...] = ()
-    corruptions: tuple[Step, ...] = ()
+    augmentation: tuple[BatchTransform, ...] = ()
+    corruption: BatchCorruption | None = None
     rng: np.random.Generator
 
     @abstractmethod
     def read(self, positions: np.ndarray, device: torch.device) -> Any:
-        """Return the rows in the raw form that steps take."""
+        """Return the rows in the raw form that augmentations and corruptions take."""
 
     @abstractmethod
     def encode(self, raw: Any, device: torch.device) -> torch.Tensor:
@@ -120,27 +138,41 @@ class PlainRows(Rows):
     ) -> torch.Tensor:
         return self.encode(self.altered(positions, device, training), device)
 
+    def keyed_batch(self, positions: np.ndarray, device: torch.device) -> KeyedBatch:
+        """Return a batch for a cache: rows have the same key only if a network sees the same."""
+        batch = self.batch(positions, device)
+        return list(map(self._key_of, batch.numpy(force=True))), lambda places: batch[places]
+
     def altered(self, positions: np.ndarray, device: torch.device, training: bool = False) -> Any:
         return self._alter(self.read(positions, device), device, training)
+
+    def corrupted(self, corruption: BatchCorruption, rng: np.random.Generator) -> Self:
+        rows = copy.copy(self)
+        rows.corruption, rows.rng = corruption, rng
+        return rows
+
+    def _key_of(self, row: np.ndarray) -> bytes:
+        return hashlib.sha256(str(row.shape).encode() + row.tobytes()).digest()
 
     def _alter(self, raw: Any, device: torch.device, training: bool) -> Any:
         if training and self.augmentation:
             # The stage has seeded torch's own generator, which a user's function draws from too.
             raw = self._augment(raw, self._generator(int(torch.randint(2**32, ())), device))
-        if self.corruptions:
-            generator = self._generator(int(self.rng.integers(2**32)), device)
-            for step in self.corruptions:
-                raw = step(raw, generator)
+        return self._corrupt(raw, self._next_seed(), device) if self.corruption else raw
+
+    def _next_seed(self) -> int:
+        return int(self.rng.integers(2**32))
+
+    def _corrupt(self, raw: Any, seed: int, device: torch.device) -> Any:
+        assert self.corruption is not None
+        generator = self._generator(seed, device)
+        for transform in self.corruption.transforms:
+            raw = transform(raw, generator)
         return raw
 
-    def corrupted(self, steps: Sequence[Step], rng: np.random.Generator) -> Self:
-        rows = copy.copy(self)
-        rows.corruptions, rows.rng = tuple(steps), rng
-        return rows
-
     def _augment(self, raw: Any, generator: Any) -> Any:
-        for step in self.augmentation:
-            raw = step(raw, generator)
+        for transform in self.augmentation:
+            raw = transform(raw, generator)
         return raw
 
     def _generator(self, seed: int, device: torch.device) -> Any:
@@ -166,6 +198,16 @@ class TensorRows(PlainRows):
     ) -> Callable[[], torch.Tensor]:
         raw = self.read(positions, device)
         return lambda: self.encode(self._alter(raw, device, training), device)
+
+    def subset(self, positions: np.ndarray) -> Self:
+        rows = copy.copy(self)
+        rows.resident = None
+        rows._keep_only(positions)
+        return rows
+
+    @abstractmethod
+    def _keep_only(self, positions: np.ndarray) -> None:
+        """Cut a new shallow copy down to these rows."""
 
     def keep_on(self, device: torch.device) -> None:
         if self.resident is not None or not self.in_memory:

@@ -1,1 +1,1 @@
-"""One file a method: its parameters and its mathematics."""
+"""One file or folder a method, with its formula and then the estimator that users see."""

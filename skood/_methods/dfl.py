@@ -1,19 +1,23 @@
 """Debiased focal loss: (1 - p)^gamma * CE(f, y)."""
 
+from dataclasses import dataclass
 from numbers import Real
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils._param_validation import Interval
 from torch.nn import functional as F
 
-from skood._estimators.classical import ReweightingClassifier
+from skood._estimators.biased_classifier import BiasedModelClassifier
+from skood._estimators.constraints import ESTIMATOR
+from skood._fitting.bias.result import Bias
+from skood._fitting.plan import Plan
+from skood._fitting.weights import class_corrections
+from skood._methods.biased_model import BiasedModelMethod
 from skood._training.batches import Inputs
-from skood._training.biased import Bias
-from skood._training.objective import Objective, Plan
-from skood._training.weights import class_corrections
+from skood._training.objective import Objective
+from skood._utils.sklearn_private import Interval
 
 
 class DebiasedFocalLoss(Objective):
@@ -28,7 +32,23 @@ class DebiasedFocalLoss(Objective):
         return (-log_p.expm1()) ** self.gamma * F.cross_entropy(logits, y, reduction="none")
 
 
-class DFLClassifier(ReweightingClassifier):
+@dataclass(frozen=True, kw_only=True)
+class DFL(BiasedModelMethod):
+    gamma: float = 1.0
+
+    @property
+    def is_switched_off(self) -> bool:
+        return self.gamma == 0
+
+    def adjust(self, bias: Bias) -> Plan:
+        focus = np.maximum((1 - bias.p) ** self.gamma, 1e-30)
+        corrections = class_corrections(focus, bias.data)
+        if self.joint:
+            return Plan(DebiasedFocalLoss(self.gamma), factors=corrections)
+        return Plan(factors=focus * corrections)
+
+
+class DFLClassifier(BiasedModelClassifier):
     """Weight down the rows that the biased model already gets right.
 
     A row's weight is `(1 - p) ** gamma`, where `p` is the biased model's probability of its
@@ -75,29 +95,20 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     >>> from skood.corruptions import PatchRandomization
     >>> from skood.datasets import make_colored_digits
     >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
-    >>> model = DFLClassifier(biased_transform=PatchRandomization(), cv=2, random_state=0)
+    >>> model = DFLClassifier(
+    ...     biased_transform=PatchRandomization(), cv=2, max_epochs=10, random_state=0
+    ... )
     >>> model = model.fit(digits.train.X, digits.train.y)
     >>> model.score(digits.test_flipped.X, digits.test_flipped.y) > 0.85
     True
     """
 
-    gamma: float
-    joint: bool
-
-    _adjustment_params = ("gamma", "joint")
-    _parameter_constraints = ReweightingClassifier._parameter_constraints | {
+    _method = DFL
+    _parameter_constraints = BiasedModelClassifier._parameter_constraints | {
+        "estimator": ESTIMATOR,
         "gamma": [Interval(Real, 0, None, closed="left")],
         "joint": ["boolean"],
     }
-
-    def _adjust(self, bias: Bias) -> Plan | None:
-        if self.gamma == 0:
-            return None
-        focus = np.maximum((1 - bias.p) ** self.gamma, 1e-30)
-        corrections = class_corrections(focus, bias.data)
-        if self.joint:
-            return Plan(DebiasedFocalLoss(self.gamma), factors=corrections)
-        return Plan(factors=focus * corrections)
 
     def __init__(
         self,

@@ -1,10 +1,22 @@
-"""Empirical risk minimisation: CE(f, y)."""
+"""Empirical risk minimisation (ERM): the mean cross-entropy, CE(f, y)."""
+
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import torch
 
 from skood._estimators.base import BaseClassifier
-from skood._inputs.data import Data
-from skood._training.objective import Plan
-from skood._training.seeding import Seed
-from skood._training.trainer import Trainer
+from skood._estimators.constraints import ESTIMATOR
+from skood._fitting.method import Method
+from skood._fitting.outcome import Action, Outcome
+from skood._fitting.plan import Plan
+from skood._fitting.problem import Problem
+
+
+class ERM(Method):
+    def plan(self, problem: Problem) -> Plan:
+        return Plan(outcome=Outcome(Action.TRAINS_AS_ERM))
 
 
 class ERMClassifier(BaseClassifier):
@@ -13,19 +25,25 @@ class ERMClassifier(BaseClassifier):
     Parameters
     ----------
     module : torch module, its class, or a Hugging Face model, default=None
-        A torch module returns one logit for each class. It gets float32 batches: tables as
-        (n, n_features), and images as (n, c, h, w) with uint8 divided by 255. An instance is
-        copied, weights and all. A string or path is the name or folder of a Hugging Face image
-        model or text encoder, which gets a new head. None gives :class:`~skood.modules.MLP` for
-        tables, :class:`~skood.modules.ConvNet` for images, and the encoder
-        "sentence-transformers/all-MiniLM-L6-v2" for text.
+        A torch module returns one logit for each class, or a single one for two classes. It gets
+        float32 batches: tables as (n, n_features), images as (n, c, h, w) with uint8 divided by
+        255, and other arrays as they are. An instance is copied, weights and all. A string or path
+        is the name or folder of a Hugging Face image or text model, which gets a new head. A loaded
+        transformers model or `PeftModel` is copied too: it keeps its head if that fits the number
+        of classes, and only its trainable parameters train. None gives tables a network that takes
+        categories, dates and missing values, images :class:`~skood.modules.ConvNet`, and text the
+        encoder "sentence-transformers/all-MiniLM-L6-v2".
+    estimator : classifier, default=None
+        A scikit-learn classifier to train in place of `module`, as in :class:`NURDClassifier`. The
+        fitted copy is `estimator_`.
     max_epochs : int or "auto", default="auto"
         "auto" allows about 2,000 steps, within 10 to 100 epochs, and stops early when validation
-        no longer improves. Fine-tuning a Hugging Face model gets a quarter of that. An integer
-        runs that many epochs. The best epoch is kept either way.
+        no longer improves. The default network for tables gets half of that, and fine-tuning a
+        Hugging Face model a quarter. An integer runs that many epochs. The best epoch is kept
+        either way.
     lr : float or "auto", default="auto"
         The learning rate. "auto" is 0.003 for the default networks, 1e-4 to 1e-5 for fine-tuning
-        a Hugging Face model, by its width, and otherwise 0.001.
+        a Hugging Face model, by its width, ten times that for its adapters, and otherwise 0.001.
     batch_size : int or "auto", default="auto"
         "auto" is 32 to 256, by the number and size of the rows, and 32 for fine-tuning. -1 is as
         many as there are rows.
@@ -38,9 +56,11 @@ class ERMClassifier(BaseClassifier):
         Validate and keep a running average of the weights over the latest steps, in place of
         the weights of one step.
     callbacks : list of skorch callbacks, default=None
-        Callbacks for the main model. Copies of them run, and are in `net_.callbacks_`.
-    class_weight : dict or "balanced", default=None
-        A weight for each class, which multiplies `sample_weight`.
+        Callbacks for the main model. Copies of them run, and are in `net_.callbacks_`. The copies
+        share the objects that they hold, such as a TensorBoard writer.
+    class_weight : dict, "balanced" or "auto", default=None
+        A weight for each class, which multiplies `sample_weight`. "balanced" counts the classes
+        equally. So does "auto", but a class of under 5 rows counts for less.
     validation_fraction : float or None, default=0.1
         The share of rows held out to choose the epoch, unless `fit` gets `X_val`. With None, or
         if it would be under 10 rows, every row trains and the last epoch is kept.
@@ -67,6 +87,9 @@ class ERMClassifier(BaseClassifier):
     distributed : bool, default=False
         Share each batch between the processes that `accelerate launch` has started. Each must
         call `fit` with the same data.
+    memory : str, path or joblib.Memory, default=None
+        A folder in which to cache a frozen backbone's features. Any later fit or prediction with
+        the same backbone and `memory` computes only the rows that it has not seen.
     checkpoint_dir : str or path, default=None
         Save each network there after each epoch. The same fit, run again after it was stopped,
         goes on from there. A fit that ends deletes its checkpoints.
@@ -77,14 +100,16 @@ class ERMClassifier(BaseClassifier):
     **skorch_params
         `module__*`, `optimizer__*` and `callbacks__*`, as in skorch. For a Hugging Face model,
         `module__*` sets its configuration, `revision`, `subfolder`, `cache_dir`,
-        `local_files_only`, `trust_remote_code` and, for text, `max_length`.
+        `local_files_only`, `trust_remote_code`, `image_processor` and, for text, `tokenizer` and
+        `max_length`.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
         The labels, sorted.
     module_ : torch module
-        The trained network. For text, its `save_pretrained(folder)` saves it for transformers.
+        The trained network. For a Hugging Face model, its `save_pretrained(folder)` saves it for
+        transformers, with its tokenizer or image processor and with any adapters merged.
     net_ : skorch net
         The net that trained it.
     history_ : skorch History
@@ -121,5 +146,35 @@ class ERMClassifier(BaseClassifier):
     True
     """
 
-    def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
-        return Plan()
+    _method = ERM
+    _parameter_constraints = BaseClassifier._parameter_constraints | {"estimator": ESTIMATOR}
+
+    def __init__(
+        self,
+        module: Any = None,
+        *,
+        estimator: Any = None,
+        max_epochs: int | str = "auto",
+        lr: float | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: Any = "auto",
+        average_weights: bool = True,
+        callbacks: list | None = None,
+        class_weight: dict | str | None = None,
+        validation_fraction: float | None = 0.1,
+        freeze_backbone: bool = False,
+        augment: Any = None,
+        image_size: int | tuple[int, int] | str = "auto",
+        channel_axis: int | str = "auto",
+        device: str | torch.device = "auto",
+        mixed_precision: str | None = None,
+        gradient_accumulation: int = 1,
+        compile: bool | dict[str, Any] = False,
+        distributed: bool = False,
+        memory: Any = None,
+        checkpoint_dir: str | PathLike | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **skorch_params: Any,
+    ) -> None:
+        self._store(locals())

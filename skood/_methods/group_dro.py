@@ -1,5 +1,7 @@
 """Group distributionally robust optimisation: min over theta, max over q, of sum q_g * L_g."""
 
+import math
+from dataclasses import dataclass
 from itertools import product
 from numbers import Real
 from os import PathLike
@@ -7,18 +9,122 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils._param_validation import Interval
 
-from skood._estimators.environments import EnvironmentClassifier
-from skood._inputs.data import Data
-from skood._training.batches import EvenSampling
-from skood._training.group_weights import WorstGroupLoss
-from skood._training.objective import Plan
-from skood._training.seeding import Seed
-from skood._training.trainer import Trainer
-from skood._training.weights import even_groups
+from skood._estimators.environment_classifier import EnvironmentClassifier
+from skood._fitting.method import Method
+from skood._fitting.outcome import Outcome
+from skood._fitting.plan import Plan
+from skood._fitting.problem import Problem
+from skood._fitting.weights import even_groups
+from skood._training.batches import EvenSampling, Inputs
+from skood._training.group_losses import GroupLosses
+from skood._training.objective import Objective
+from skood._utils.sklearn_private import Interval
 
 _GROUPS_PER_STEP = 16
+
+
+class GroupWeights(GroupLosses):
+    """Exponentiated gradient ascent: q <- q * exp(group_lr * loss), normalised.
+
+    A group that is absent from a step keeps its weight, and none grows to more than about
+    `max_growth` times its first.
+    """
+
+    log_q: torch.Tensor
+    ceiling: torch.Tensor | None
+
+    def __init__(
+        self, initial: np.ndarray, group_lr: float, max_growth: float | None = None
+    ) -> None:
+        super().__init__(len(initial))
+        self.group_lr = group_lr
+        self.register_buffer("log_q", torch.tensor(initial, dtype=torch.float32).log())
+        ceiling = None if max_growth is None else self.log_q + math.log(max_growth)
+        self.register_buffer("ceiling", ceiling)
+
+    def ascend(self, means: torch.Tensor, present: torch.Tensor | None = None) -> torch.Tensor:
+        """Share the `present` groups' weight out anew among them, and return all the weights."""
+        log_q = self.log_q
+        after = log_q.add(means.detach(), alpha=self.group_lr)
+        if present is not None:
+            before, after = (torch.where(present, q, -torch.inf) for q in (log_q, after))
+            after = after.log_softmax(0) + before.logsumexp(0)
+            after = torch.where(before > -torch.inf, after, log_q)
+        if self.ceiling is not None:
+            after = after.minimum(self.ceiling)
+        return torch.log_softmax(after, 0, out=log_q).exp()
+
+    def end_epoch(self) -> dict[str, list]:
+        return super().end_epoch() | {"group_weights": self.log_q.exp().tolist()}
+
+
+class WorstGroupLoss(Objective):
+    """The q-weighted sum of the losses of the groups in `inputs["group"]`.
+
+    `share` is each group's expected share of a batch's weight, and where `q` starts. Dividing
+    by it, and not by the share in the batch at hand, keeps rare groups' losses unbiased.
+
+    `inputs["logit_offset"]`, if there is one, is added to the logits for the gradient. The groups
+    are still ranked by the network's own loss. `all_present` promises every group in every batch,
+    which spares work.
+    """
+
+    share: torch.Tensor
+
+    def __init__(
+        self,
+        share: np.ndarray,
+        group_lr: float,
+        all_present: bool = False,
+        max_growth: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.all_present = all_present
+        self.groups = GroupWeights(share, group_lr, max_growth)
+        self.register_buffer("share", torch.tensor(share, dtype=torch.float32).clamp(min=1e-30))
+
+    def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
+        groups, group, weight = self.groups, inputs["group"], inputs["weight"]
+        losses = weight * self.row_losses(logits, y, inputs)
+        groups.record(losses, logits, y, weight, group)
+        means, totals = groups.mean_losses(losses.detach(), weight, group)
+        q = groups.ascend(means, None if self.all_present else totals > 0)
+        if "logit_offset" in inputs:
+            losses = weight * self.row_losses(logits + inputs["logit_offset"], y, inputs)
+        return losses.dot((q / (len(y) * self.share)).index_select(0, group))
+
+    def end_epoch(self) -> dict[str, list]:
+        return self.groups.end_epoch()
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupDRO(Method):
+    needs_environments = True
+
+    by_class: bool = True
+    group_lr: float = 0.01
+
+    def plan(self, problem: Problem) -> Plan:
+        data = problem.data
+        group, parts = data.environments, [data.environment_names]
+        if self.by_class:
+            group, parts = group * data.n_classes + data.y, [*parts, data.classes.tolist()]
+        names = list(product(*parts))
+
+        present = np.bincount(group[data.active], minlength=len(names)) > 0
+        factors = even_groups(group, data)
+        if self.by_class and data.class_factors is not None and not problem.counts_classes_equally:
+            factors *= data.class_factors[data.y]  # Evening out the groups cancelled them.
+        count = present.sum()
+        return Plan(
+            WorstGroupLoss(present / count, self.group_lr, all_present=count <= _GROUPS_PER_STEP),
+            factors,
+            extras={"group": group},
+            sampling=EvenSampling(group, _GROUPS_PER_STEP),
+            evens_classes=self.by_class,
+            outcome=Outcome(attributes={"group_names_": names}),
+        )
 
 
 class GroupDROClassifier(EnvironmentClassifier):
@@ -41,7 +147,7 @@ class GroupDROClassifier(EnvironmentClassifier):
         How fast weight moves to the worst group. With 0, the groups stay balanced.
     max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
-gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbose, \
+gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_state, verbose, \
 **skorch_params
         As in :class:`ERMClassifier`, whose fitted attributes this class has too.
 
@@ -69,36 +175,17 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     >>> from skood.datasets import make_colored_digits
     >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
     >>> train, flipped = digits.train, digits.test_flipped
-    >>> model = GroupDROClassifier(random_state=0).fit(train.X, train.y, groups=train.color)
+    >>> model = GroupDROClassifier(max_epochs=10, random_state=0)
+    >>> model = model.fit(train.X, train.y, groups=train.color)
     >>> model.score(flipped.X, flipped.y) > 0.8
     True
     """
 
-    by_class: bool
-    group_lr: float
-
+    _method = GroupDRO
     _parameter_constraints = EnvironmentClassifier._parameter_constraints | {
         "by_class": ["boolean"],
         "group_lr": [Interval(Real, 0, None, closed="left")],
     }
-
-    def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
-        group, parts = data.environments, [self.environments_]
-        if self.by_class:
-            group, parts = group * data.n_classes + data.y, [*parts, data.classes.tolist()]
-        self.group_names_ = list(product(*parts))
-
-        present = np.bincount(group[data.active], minlength=len(self.group_names_)) > 0
-        factors = even_groups(group, data)
-        if self.by_class and data.class_factors is not None and self.class_weight != "balanced":
-            factors *= data.class_factors[data.y]  # Evening out the groups cancelled them.
-        count = present.sum()
-        return Plan(
-            WorstGroupLoss(present / count, self.group_lr, all_present=count <= _GROUPS_PER_STEP),
-            factors,
-            extras={"group": group},
-            sampling=EvenSampling(group, _GROUPS_PER_STEP),
-        )
 
     def __init__(
         self,
@@ -124,6 +211,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         gradient_accumulation: int = 1,
         compile: bool | dict[str, Any] = False,
         distributed: bool = False,
+        memory: Any = None,
         checkpoint_dir: str | PathLike | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,

@@ -1,22 +1,23 @@
 """Invariant risk minimisation: the mean over environments of L_e + lambda * (dL_e/ds)^2."""
 
+from dataclasses import dataclass
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils._param_validation import Interval
 from torch.nn import functional as F
 
-from skood._estimators.environments import ENVIRONMENTS_PER_STEP, EnvironmentClassifier
-from skood._inputs.data import Data
-from skood._training.batches import EvenSampling, Inputs
-from skood._training.main import MainSplit
-from skood._training.objective import Objective, Plan
-from skood._training.seeding import Seed
-from skood._training.selection import Rule, Validated
-from skood._training.trainer import Trainer
+from skood._estimators.environment_classifier import EnvironmentClassifier
+from skood._fitting.method import Method
+from skood._fitting.outcome import Outcome
+from skood._fitting.plan import Plan
+from skood._fitting.problem import Problem
+from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling, Inputs
+from skood._training.best_epoch import Rule, Validated
+from skood._training.objective import Objective
+from skood._utils.sklearn_private import Interval
 
 
 def risk_and_penalty(
@@ -71,6 +72,30 @@ class InvariantRisk(Objective):
         return -float(risk + self.penalty_weight * penalty)
 
 
+@dataclass(frozen=True, kw_only=True)
+class IRM(Method):
+    needs_environments = True
+
+    penalty_weight: float = 100.0
+    warmup_steps: int = 50
+
+    def plan(self, problem: Problem) -> Plan:
+        data, outcome = problem.data, Outcome()
+        if problem.validation is not None and len(problem.validation.environment_names) == 1:
+            caution = "cannot compare environments on X_val, because groups_val has only one."
+            outcome = Outcome(cautions=(caution,))
+        objective = InvariantRisk(
+            self.penalty_weight, self.warmup_steps, len(data.environment_names)
+        )
+        return Plan(
+            objective,
+            extras={"environment": data.environments},
+            rule=Rule("penalised loss", "valid_neg_penalised_loss", objective.score),
+            sampling=EvenSampling(data.environments, ENVIRONMENTS_PER_STEP),
+            outcome=outcome,
+        )
+
+
 class IRMClassifier(EnvironmentClassifier):
     """Penalise a network whose logits would need another scale in each environment.
 
@@ -89,7 +114,7 @@ class IRMClassifier(EnvironmentClassifier):
         The number of steps before the penalty gets that weight.
     max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
-gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbose, \
+gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_state, verbose, \
 **skorch_params
         As in :class:`ERMClassifier`, whose fitted attributes this class has too.
 
@@ -112,7 +137,8 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     >>> from skood.datasets import make_colored_digits
     >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
     >>> train, flipped = digits.train, digits.test_flipped
-    >>> model = IRMClassifier(random_state=0).fit(train.X, train.y, groups=train.environment)
+    >>> model = IRMClassifier(max_epochs=5, random_state=0)
+    >>> model = model.fit(train.X, train.y, groups=train.environment)
     >>> model.selection_rule_
     'penalised loss'
     """
@@ -120,29 +146,19 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     penalty_weight: float
     warmup_steps: int
 
+    _method = IRM
     _parameter_constraints = EnvironmentClassifier._parameter_constraints | {
         "penalty_weight": [Interval(Real, 0, None, closed="left")],
         "warmup_steps": [Interval(Integral, 0, None, closed="left")],
     }
-
-    def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
-        if validation is not None and len(validation.group_labels or ()) == 1:
-            self._warn("cannot compare environments on X_val, because groups_val has only one.")
-        objective = InvariantRisk(self.penalty_weight, self.warmup_steps, len(self.environments_))
-        return Plan(
-            objective,
-            extras={"environment": data.environments},
-            rule=Rule("penalised loss", "valid_neg_penalised_loss", objective.score),
-            sampling=EvenSampling(data.environments, ENVIRONMENTS_PER_STEP),
-        )
 
     def _warn_of_idle_params(self) -> None:
         super()._warn_of_idle_params()
         if self.penalty_weight <= 1:
             self._ignore(["warmup_steps"], "the warm-up holds back only a penalty_weight above 1")
 
-    def _check_result(self, plan: Plan, split: MainSplit) -> None:
-        super()._check_result(plan, split)
+    def _warn_after_fit(self, problem: Problem) -> None:
+        super()._warn_after_fit(problem)
         n_steps = sum(self.history_[: self.best_epoch_, "train_batch_count"])
         if n_steps <= self.warmup_steps and self.penalty_weight > 1:
             self._warn(
@@ -174,6 +190,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         gradient_accumulation: int = 1,
         compile: bool | dict[str, Any] = False,
         distributed: bool = False,
+        memory: Any = None,
         checkpoint_dir: str | PathLike | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,

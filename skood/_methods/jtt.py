@@ -1,30 +1,108 @@
 """Just train twice: CE(f, y), with the biased model's errors counted `upweight` times."""
 
+from dataclasses import dataclass, replace
 from numbers import Real
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils._param_validation import Interval
 
-from skood._estimators.classical import ReweightingClassifier
-from skood._estimators.settings import AUTO, CLASS_WEIGHT_OR_AUTO
+from skood._estimators.biased_classifier import BiasedModelClassifier
+from skood._estimators.constraints import AUTO, ESTIMATOR
+from skood._fitting.bias.cross_fitting import fit_bias
+from skood._fitting.bias.result import Bias
+from skood._fitting.outcome import Reason
+from skood._fitting.plan import Plan
+from skood._fitting.problem import Problem
+from skood._fitting.weights import class_corrections, truncate
 from skood._inputs.data import Data
-from skood._training.biased import Bias, BiasedStage
-from skood._training.objective import Plan
+from skood._inputs.rows import Rows
+from skood._inputs.tables.rows import TableRows
+from skood._methods.biased_model import BiasedModelMethod
+from skood._training.batches import Examples
 from skood._training.recipes import Budget
-from skood._training.seeding import Seed
 from skood._training.trainer import Trainer
-from skood._training.weights import class_corrections, truncate
+from skood._utils.sklearn_private import Interval
+from skood.modules._table_features import MAX_INDICATORS
 
 # A model that sees whole rows must stop before it fits them. Its errors include the hard and the
 # mislabelled rows, so weighting them up to chance would cancel the real signal too.
 _VANILLA_BUDGET = Budget(50, 1, 20, patience_steps=50, patience_epochs=2)
 _MAX_VANILLA_UPWEIGHT = 5
+# Columns times steps, at the usual learning rate.
+_MAX_VANILLA_UPDATES = 600
 
 
-class JTTClassifier(ReweightingClassifier):
+@dataclass(frozen=True, kw_only=True)
+class JTT(BiasedModelMethod):
+    upweight: float | str = "auto"
+
+    @property
+    def is_switched_off(self) -> bool:
+        return self.upweight == 1
+
+    def adjust(self, bias: Bias) -> Plan:
+        data, errors = bias.data, bias.errors
+        if self.upweight != "auto":
+            return Plan(factors=np.where(errors, self.upweight, 1.0))
+
+        # At chance, a class has n_classes - 1 errors for each row that is right.
+        wrong, right = (data.class_totals(data.weight * rows) for rows in (errors, ~errors))
+        upweight = np.maximum((data.n_classes - 1) * right / np.maximum(wrong, 1e-12), 1e-12)
+        if self._sees_whole_rows(data):
+            upweight = np.clip(upweight, 1, _MAX_VANILLA_UPWEIGHT)
+        factors = np.where(errors, upweight[data.y], 1.0)
+        return Plan(factors=truncate(factors * class_corrections(factors, data), data))
+
+    def _fit_bias(self, problem: Problem) -> Bias | None:
+        """With no shortcut to show it, this is vanilla JTT: the main model, briefly trained."""
+        if not self._sees_whole_rows(problem.data):
+            return super()._fit_bias(problem)
+        # A classifier cannot be stopped before it fits the rows, so it is judged on others.
+        cv = (None if problem.estimator is None else 5) if isinstance(self.cv, str) else self.cv
+        trainer = replace(problem.trainer, is_plain=True)
+        if self.biased_max_epochs == "auto":
+            trainer = _slowed_down(trainer, problem.data)
+        return fit_bias(
+            replace(problem, trainer=trainer),
+            max_epochs=self.biased_max_epochs,
+            cv=cv,
+            memory=self.memory,
+            budget=_VANILLA_BUDGET,
+        )
+
+    def _reason_to_hold_back(self, bias: Bias) -> Reason | None:
+        if not (bias.at_chance or bias.errors.any()):
+            return Reason.NO_ERRORS
+        return super()._reason_to_hold_back(bias)
+
+    def _attributes(self, bias: Bias) -> dict[str, Any]:
+        return super()._attributes(bias) | {"error_set_": bias.errors}
+
+
+def _slowed_down(trainer: Trainer, data: Data) -> Trainer:
+    """Lower an automatic learning rate, so that vanilla JTT learns only the plainest pattern.
+
+    Adam moves every weight about equally far at each step. On hundreds of columns, a few steps at
+    the usual rate therefore learn nearly all that there is.
+    """
+    is_automatic = trainer.lr == "auto" and trainer.optimizer == "auto" and trainer.recipe.is_own
+    if not is_automatic or len(data.rows.shape) > 1:
+        return trainer
+    per_epoch = len(data.active) / trainer.rows_per_batch(Examples(data.rows, data.active))
+    updates = _n_inputs(data.rows) * max(per_epoch, _VANILLA_BUDGET.steps)
+    return replace(trainer, lr=trainer.recipe.lr * min(1, _MAX_VANILLA_UPDATES / updates))
+
+
+def _n_inputs(rows: Rows) -> int:
+    """The network has an input for each category, as if the table were one-hot encoded."""
+    columns = rows.columns if isinstance(rows, TableRows) else None
+    sizes = [len(each.categories) for each in columns or () if each.categories]
+    return rows.shape[0] - len(sizes) + min(sum(sizes), MAX_INDICATORS)
+
+
+class JTTClassifier(BiasedModelClassifier):
     """Count the rows that the biased model gets wrong several times over.
 
     With no `biased_transform`, `biased_estimator` or `nuisance`, this is vanilla JTT: the biased
@@ -72,53 +150,19 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     >>> from skood.corruptions import PatchRandomization
     >>> from skood.datasets import make_colored_digits
     >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
-    >>> model = JTTClassifier(biased_transform=PatchRandomization(), cv=2, random_state=0)
+    >>> model = JTTClassifier(
+    ...     biased_transform=PatchRandomization(), cv=2, max_epochs=10, random_state=0
+    ... )
     >>> model = model.fit(digits.train.X, digits.train.y)
     >>> model.score(digits.test_flipped.X, digits.test_flipped.y) > 0.85
     True
     """
 
-    upweight: float | str
-
-    _parameter_constraints = ReweightingClassifier._parameter_constraints | {
+    _method = JTT
+    _parameter_constraints = BiasedModelClassifier._parameter_constraints | {
+        "estimator": ESTIMATOR,
         "upweight": [AUTO, Interval(Real, 1, None, closed="left")],
-        "class_weight": CLASS_WEIGHT_OR_AUTO,
     }
-
-    def _is_switched_off(self) -> bool:
-        return self.upweight == 1
-
-    def _adjust(self, bias: Bias) -> Plan | None:
-        data, errors = bias.data, bias.errors
-        if not errors.any():
-            self._warn("trains as ERM, because its error set is empty. Lower biased_max_epochs.")
-        if self.upweight == 1 or not errors.any():
-            return None
-        if self.upweight != "auto":
-            return Plan(factors=np.where(errors, self.upweight, 1.0))
-
-        # At chance, a class has n_classes - 1 errors for each row that is right.
-        wrong, right = (data.class_totals(data.weight * rows) for rows in (errors, ~errors))
-        upweight = np.maximum((data.n_classes - 1) * right / np.maximum(wrong, 1e-12), 1e-12)
-        if self._sees_whole_rows(data):
-            upweight = np.clip(upweight, 1, _MAX_VANILLA_UPWEIGHT)
-        factors = np.where(errors, upweight[data.y], 1.0)
-        return Plan(factors=truncate(factors * class_corrections(factors, data), data))
-
-    def _stage(self, data: Data, trainer: Trainer, seed: Seed) -> BiasedStage | None:
-        if not self._sees_whole_rows(data):
-            return super()._stage(data, trainer, seed)
-        # A classifier cannot be stopped before it fits the rows, so it is judged on others.
-        cv = (None if self.estimator is None else 5) if isinstance(self.cv, str) else self.cv
-        if self.biased_max_epochs == "auto":
-            trainer = trainer.for_first_impression(data, _VANILLA_BUDGET)
-        return BiasedStage(
-            None, None, self.biased_max_epochs, cv, trainer, seed, _VANILLA_BUDGET, self._stand_in()
-        )
-
-    def _record(self, bias: Bias) -> None:
-        super()._record(bias)
-        self.error_set_ = bias.errors
 
     def __init__(
         self,

@@ -1,20 +1,36 @@
 """Nuisance-randomized distillation, by reweighting: p(y) / p * CE(f, y)."""
 
+from dataclasses import dataclass
 from numbers import Real
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils._param_validation import Interval
 
-from skood._estimators.classical import ReweightingClassifier
-from skood._estimators.settings import AUTO
-from skood._training.biased import Bias
-from skood._training.objective import Plan
+from skood._estimators.biased_classifier import BiasedModelClassifier
+from skood._estimators.constraints import AUTO, ESTIMATOR
+from skood._fitting.bias.result import Bias
+from skood._fitting.plan import Plan
+from skood._fitting.weights import truncate
+from skood._methods.biased_model import BiasedModelMethod
+from skood._utils.sklearn_private import Interval
 
 
-class NURDClassifier(ReweightingClassifier):
+@dataclass(frozen=True, kw_only=True)
+class NURD(BiasedModelMethod):
+    """`BiasedModelMethod.plan` fits the biased model, and then calls `adjust`."""
+
+    max_weight: float | str = "auto"
+
+    def adjust(self, bias: Bias) -> Plan:
+        """Weight each row by p(y) / p(y | shortcut), which makes the two independent."""
+        data = bias.data
+        weights = data.prior[data.y] / bias.p
+        return Plan(factors=truncate(weights, data, self.max_weight))
+
+
+class NURDClassifier(BiasedModelClassifier):
     """Reweight the rows so that the shortcut says nothing about the label.
 
     A row's weight is its class's prior over `p`, the biased model's probability of its label.
@@ -26,7 +42,8 @@ class NURDClassifier(ReweightingClassifier):
         The main network, as in :class:`ERMClassifier`.
     estimator : classifier, default=None
         A scikit-learn classifier to train in place of `module`. It, or the last step of a Pipeline,
-        must take `sample_weight`. It gets the rows as they are, categories and NaN included.
+        must take `sample_weight`. It gets the rows as they are or, with `freeze_backbone`, the
+        features of `module`.
     biased_transform : transformer, default=None
         What the biased model sees: a corruption that destroys the meaning and keeps the shortcut,
         or any other scikit-learn transformer.
@@ -39,8 +56,8 @@ class NURDClassifier(ReweightingClassifier):
         The folds over which the biased model is cross-fitted. "auto" is 5, or 3 from 10,000 rows
         on. None fits and calibrates it in-sample.
     memory : str, path or joblib.Memory, default=None
-        A folder in which to cache the biased model's output and a frozen backbone's features, for
-        other fits with the same data, settings and integer `random_state`.
+        A folder in which to cache a frozen backbone's features, and the biased model's output for
+        other fits with the same data, biased model and integer `random_state`.
     max_weight : float or "auto", default="auto"
         The cap on p(y) / p. "auto" is the square root of the number of rows, and at least 10.
         The published floor of 0.05 on `p` is a cap of 10 for two equal classes.
@@ -59,6 +76,12 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     biased_proba_ : ndarray of shape (n, n_classes)
         Its calibrated probabilities for the rows of `X`. If it is at chance, or there is none,
         they are the classes' priors.
+    inferred_nuisance_ : ndarray of shape (n,) or (n, n_columns)
+        If `nuisance` had missing values: its values, with the gaps filled. A pickle leaves it out.
+    nuisance_score_ : float or ndarray of shape (n_columns,)
+        How well they could be filled, by cross-validation on the rows that had a value. For
+        categories it is an accuracy in which each value in each class counts equally, and for
+        amounts an R² within the classes. It is NaN for a column without gaps.
 
     See Also
     --------
@@ -76,21 +99,19 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     >>> from skood.corruptions import PatchRandomization
     >>> from skood.datasets import make_colored_digits
     >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
-    >>> model = NURDClassifier(biased_transform=PatchRandomization(), random_state=0)
+    >>> model = NURDClassifier(
+    ...     biased_transform=PatchRandomization(), cv=2, max_epochs=10, random_state=0
+    ... )
     >>> model = model.fit(digits.train.X, digits.train.y)
     >>> model.score(digits.test_flipped.X, digits.test_flipped.y) > 0.85
     True
     """
 
-    max_weight: float | str
-
-    _adjustment_params = ("max_weight",)
-    _parameter_constraints = ReweightingClassifier._parameter_constraints | {
-        "max_weight": [AUTO, Interval(Real, 1, None, closed="left")]
+    _method = NURD
+    _parameter_constraints = BiasedModelClassifier._parameter_constraints | {
+        "estimator": ESTIMATOR,
+        "max_weight": [AUTO, Interval(Real, 1, None, closed="left")],
     }
-
-    def _adjust(self, bias: Bias) -> Plan:
-        return Plan(factors=bias.independence_factors(self.max_weight))
 
     def __init__(
         self,

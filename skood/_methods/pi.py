@@ -1,22 +1,25 @@
 """Predict, then interpolate: the largest loss among the right and wrong rows of each site."""
 
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
 
-from skood._estimators import diagnostics
-from skood._estimators.environments import ENVIRONMENTS_PER_STEP, EnvironmentClassifier
-from skood._estimators.settings import EPOCHS
+from skood._estimators.constraints import EPOCHS
+from skood._estimators.environment_classifier import EnvironmentClassifier
+from skood._fitting.auxiliary import fit_auxiliary_net
+from skood._fitting.method import Method
+from skood._fitting.outcome import Outcome
+from skood._fitting.plan import Plan
+from skood._fitting.problem import Problem
+from skood._fitting.weights import even_groups
 from skood._inputs.data import Data
-from skood._training.batches import EvenSampling, Inputs
-from skood._training.group_weights import GroupWeights
-from skood._training.objective import Objective, Plan
-from skood._training.seeding import Seed
-from skood._training.selection import WORST_TRAINING_GROUP
-from skood._training.trainer import Trainer
-from skood._training.weights import even_groups
+from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling, Inputs
+from skood._training.best_epoch import WORST_TRAINING_GROUP
+from skood._training.group_losses import GroupLosses
+from skood._training.objective import Objective
 
 _PARTS = ("right", "wrong", "all")
 
@@ -44,7 +47,7 @@ class LargestGroupLoss(Objective):
 
     def __init__(self, n_groups: int) -> None:
         super().__init__()
-        self.groups = GroupWeights(np.ones(n_groups), group_lr=0)
+        self.groups = GroupLosses(n_groups)
         self.worst: list[torch.Tensor] = []
 
     def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
@@ -57,9 +60,56 @@ class LargestGroupLoss(Objective):
         return means.max()
 
     def end_epoch(self) -> dict[str, list]:
-        counts = torch.stack(self.worst).bincount(minlength=len(self.groups.log_q))
+        counts = torch.stack(self.worst).bincount(minlength=len(self.groups.zeros))
         self.worst = []
         return self.groups.end_epoch() | {"group_weights": (counts / counts.sum()).tolist()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PI(Method):
+    needs_environments = True
+
+    biased_max_epochs: int | str = "auto"
+
+    def plan(self, problem: Problem) -> Plan:
+        data, seed = problem.data, problem.seed.child("method")
+        environment, names = data.environments, data.environment_names
+        sizes = np.bincount(environment[data.active])
+        sources = np.argsort(-sizes)[: min(ENVIRONMENTS_PER_STEP, np.count_nonzero(sizes))]
+        draws = seed.numpy().random((len(data), len(sources))) - (environment[:, None] == sources)
+        judge = sources[draws.argmax(axis=1)]
+
+        wrong = np.zeros(len(data), dtype=bool)
+        for source in sources:
+            net = fit_auxiliary_net(
+                replace(problem.trainer, is_plain=True),
+                data,
+                data.active[environment[data.active] == source],
+                stage=f"model of environment {names[source]}",
+                seed=seed.child(str(source)),
+                max_epochs=self.biased_max_epochs,
+            )
+            if len(judged := np.flatnonzero(judge == source)):
+                guesses = net.finite_logits(data.rows, judged).argmax(axis=1)
+                wrong[judged] = guesses != data.y[judged]
+
+        part = np.where(np.isin(judge, _worth_splitting_by(sources, judge, wrong, data)), wrong, 2)
+        parts, group = np.unique(np.c_[judge, environment, part], axis=0, return_inverse=True)
+        # Weights act through the sampling: in the loss, the largest mean would favour whichever
+        # group drew the heaviest rows. Only a group that is all but weightless counts for less.
+        level = np.minimum(100 / np.maximum(even_groups(group, data), 1), 1)
+        weight = data.weight if np.ptp(data.weight[data.active]) else None
+        return Plan(
+            LargestGroupLoss(len(parts)),
+            factors=level / np.where(data.weight > 0, data.weight, 1),
+            extras={"group": group},
+            rule=WORST_TRAINING_GROUP,
+            sampling=EvenSampling(group, 2 * ENVIRONMENTS_PER_STEP, weight),
+            outcome=Outcome(
+                attributes={"group_names_": [(names[i], names[j], _PARTS[k]) for i, j, k in parts]},
+                n_contradicting=int(wrong[data.active].sum()),
+            ),
+        )
 
 
 class PIClassifier(EnvironmentClassifier):
@@ -83,7 +133,7 @@ class PIClassifier(EnvironmentClassifier):
         The budget of each environment's classifier, as in :class:`NURDClassifier`.
     max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
-gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbose, \
+gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_state, verbose, \
 **skorch_params
         As in :class:`ERMClassifier`, whose fitted attributes this class has too.
 
@@ -111,54 +161,16 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     >>> from skood.datasets import make_colored_digits
     >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
     >>> train, flipped = digits.train, digits.test_flipped
-    >>> model = PIClassifier(random_state=0).fit(train.X, train.y, groups=train.environment)
+    >>> model = PIClassifier(max_epochs=3, random_state=0)
+    >>> model = model.fit(train.X, train.y, groups=train.environment)
     >>> model.group_names_
     [(0, 1, 'right'), (0, 1, 'wrong'), (1, 0, 'all')]
     """
 
-    biased_max_epochs: int | str
-
+    _method = PI
     _parameter_constraints = EnvironmentClassifier._parameter_constraints | {
         "biased_max_epochs": EPOCHS
     }
-
-    def _plan(self, data: Data, validation: Data | None, trainer: Trainer, seed: Seed) -> Plan:
-        environment, names = data.environments, self.environments_
-        sizes = np.bincount(environment[data.active])
-        sources = np.argsort(-sizes)[: min(ENVIRONMENTS_PER_STEP, np.count_nonzero(sizes))]
-        draws = seed.numpy().random((len(data), len(sources))) - (environment[:, None] == sources)
-        judge = sources[draws.argmax(axis=1)]
-
-        wrong = np.zeros(len(data), dtype=bool)
-        for source in sources:
-            own, judged = (
-                data.active[environment[data.active] == source],
-                np.flatnonzero(judge == source),
-            )
-            stage = f"model of environment {names[source]}"
-            net = trainer.fit_helper(
-                data, data.rows, own, stage, seed.child(str(source)), self.biased_max_epochs
-            )
-            if len(judged):
-                wrong[judged] = (
-                    net.finite_logits(data.rows, judged).argmax(axis=1) != data.y[judged]
-                )
-
-        self._warn(*diagnostics.of_contradictions(int(wrong[data.active].sum()), data))
-        part = np.where(np.isin(judge, _worth_splitting_by(sources, judge, wrong, data)), wrong, 2)
-        parts, group = np.unique(np.c_[judge, environment, part], axis=0, return_inverse=True)
-        self.group_names_ = [(names[i], names[j], _PARTS[k]) for i, j, k in parts]
-        # Weights act through the sampling: in the loss, the largest mean would favour whichever
-        # group drew the heaviest rows. Only a group that is all but weightless counts for less.
-        level = np.minimum(100 / np.maximum(even_groups(group, data), 1), 1)
-        weight = data.weight if np.ptp(data.weight[data.active]) else None
-        return Plan(
-            LargestGroupLoss(len(parts)),
-            factors=level / np.where(data.weight > 0, data.weight, 1),
-            extras={"group": group},
-            rule=WORST_TRAINING_GROUP,
-            sampling=EvenSampling(group, 2 * ENVIRONMENTS_PER_STEP, weight),
-        )
 
     def __init__(
         self,
@@ -183,6 +195,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         gradient_accumulation: int = 1,
         compile: bool | dict[str, Any] = False,
         distributed: bool = False,
+        memory: Any = None,
         checkpoint_dir: str | PathLike | None = None,
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,

@@ -1,18 +1,21 @@
 """Product of experts: CE(f + alpha * b, y)."""
 
+from dataclasses import dataclass
 from numbers import Real
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils._param_validation import Interval
 from torch.nn import functional as F
 
-from skood._estimators.biased import BiasedModelClassifier
+from skood._estimators.biased_classifier import BiasedModelClassifier
+from skood._fitting.bias.result import Bias
+from skood._fitting.plan import Plan
+from skood._methods.biased_model import BiasedModelMethod
 from skood._training.batches import Inputs
-from skood._training.biased import Bias
-from skood._training.objective import Objective, Plan
+from skood._training.objective import Objective
+from skood._utils.sklearn_private import Interval
 
 
 class ProductOfExperts(Objective):
@@ -28,6 +31,19 @@ class ProductOfExperts(Objective):
     def row_losses(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
         evidence = inputs["biased_logits"] - self.log_prior
         return F.cross_entropy(logits + self.alpha * evidence, y, reduction="none")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoE(BiasedModelMethod):
+    alpha: float = 1.0
+
+    @property
+    def is_switched_off(self) -> bool:
+        return self.alpha == 0
+
+    def adjust(self, bias: Bias) -> Plan:
+        objective = ProductOfExperts(self.alpha, bias.data.prior)
+        return Plan(objective, extras={"biased_logits": bias.log_proba})
 
 
 class PoEClassifier(BiasedModelClassifier):
@@ -72,26 +88,19 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     >>> from skood.corruptions import PatchRandomization
     >>> from skood.datasets import make_colored_digits
     >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
-    >>> model = PoEClassifier(biased_transform=PatchRandomization(), cv=2, random_state=0)
+    >>> model = PoEClassifier(
+    ...     biased_transform=PatchRandomization(), cv=2, max_epochs=10, random_state=0
+    ... )
     >>> model = model.fit(digits.train.X, digits.train.y)
     >>> model.score(digits.test_flipped.X, digits.test_flipped.y) > 0.85
     True
     """
 
-    alpha: float
-    joint: bool
-
-    _adjustment_params = ("alpha", "joint")
+    _method = PoE
     _parameter_constraints = BiasedModelClassifier._parameter_constraints | {
         "alpha": [Interval(Real, 0, None, closed="left")],
         "joint": ["boolean"],
     }
-
-    def _adjust(self, bias: Bias) -> Plan | None:
-        if self.alpha == 0:
-            return None
-        objective = ProductOfExperts(self.alpha, bias.data.prior)
-        return Plan(objective, extras={"biased_logits": bias.log_proba})
 
     def __init__(
         self,

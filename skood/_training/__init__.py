@@ -1,1 +1,1 @@
-"""The one training loop, and the stages that estimators build from it."""
+"""The training loop: one skorch net, and what it needs. It knows of no method."""

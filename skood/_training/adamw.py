@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from skood._utils.torch_private import fused_adamw
+
 
 class AdamW(torch.optim.AdamW):
     """torch's fused AdamW, which goes straight to the kernel where a step is an ordinary one.
@@ -29,26 +31,8 @@ class AdamW(torch.optim.AdamW):
         states = [self.state[each] for each in parameters]
         if len({(each.device, each.dtype) for each in parameters}) != 1 or not all(states):
             return False
-        means, squares, steps = (
-            [state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step")
-        )
         with torch.no_grad():
-            torch._foreach_add_(steps, 1)
-            torch._fused_adamw_(
-                parameters,
-                [each.grad for each in parameters],
-                means,
-                squares,
-                [],
-                steps,
-                lr=group["lr"],
-                beta1=group["betas"][0],
-                beta2=group["betas"][1],
-                weight_decay=group["weight_decay"],
-                eps=group["eps"],
-                amsgrad=False,
-                maximize=group["maximize"],
-            )
+            fused_adamw(parameters, states, group)
         return True
 
 

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from skood._utils.torch_private import foreach
+
 # Step t enters with weight (1 + _RECENCY) / (t + _RECENCY). The average then trails by a tenth
 # of the steps so far, however long the run is, and the first step is taken whole.
 _RECENCY = 8
@@ -32,7 +34,7 @@ class WeightAverage:
             self.average = [tensor.clone() for tensor in self.live]
         else:
             rate = (1 + _RECENCY) / (self.n_steps + _RECENCY)
-            torch._foreach_lerp_(self.average, self.live, rate)
+            foreach("lerp_", self.average, self.live, rate)
 
     @torch.no_grad()
     def lend(self, lend: bool) -> None:

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from skood._inputs.rows import CPU, Rows
-from skood._inputs.transfer import send
+from skood._inputs.rows import Rows
 from skood._training.processes import ALONE, Processes
+from skood._utils.device import CPU
+from skood._utils.transfer import send
 
 T = TypeVar("T")
 Inputs = dict[str, torch.Tensor]
@@ -23,6 +24,8 @@ Batch = tuple[Inputs, torch.Tensor]
 # that a row meets other rows at each epoch.
 _BATCHES_PER_POOL = 32
 _BATCHES_AHEAD = 2
+# A step draws on this many environments at most, so a row costs the same however many there are.
+ENVIRONMENTS_PER_STEP = 4
 
 
 class EvenSampling(NamedTuple):
@@ -96,7 +99,7 @@ class Examples(Dataset):
 
     def generators(self) -> list[np.random.Generator]:
         """Return the generators that corruptions of the rows draw from."""
-        return [rows.plain.rng for rows in self.all_rows.values() if rows.plain.corruptions]
+        return [rows.plain.rng for rows in self.all_rows.values() if rows.plain.corruption]
 
 
 @dataclass

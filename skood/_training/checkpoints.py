@@ -20,8 +20,8 @@ from skorch.callbacks import EarlyStopping
 from skorch.history import History
 
 from skood._training.processes import Processes
-from skood._training.seeding import Seed, rng_states, set_rng_states
-from skood._warnings import warn_caller
+from skood._utils.seeding import Seed, rng_states, set_rng_states
+from skood._utils.warnings import warn_caller
 
 if TYPE_CHECKING:
     from skood._training.net import Net
@@ -177,7 +177,14 @@ def _live_parts(net: "Net") -> list:
     """What a callback may refer to, and must still refer to after loading, not to a copy of."""
     modules = [*net.module_.modules(), *net.criterion_.modules()]
     callbacks = [callback for _, callback in net.callbacks_]
-    return [net, net.optimizer_, *callbacks, *modules, *net.module_.parameters()]
+    return [
+        net,
+        net.optimizer_,
+        *callbacks,
+        *modules,
+        *net.module_.parameters(),
+        *net.live_objects_,
+    ]
 
 
 @contextmanager

@@ -16,18 +16,21 @@ from skorch.callbacks import (
     LRScheduler,
     PassthroughScoring,
 )
+from skorch.utils import TeeGenerator
 from torch import nn
 
 from skood._inputs.rows import Rows
 from skood._training.averaging import WeightAverage
 from skood._training.batches import Batch, Batches, Examples, Inputs
+from skood._training.best_epoch import BestEpoch
+from skood._training.callbacks import live_objects
 from skood._training.checkpoints import Checkpoint
-from skood._training.decay import AdaptiveDecay
+from skood._training.execution import Execution
+from skood._training.forward_backward import ForwardBackward
 from skood._training.objective import Objective
-from skood._training.passes import Execution, Passes, as_logits
-from skood._training.reader import Reader
 from skood._training.recipes import WarmupThenDecay
-from skood._training.selection import BestEpoch
+from skood._training.weight_decay import AdaptiveDecay
+from skood.modules._building import as_logits
 
 
 class _Stop(Exception):
@@ -39,7 +42,7 @@ class Net(NeuralNetClassifier):
 
     Labels are codes. After each epoch, callbacks see the averaged weights if `average_weights`
     is set. `stage` names the net in messages, and `lr_name` the parameter behind its rate.
-    `reader` lets it predict on what users pass.
+    `preprocessor` lets it predict on what users pass.
     """
 
     def __init__(
@@ -50,7 +53,7 @@ class Net(NeuralNetClassifier):
         stage: str = "main model",
         lr_name: str = "lr",
         average_weights: bool = False,
-        reader: Reader | None = None,
+        preprocessor: Callable[[Any], Rows] | None = None,
         execution: Execution | None = None,
         **kwargs: Any,
     ) -> None:
@@ -59,7 +62,7 @@ class Net(NeuralNetClassifier):
         self.stage = stage
         self.lr_name = lr_name
         self.average_weights = average_weights
-        self.reader = reader
+        self.preprocessor = preprocessor
         self.execution = execution or Execution()
 
     def get_default_callbacks(self) -> list:
@@ -75,7 +78,7 @@ class Net(NeuralNetClassifier):
     def initialize(self) -> Self:
         super().initialize()
         self.average_: WeightAverage | None = None
-        self.passes_: Passes | None = None
+        self.forward_backward_: ForwardBackward | None = None
         self.bound_to_: list = []
         # Small gradients underflow in float16, unless the loss is scaled up first.
         is_half = self.execution.mixed_precision == "fp16"
@@ -95,6 +98,8 @@ class Net(NeuralNetClassifier):
             rows.keep_on(self.device)
         self.train_split: Callable | None = lambda *_: (training, validation)
         self.checkpoint_ = checkpoint
+        # A resumed fit goes on with these as the user has made them anew.
+        self.live_objects_ = live_objects(self.callbacks_) if checkpoint else []
         try:
             self.notify("on_train_begin", X=training, y=None)
             self._bind()
@@ -119,7 +124,7 @@ class Net(NeuralNetClassifier):
             return
         self.bound_to_ = state
         objective.bind(module)
-        self.passes_ = Passes(
+        self.forward_backward_ = ForwardBackward(
             module, objective, self.execution, self.device, self.batch_size, self.scaler_
         )
         if self.average_weights and not (self.average_ and self.average_.module is module):
@@ -133,7 +138,7 @@ class Net(NeuralNetClassifier):
     def end_training(self) -> None:
         """Drop what only training needs, which is three times the size of the network."""
         self.optimizer_.state.clear()
-        self.average_ = self.passes_ = None
+        self.average_ = self.forward_backward_ = None
         self.bound_to_ = []
 
     def logits(
@@ -201,7 +206,7 @@ class Net(NeuralNetClassifier):
             self.execution.processes.copy_first_buffers(self.module_)
         if iterator is None:
             return
-        super()._set_training(training)
+        self._set_mode(training, always=True)
         # Reading a loss waits for the device, so it is put off unless a callback may look at it.
         events = ("on_batch_begin", "on_grad_computed", "on_batch_end")
         is_watched = not all(_is_blind(each) for event in events for each in self._listeners(event))
@@ -226,45 +231,50 @@ class Net(NeuralNetClassifier):
             self.history.record(name, figures)
 
     def train_step(self, batch: Batch, **params: Any) -> dict:
-        step = super().train_step(batch, **params)
+        steps = []
+
+        def compute_gradients() -> torch.Tensor:
+            # For a small network, the optimizer's zero_grad mostly runs its profiling hooks.
+            for group in self.optimizer_.param_groups:
+                for parameter in group["params"]:
+                    parameter.grad = None
+            steps.append(self.train_step_single(batch))
+            parameters = TeeGenerator(self.get_all_learnable_params())
+            self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
+            return steps[-1]["loss"]
+
+        if self.scaler_:
+            compute_gradients()
+            self.scaler_.step(self.optimizer_)
+            self.scaler_.update()
+        else:
+            self.optimizer_.step(compute_gradients)  # LBFGS calls it several times.
         if self.average_:
             self.average_.update()
-        return step
+        return steps[0]
 
     def train_step_single(self, batch: Batch, **params: Any) -> dict:
-        assert self.passes_ is not None
-        self._set_training(True)
-        step = self.passes_(*batch)
+        assert self.forward_backward_ is not None
+        self._set_mode(True)
+        step = self.forward_backward_(*batch)
         if self.scaler_:
             self.scaler_.unscale_(self.optimizer_)  # Callbacks clip the true gradients.
         return step
 
-    def _step_optimizer(self, step_fn: Callable) -> None:
-        if scaler := self.scaler_:
-            step_fn()
-            scaler.step(self.optimizer_)
-            scaler.update()
-        else:
-            self.optimizer_.step(step_fn)
-
-    def _zero_grad_optimizer(self, set_to_none: bool | None = None) -> None:
-        # For a small network, the optimizer's own method mostly runs its profiling hooks.
-        for group in self.optimizer_.param_groups:
-            for parameter in group["params"]:
-                parameter.grad = None
-
-    def _set_training(self, training: bool = True) -> None:
-        # skorch walks all the layers at every step.
-        if self.module_.training != training or self.passes_ is None:
-            super()._set_training(training)
+    def _set_mode(self, training: bool, always: bool = False) -> None:
+        """Walking all the layers at every step would slow a small network down."""
+        if always or self.module_.training != training:
+            self.module_.train(training)
+            self.criterion_.train(training)
 
     def validation_step(self, batch: Batch, **params: Any) -> dict:
         logits = self.evaluation_step(batch)
         return {"loss": self.get_loss(logits, batch[1], batch[0]), "y_pred": logits}
 
     def evaluation_step(self, batch: Batch, training: bool = False) -> torch.Tensor:
-        with self.execution.autocast(torch.device(self.device)):
-            logits = super().evaluation_step(batch, training)
+        self._set_mode(training, always=self.forward_backward_ is None)
+        with self.execution.autocast(torch.device(self.device)), torch.set_grad_enabled(training):
+            logits = self.infer(batch[0])
         return self.execution.processes.join(logits, len(batch[1]))
 
     def get_loss(
@@ -274,7 +284,7 @@ class Net(NeuralNetClassifier):
         return (self.criterion_ if training else _PLAIN)(y_pred, y_true, X)
 
     def infer(self, x: Inputs, **params: Any) -> torch.Tensor:
-        return as_logits(self.module_(x["X"]))
+        return as_logits(self.module_(x["X"]), len(x["X"]))
 
     def check_data(self, X: Any, y: Any) -> None:
         """Do nothing: the estimator has checked the data."""
@@ -282,8 +292,8 @@ class Net(NeuralNetClassifier):
     def get_dataset(self, X: Any, y: Any = None) -> Examples:
         if isinstance(X, Examples):
             return X
-        assert self.reader is not None
-        rows = self.reader(X)
+        assert self.preprocessor is not None
+        rows = self.preprocessor(X)
         return Examples(rows, np.arange(len(rows)))
 
     def get_iterator(self, dataset: Examples, training: bool = False) -> Batches:

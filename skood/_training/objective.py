@@ -1,15 +1,10 @@
-"""What a method hands to the training loop."""
+"""The loss that the training loop minimises. A method may bring a subclass."""
 
-from dataclasses import dataclass, field
-
-import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from skood._inputs.rows import Rows
-from skood._training.batches import EvenSampling, Inputs
-from skood._training.selection import WORST_GROUP, Rule
+from skood._training.batches import Inputs
 
 
 class Objective(nn.Module):
@@ -54,33 +49,3 @@ class JointObjective(Objective):
         biased_logits = inputs["biased_logits"]
         main = self.objective(logits, y, {**inputs, "biased_logits": biased_logits.detach()})
         return main + super().forward(biased_logits, y, {"weight": inputs["biased_weight"]})
-
-
-@dataclass
-class Balance:
-    """Factors on the rows' weights under which the shortcut says nothing about the label.
-
-    Epochs are compared under them. `strata` marks the rows to spread evenly over a split. For a
-    rule that needs no groups, they stand in for any that are missing.
-    """
-
-    factors: np.ndarray
-    strata: np.ndarray
-    validation_factors: np.ndarray | None = None
-    validation_strata: np.ndarray | None = None
-
-
-@dataclass
-class Plan:
-    """How to train the main model. As it stands by default, this is ERM.
-
-    `factors` multiply the rows' weights, and `extras` reach the objective with each batch.
-    `rule` ranks the epochs if it can, and otherwise the validation loss does.
-    """
-
-    objective: Objective = field(default_factory=Objective)
-    factors: np.ndarray | float = 1.0
-    extras: dict[str, np.ndarray | Rows] = field(default_factory=dict)
-    balance: Balance | None = None
-    rule: Rule | None = WORST_GROUP
-    sampling: EvenSampling | None = None

@@ -1,6 +1,7 @@
 """The processes that train one network together, which `accelerate launch` has started."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,8 +10,9 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from skood._extras import require
 from skood._inputs.data import Data
+from skood._utils.caching import cached
+from skood._utils.extras import require
 
 T = TypeVar("T")
 
@@ -120,7 +122,7 @@ def check_same_rows(data: Data, validation: Data | None, processes: Processes) -
     """A process with other rows, or another order, would pair its rows with others' labels."""
     content = hashlib.sha256()
     for part in filter(None, (data, validation)):
-        for column in (part.y, part.weight, part.groups, part.units):
+        for column in (part.y, part.weight, part.groups, part.split_groups):
             content.update(b"" if column is None else np.ascontiguousarray(column).data)
         if part.rows.in_memory:
             sample = np.linspace(0, len(part) - 1, _ROWS_COMPARED).astype(int)
@@ -130,3 +132,20 @@ def check_same_rows(data: Data, validation: Data | None, processes: Processes) -
             "With distributed=True, every process must pass fit the same rows in the same order, "
             "but they differ. Pass each all of the data, and seed any shuffle or split before fit."
         )
+
+
+def cached_together(memory: Any, key: Any, compute: Callable[[], T], processes: Processes) -> T:
+    """Let all `processes` compute or none, by the first one's cache, and return its result."""
+    result: Any = None
+    has_run = False
+
+    def call_the_others() -> T:
+        nonlocal has_run
+        has_run = processes.from_first(True)
+        return compute()
+
+    if not processes.rank:
+        result = cached(memory, key, call_the_others, once=True)
+    if not has_run and processes.from_first(False):
+        compute()
+    return processes.from_first(result)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from skorch.callbacks import Callback, GradientNormClipping, LRScheduler
 
-from skood._training.networks import is_default
-from skood._training.pretrained.base import Pretrained
+from skood.modules._building import is_default
+from skood.modules._loading.base import Pretrained
 from skood.modules._networks import LinearHead
 
 _WARMUP_SHARE = 0.1
@@ -52,6 +52,8 @@ def recipe_for(module: Any) -> Recipe:
         # Wider transformers diverge at lower rates. Convolutional networks have no hidden_size.
         width = getattr(module.tower, "hidden_size", 0)
         lr = 1e-4 if width <= 512 else 3e-5 if width <= 768 else 1e-5
+        # Adapters start from nothing, and move the output far less at the same rate.
+        lr = {"weights": lr, "adapters": 10 * lr, "head": 1e-3}[module.trains]
         return Recipe(lr, 0.01, batch_size=32, fine_tunes=True)
     if module is LinearHead:
         return Recipe(1e-3, 0.1, is_own=True)

@@ -1,4 +1,4 @@
-"""Turn an estimator's training parameters into nets, for any stage."""
+"""Build and train nets, for any stage of a fit."""
 
 import copy
 import math
@@ -11,32 +11,29 @@ import numpy as np
 import torch
 from torch import nn
 
-from skood._inputs.data import Data
 from skood._inputs.rows import Rows
 from skood._training.adamw import AdamW
 from skood._training.batches import Examples
+from skood._training.best_epoch import BestEpoch, Rule
 from skood._training.checkpoints import Checkpoints
-from skood._training.decay import AdaptiveDecay
+from skood._training.execution import Execution
 from skood._training.net import Net
-from skood._training.networks import build_module
 from skood._training.objective import Objective
-from skood._training.passes import Execution
 from skood._training.progress import Progress
-from skood._training.recipes import BIASED_BUDGET, Budget, Recipe, fine_tuning, recipe_for
-from skood._training.seeding import Seed
-from skood._training.selection import BestEpoch, Rule
-from skood._training.splits import hold_out
+from skood._training.recipes import Budget, Recipe, fine_tuning, recipe_for
+from skood._training.weight_decay import AdaptiveDecay
+from skood._utils.seeding import Seed
+from skood._utils.torch_private import has_fused_adamw
+from skood.modules._building import build_module
 from skood.modules._networks import ConvNet, LinearHead
+from skood.modules._tables import SparseNetwork
 
 _VALUES_PER_BATCH = 2**21
-_STOPPING_FRACTION = 0.1
-# Columns times steps, at the usual rate.
-_MOVES_FOR_FIRST_IMPRESSION = 600
 
 
 @dataclass(frozen=True)
 class Trainer:
-    """The parameters that every stage shares. Fields are the estimator's, unresolved."""
+    """The parameters that all the networks of a fit share. "auto" is resolved for each network."""
 
     n_classes: int
     device: torch.device
@@ -50,6 +47,7 @@ class Trainer:
     batch_size: int | str = "auto"
     execution: Execution = field(default_factory=Execution)
     checkpoints: Checkpoints | None = None
+    is_plain: bool = False  # See `build_module`. For the networks that look for a shortcut.
 
     @property
     def folder(self) -> Path | None:
@@ -73,38 +71,38 @@ class Trainer:
             self.average_weights,
             execution=Execution(processes=self.execution.processes),
             checkpoints=self.checkpoints,
+            is_plain=True,
         )
-
-    def for_first_impression(self, data: Data, budget: Budget) -> "Trainer":
-        """Return a trainer whose network learns no more than the plainest pattern in `budget`.
-
-        Adam moves every weight about equally far at each step. On hundreds of columns, a few steps
-        at the usual rate therefore learn nearly all that there is.
-        """
-        if self.lr != "auto" or self.optimizer != "auto" or not self.recipe.is_own:
-            return self
-        if len(data.rows.shape) > 1:
-            return self
-        per_epoch = len(data.active) / self.rows_per_batch(Examples(data.rows, data.active))
-        moves = data.rows.shape[0] * max(per_epoch, budget.steps)
-        return replace(self, lr=self.recipe.lr * min(1, _MOVES_FOR_FIRST_IMPRESSION / moves))
 
     def seeding(self, seed: Seed) -> AbstractContextManager:
         """Seed a net's training. Each process draws its own dropout and augmentation."""
         rank = self.execution.processes.rank
         return (seed.child(f"process {rank}") if rank else seed).seeding_torch(self.device)
 
-    def build_module(self, rows: Rows, positions: np.ndarray, seed: Seed) -> nn.Module:
+    def build_module(
+        self, rows: Rows, positions: np.ndarray, seed: Seed, *, keeps_head: bool = True
+    ) -> nn.Module:
         with seed.child("module").seeding_torch(self.device):
             return build_module(
-                self.module, self.module_params, rows, positions, self.n_classes, self.device
+                self.module,
+                self.module_params,
+                rows,
+                positions,
+                self.n_classes,
+                self.device,
+                keeps_head=keeps_head,
+                is_plain=self.is_plain,
             )
 
     def build_net(
         self, module: nn.Module, examples: Examples, callbacks: list | None = None, **params: Any
     ) -> Net:
         """Return a net that is ready to train on `examples`."""
-        params = {**self._optimizer_settings(), **copy.deepcopy(self.optimizer_params), **params}
+        params = {
+            **self._optimizer_settings(module),
+            **copy.deepcopy(self.optimizer_params),
+            **params,
+        }
         callbacks = list(callbacks or ())
         if self.recipe.fine_tunes and self.optimizer == "auto":
             callbacks = fine_tuning(callbacks) + callbacks
@@ -171,33 +169,6 @@ class Trainer:
         net.end_training()
         return net, best.best_epoch_ if validation else len(net.history)
 
-    def fit_helper(
-        self,
-        data: Data,
-        rows: Rows,
-        positions: np.ndarray,
-        stage: str,
-        seed: Seed,
-        max_epochs: int | str,
-        budget: Budget = BIASED_BUDGET,
-        stop_early: bool = True,
-    ) -> Net:
-        """Train a plain classifier on `rows`, a view of `data`, using no row beyond `positions`."""
-        # BatchNorm cannot train on one row.
-        positions, stopping = positions.repeat(2 if len(positions) == 1 else 1), positions[:0]
-        if stop_early:
-            rng = seed.child("split").numpy()
-            positions, stopping = hold_out(data, positions, _STOPPING_FRACTION, rng)
-        extras = {"weight": data.weight / data.weight[positions].mean()}
-        return self.fit(
-            Examples(rows, positions, data.y, extras),
-            Examples(rows, stopping, data.y, extras) if len(stopping) else None,
-            stage=stage,
-            seed=seed,
-            max_epochs=max_epochs,
-            budget=budget,
-        )[0]
-
     def rows_per_batch(self, examples: Examples) -> int:
         if not isinstance(self.batch_size, str):
             return len(examples) if self.batch_size == -1 else int(self.batch_size)
@@ -215,13 +186,16 @@ class Trainer:
         }
         return self.recipe.is_own and self.optimizer == "auto" and not is_set
 
-    def _optimizer_settings(self) -> dict[str, Any]:
+    def _optimizer_settings(self, module: nn.Module) -> dict[str, Any]:
         lr = self.recipe.lr if self.lr == "auto" else self.lr
         settings = {"lr": lr, "optimizer": self.optimizer}
         if self.optimizer == "auto":
+            fuses = self.device.type in ("cpu", "cuda") and has_fused_adamw()
             settings |= {
                 "optimizer": AdamW,
                 "optimizer__weight_decay": self.recipe.weight_decay,
-                "optimizer__fused": self.device.type in ("cpu", "cuda"),
+                "optimizer__fused": fuses,
             }
+            if isinstance(module, SparseNetwork):
+                settings["optimizer__eps"] = module.adam_eps
         return settings

@@ -7,7 +7,7 @@ from skood.corruptions.image.noise import GaussianNoise
 from skood.corruptions.image.patches import PatchRandomization
 from skood.corruptions.image.roi import ROIMask
 from skood.corruptions.tabular import FeatureMask, FeaturePermutation
-from skood.corruptions.text import NGramRandomization, PremiseMask
+from skood.corruptions.text import KeepWords, NGramRandomization, PremiseMask
 
 __all__ = [
     "FeatureMask",
@@ -15,6 +15,7 @@ __all__ = [
     "FrequencyFilter",
     "GaussianNoise",
     "IntensityFilter",
+    "KeepWords",
     "NGramRandomization",
     "PatchRandomization",
     "PremiseMask",

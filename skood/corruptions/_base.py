@@ -10,8 +10,8 @@ import torch
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
-from skood._inputs.containers import spread
-from skood._inputs.images import (
+from skood._inputs.containers import as_container, spread
+from skood._inputs.images.arrays import (
     CHANNEL_AXIS_CONSTRAINT,
     as_images,
     channels_first,
@@ -20,8 +20,9 @@ from skood._inputs.images import (
     find_channel_axis,
     row_chunks,
 )
-from skood._inputs.text import in_form_of
-from skood._training.seeding import Seed
+from skood._inputs.text.strings import in_form_of
+from skood._utils.seeding import Seed
+from skood._utils.sklearn_private import check_constraints
 from skood.corruptions._forms import (
     corrupt_source,
     image_source_for,
@@ -60,14 +61,11 @@ class Corruption(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=Non
 class TextCorruption(Corruption, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """A corruption of texts, or of pairs of them."""
 
-    # Whether two calls of `_corrupt` can differ. If not, its result is tokenized only once.
-    _is_random: bool = True
-
     @abstractmethod
     def _corrupt(self, texts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return a corrupted copy of an object array of strings, of shape (n, 1) or (n, 2).
 
-        Estimators call this on every training batch, after `_validate_params` and `_check_texts`.
+        Estimators call this on every training batch, after `check_constraints` and `_check_texts`.
         It draws for each row independently, and only from `rng`.
         """
 
@@ -89,7 +87,7 @@ class TextCorruption(Corruption, auto_wrap_output_keys=None):  # type: ignore[ca
         self : object
             This corruption.
         """
-        self._read(X)
+        self._read(as_container(X, "X"))
         return self
 
     def transform(self, X: Any) -> Any:
@@ -105,10 +103,11 @@ class TextCorruption(Corruption, auto_wrap_output_keys=None):  # type: ignore[ca
         X_corrupted : list, array, series or frame
             New texts, in the container and layout of `X`.
         """
+        X = as_container(X, "X")
         return in_form_of(X, self._corrupt(self._read(X), self._seed().numpy()))
 
     def _read(self, X: Any) -> np.ndarray:
-        self._validate_params()
+        check_constraints(self)
         texts = texts_for(X, type(self).__name__)
         self._check_texts(texts)
         return texts
@@ -148,7 +147,7 @@ class ImageCorruption(Corruption, auto_wrap_output_keys=None):  # type: ignore[c
     def _corrupt(self, batch: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         """Return a corrupted copy of an (n, c, h, w) batch, with its shape and device.
 
-        Estimators call this on every training batch, after `_validate_params`.
+        Estimators call this on every training batch, after `check_constraints`.
         """
         out = batch.new_empty(batch.shape, dtype=self._result_dtype(batch))
         self._write(batch, out, generator)
@@ -188,7 +187,8 @@ class ImageCorruption(Corruption, auto_wrap_output_keys=None):  # type: ignore[c
         self : object
             This corruption.
         """
-        self._validate_params()
+        check_constraints(self)
+        X = as_container(X, "X")
         source = image_source_for(X, self.channel_axis, type(self).__name__)
         corrupt = partial(self._corrupt_array, generator=torch.Generator())
         # A size or a fill value that does not suit these images raises on a few of them.
@@ -215,7 +215,8 @@ class ImageCorruption(Corruption, auto_wrap_output_keys=None):  # type: ignore[c
             list of (h, w, c) arrays if their sizes differ; with `channel_axis=1` the channels come
             first. PIL images give PIL images if the result is uint8, and else arrays as paths do.
         """
-        self._validate_params()
+        check_constraints(self)
+        X = as_container(X, "X")
         source = image_source_for(X, self.channel_axis, type(self).__name__)
         corrupt = partial(
             self._corrupt_array, generator=torch.Generator().manual_seed(self._seed().value)

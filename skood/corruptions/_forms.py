@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from skood._inputs.containers import cells_of, list_rows, may_hold_objects, sample_rows
-from skood._inputs.image_sources import ImageSource, as_image_source
-from skood._inputs.images import channels_first
-from skood._inputs.text import holds_text, read_texts
+from skood._inputs.images.arrays import channels_first
+from skood._inputs.images.detection import as_image_source
+from skood._inputs.images.sources import ImageSource, is_array
+from skood._inputs.text.strings import holds_text, read_texts
 
 # Takes images of one shape and a `channel_axis`, and returns them corrupted, in their container.
 Corrupt = Callable[[Any, int | str], Any]
@@ -40,7 +41,7 @@ def image_source_for(X: Any, channel_axis: int | str, who: str) -> ImageSource |
     if source is None and holds_text(X):
         raise ValueError(
             f"{who} works on images, but X holds text. Pass images or the paths of image files. "
-            "The corruptions of text are NGramRandomization and PremiseMask."
+            "The corruptions of text are KeepWords, NGramRandomization and PremiseMask."
         )
     return source
 
@@ -52,7 +53,7 @@ def read_arrays(
 
     The user's own arrays stay as they are. Other images get a common dtype and number of channels.
     """
-    if isinstance(_first_item(X), np.ndarray | torch.Tensor):
+    if is_array(_first_item(X)):
         rows, positions = list_rows(X), list(positions)
         for i in positions:
             source.read(i)  # This names the row that is at fault.
@@ -83,6 +84,8 @@ def corrupt_source(
     from PIL import Image
 
     images = read_arrays(X, source, positions, channel_axis)
+    if channel_axis == "auto" and not is_array(_first_item(X)):
+        channel_axis = -1  # They were laid out here, and a tiny one's shape would not tell how.
     if isinstance(images, np.ndarray):
         images = corrupt(images, channel_axis)
     else:

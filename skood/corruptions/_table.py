@@ -7,14 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from narwhals.stable.v2.dependencies import is_pandas_like_series
 from scipy import sparse
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, gen_batches
 from sklearn.utils.validation import validate_data
 
-from skood._inputs.containers import is_frame
-from skood._inputs.rows import Step
-from skood._training.seeding import Seed
+from skood._inputs.containers import as_container, columns_of, is_frame, with_columns
+from skood._inputs.rows import BatchTransform
+from skood._inputs.tables.rows import TableRows
+from skood._utils.seeding import Seed
+from skood._utils.sklearn_private import check_constraints
 
 COLUMNS = ["array-like", slice, str, Integral]
 
@@ -41,18 +44,19 @@ class TableCorruption(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check `columns` against the table `X`, and record its width and names. `y` is ignored."""
-        self._choose(self._check(X, reset=True))
+        self._choose(self._check(as_container(X, "X"), reset=True))
         return self
 
     def transform(self, X: Any) -> Any:
         """Return a corrupted copy of the table `X`, in its container. No `fit` is needed."""
-        table = self._check(X, reset=False)
+        table = self._check(as_container(X, "X"), reset=False)
         chosen = self._choose(table)
         generator = torch.Generator().manual_seed(
             Seed.of(getattr(self, "random_state", None)).value
         )
         if is_frame(table):
-            return self._transform_frame(table, chosen, generator)
+            corrupted = self._corrupt_series(columns_of(table, chosen), generator)
+            return with_columns(table, chosen, corrupted)
 
         def corrupt(values: np.ndarray) -> np.ndarray:
             values[:, chosen] = self._corrupt_array(values[:, chosen], generator)
@@ -65,9 +69,12 @@ class TableCorruption(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC
         table = corrupt(table.copy())
         return torch.from_numpy(table).to(X) if isinstance(X, torch.Tensor) else table
 
-    def _step_for(self, X: Any) -> Step:
+    def _check_kinds(self, chosen: np.ndarray, rows: TableRows) -> None:
+        """Raise if the numbers that a network gets for these columns cannot be corrupted."""
+
+    def _batch_transform_for(self, X: Any) -> BatchTransform:
         """Return what corrupts a batch of the rows of `X`, on the batch's device."""
-        self._validate_params()
+        check_constraints(self)
         return partial(self._corrupt_batch, self._choose(X), {})
 
     def _corrupt_batch(
@@ -83,17 +90,8 @@ class TableCorruption(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC
         index = on_device[batch.device]
         return batch.index_copy(1, index, self._corrupt(batch[:, index], generator))
 
-    def _transform_frame(self, frame: Any, chosen: np.ndarray, generator: torch.Generator) -> Any:
-        if not hasattr(frame, "iloc"):
-            columns = [frame.to_series(int(place)) for place in chosen]
-            return frame.with_columns(self._corrupt_series(columns, generator))
-        result, columns = frame.copy(), [frame.iloc[:, place] for place in chosen]
-        for place, column in zip(chosen, self._corrupt_series(columns, generator), strict=True):
-            result.isetitem(int(place), column)
-        return result
-
     def _check(self, X: Any, reset: bool) -> Any:
-        self._validate_params()
+        check_constraints(self)
         table = X.numpy(force=True) if isinstance(X, torch.Tensor) else X
         if not is_frame(X):
             table = check_array(
@@ -137,7 +135,7 @@ def _places_of_mask(mask: Any, names: list, n_columns: int) -> np.ndarray:
         raise ValueError(
             f"columns is a mask of {np.size(mask)} entries, but X has {n_columns} columns."
         )
-    labels = list(mask.index) if hasattr(mask, "iloc") else names
+    labels = list(mask.index) if is_pandas_like_series(mask) else names
     if names and labels not in (names, list(range(n_columns))):
         raise ValueError(f"columns is a mask labelled {labels}, but the columns are {names}.")
     return np.flatnonzero(np.asarray(mask, dtype=bool))

@@ -4,8 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from narwhals.stable.v2.dependencies import is_polars_series
 
-from skood._inputs.containers import columns_of, is_frame, is_missing
+from skood._inputs.containers import columns_of, is_frame, is_missing, series_like
+from skood._inputs.tables.rows import TableRows
 from skood.corruptions._table import COLUMNS, TableCorruption
 
 
@@ -52,15 +54,14 @@ class FeatureMask(TableCorruption):
     def _corrupt_series(self, columns: list, generator: torch.Generator) -> list:
         fills = getattr(self, "_fills", None) or map(_fill_for, columns)
         return [
-            _series_like(column, [fill] * len(column), column.dtype)
+            series_like(column, [fill] * len(column), keep_dtype=True)
             for column, fill in zip(columns, fills, strict=True)
         ]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check `columns` against the table `X`, and record its width and names. `y` is ignored."""
         super().fit(X)
-        columns = columns_of(X) if is_frame(X) else []
-        self._fills = [_fill_for(columns[place]) for place in self._choose(X)] if columns else None
+        self._fills = list(map(_fill_for, columns_of(X, self._choose(X)))) if is_frame(X) else None
         return self
 
 
@@ -106,6 +107,11 @@ class FeaturePermutation(TableCorruption):
         self.columns = columns
         self.random_state = random_state
 
+    def _check_kinds(self, chosen: np.ndarray, rows: TableRows) -> None:
+        for place in chosen:
+            if rows.columns and rows.columns[place].kind != "numbers":
+                raise _not_numbers(list(rows.source.columns)[place])
+
     def _corrupt(self, values: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         keys = torch.empty_like(values, dtype=torch.int32).random_(generator=generator)
         return values.gather(1, keys.argsort(dim=1))
@@ -116,30 +122,27 @@ class FeaturePermutation(TableCorruption):
 
     def _corrupt_series(self, columns: list, generator: torch.Generator) -> list:
         if other := [column.name for column in columns if not _is_numeric(column)]:
-            raise ValueError(
-                f"FeaturePermutation shuffles numbers, but column {other[0]!r} holds something "
-                "else. Set columns to those of one kind."
-            )
+            raise _not_numbers(other[0])
         values = self._corrupt_array(np.column_stack([c.to_numpy() for c in columns]), generator)
         # Columns of different dtypes now hold each other's values, so they take a common one.
-        dtype = columns[0].dtype if len({column.dtype for column in columns}) == 1 else None
-        values = values if dtype is not None or values.dtype != object else values.astype(float)
-        return [_series_like(*pair, dtype) for pair in zip(columns, values.T, strict=True)]
+        keep = len({column.dtype for column in columns}) == 1
+        values = values if keep or values.dtype != object else values.astype(float)
+        return [series_like(*pair, keep_dtype=keep) for pair in zip(columns, values.T, strict=True)]
 
 
 def _is_numeric(column: Any) -> bool:
-    if hasattr(column, "iloc"):
-        return column.dtype.kind in "biuf"
-    return column.dtype.is_numeric() or column.dtype.to_python() is bool
-
-
-def _series_like(column: Any, values: Any, dtype: Any) -> Any:
-    if hasattr(column, "iloc"):
-        series = type(column)(values, index=column.index)
-        return series if dtype is None else series.astype(dtype)
-    series = type(column)(column.name, values, nan_to_null=dtype is not None and dtype.is_integer())
-    return series if dtype is None else series.cast(dtype)
+    # To narwhals, sparse columns are not numeric, nor is Float16 in its older releases.
+    if is_polars_series(column):
+        return column.dtype.is_numeric() or column.dtype.to_python() is bool
+    return column.dtype.kind in "biuf"
 
 
 def _fill_for(column: Any) -> Any:
     return 0 if _is_numeric(column) else next((v for v in column if not is_missing(v)), None)
+
+
+def _not_numbers(name: Any) -> ValueError:
+    return ValueError(
+        f"FeaturePermutation shuffles numbers, but column {name!r} holds something else. Set "
+        "columns to those of one kind."
+    )

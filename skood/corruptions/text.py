@@ -1,17 +1,19 @@
 """Corruptions of texts, and of pairs of them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import pairwise
 from numbers import Integral
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
-from skood._warnings import warn_caller
+from skood._utils.sklearn_private import Interval
+from skood._utils.warnings import warn_caller
 from skood.corruptions._base import TextCorruption
+from skood.corruptions._words import finder_of, read_phrases
 
 _ROWS_TO_CHECK = 1000
 _HARDLY_ANY = 0.1
+_WORDS_TO_SHOW = 3
 
 
 class NGramRandomization(TextCorruption):
@@ -117,8 +119,6 @@ class PremiseMask(TextCorruption):
     [('', 'Nobody is cooking.')]
     """
 
-    _is_random = False
-
     def _corrupt(self, texts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         masked = texts.copy()
         masked[:, 0] = ""
@@ -129,6 +129,69 @@ class PremiseMask(TextCorruption):
             raise ValueError(
                 "PremiseMask blanks the first text of a pair, but X holds single texts, so nothing "
                 "would be left. Pass (premise, hypothesis) pairs, or use NGramRandomization."
+            )
+
+
+class KeepWords(TextCorruption):
+    """Remove all but these words or phrases from each text.
+
+    Use it when you can list the shortcut, such as words for a religion or a gender in a model of
+    toxicity. The biased model then sees only which of them a text has.
+
+    The words come out in the text's order, spelled as in `words`, with a space between them. A
+    text that has none becomes an empty string, and there is a warning if every text does. Each
+    text of a pair is treated on its own.
+
+    Parameters
+    ----------
+    words : list, tuple, set, array or series of str
+        Plain text, not patterns. They match whole words in any case, with any punctuation around
+        them and any whitespace within a phrase. So "muslim" is found in "Muslim's" and
+        "anti-Muslim", but not in "Muslims": list every form. Of phrases that overlap, the first in
+        the text is kept, and then the longest. In scripts without spaces, such as Chinese,
+        Japanese and Thai, a word also matches within a longer one.
+
+    See Also
+    --------
+    NGramRandomization : Keeps every word, and needs no list.
+
+    Examples
+    --------
+    >>> from skood.corruptions import KeepWords
+    >>> KeepWords(["she", "new york"]).transform(["She's from New York.", "A shed in York."])
+    ['she new york', '']
+    """
+
+    # `read_phrases` checks it, and says more than a constraint could.
+    _parameter_constraints = {"words": [object]}
+
+    def __init__(self, words: Collection[str]) -> None:
+        self.words = words
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        """An audit names its rows and labels its plot with this, so a long list is cut short."""
+        is_list = isinstance(self.words, Collection) and not isinstance(self.words, str)
+        if not is_list:
+            return super().__repr__(N_CHAR_MAX)
+        if len(self.words) <= _WORDS_TO_SHOW:
+            return f"KeepWords(words={list(map(str, self.words))})"
+        first = ", ".join(map(repr, sorted(map(str, self.words))[:_WORDS_TO_SHOW]))
+        return f"KeepWords(words=[{first}, ... {len(self.words) - _WORDS_TO_SHOW} more])"
+
+    def _corrupt(self, texts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        finder = finder_of(tuple(self.words))
+        kept = [" ".join(finder.find(text)) for text in texts.flat]
+        return np.array(kept, dtype=object).reshape(texts.shape)
+
+    def _check_texts(self, texts: np.ndarray) -> None:
+        if not (words := read_phrases(self.words, "words")):
+            raise ValueError("words is empty, so KeepWords would keep nothing. Pass at least one.")
+        finder = finder_of(words)
+        if not any(any(finder.find(text)) for text in texts.flat):
+            warn_caller(
+                f"None of the words of KeepWords, such as {min(words)!r}, occurs in the texts, so "
+                "all of them become empty. Only whole words match: list each form that the texts "
+                "use, such as the plural, as an entry of its own."
             )
 
 

@@ -1,16 +1,13 @@
 """Download a data set's archive, and extract it safely: all of it, or nothing."""
 
-import shutil
 import stat
 import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Generator, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import IO, NamedTuple
 
 from skood.datasets._download import (
     check_checksum,
@@ -35,14 +32,6 @@ class Archive:
     max_bytes: int
     """The limit on its extracted size."""
     checksum: str | None = None
-
-
-class _Member(NamedTuple):
-    name: str
-    size: int
-    is_folder: bool
-    content: IO[bytes] | None
-    """None for anything but a plain file."""
 
 
 def fetch_archive(
@@ -102,25 +91,49 @@ def _install(
 
 def _extract(path: Path, root: Path, max_bytes: int) -> None:
     """Write plain files and folders, with none of the archive's modes or owners."""
+    (_extract_zip if path.suffix == ".zip" else _extract_tar)(path, root, max_bytes)
+
+
+def _extract_tar(path: Path, root: Path, max_bytes: int) -> None:
     n_bytes = 0
-    members = _read_zip(path, max_bytes) if path.suffix == ".zip" else _read_tar(path)
-    with closing(members):
-        for count, member in enumerate(members, 1):
-            # Read by the rules of Windows, a name splits at either slash and may have a drive.
-            name = PureWindowsPath(member.name)
-            if name.anchor or ".." in name.parts or ":" in member.name:
-                raise ValueError(f"its member {member.name!r} would land outside the folder")
-            if not member.is_folder and member.content is None:
-                raise ValueError(f"its member {member.name!r} is a link or a device")
-            n_bytes += member.size
+    with open_binary(path) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+        for count, info in enumerate(tar, 1):
+            n_bytes += info.size
             _check_size(n_bytes, count, max_bytes)
-            # macOS leaves these in MultiNLI's zip, and "Icon\r" is not a legal name on Windows.
-            if member.content is None or "__MACOSX" in name.parts or name.name == "Icon\r":
-                continue
-            target = root.joinpath(*name.parts)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb") as file:
-                shutil.copyfileobj(member.content, file)
+            if name := _name_to_write(info.name, is_file=info.isfile(), is_folder=info.isdir()):
+                info.name = name
+                tar.extract(info, root, set_attrs=False, filter="data")
+        # gzip verifies its own checksum at the very end, which tar stops short of.
+        if len(stream.read(_MAX_PADDING + 1)) > _MAX_PADDING:
+            raise ValueError("it goes on after its last member, so it is not the official archive")
+
+
+def _extract_zip(path: Path, root: Path, max_bytes: int) -> None:
+    with zipfile.ZipFile(path) as archive:
+        infos = archive.infolist()
+        # Unlike a tar, a zip lists its contents, so it is refused before anything is written.
+        _check_size(sum(info.file_size for info in infos), len(infos), max_bytes)
+        for info in infos:
+            is_file = stat.S_IFMT(info.external_attr >> 16) in (0, stat.S_IFREG)
+            if name := _name_to_write(info.filename, is_file=is_file, is_folder=info.is_dir()):
+                info.filename = name
+                archive.extract(info, root)  # It writes no more than the declared size.
+
+
+def _name_to_write(member: str, *, is_file: bool, is_folder: bool) -> str | None:
+    """Return None for what is skipped, and refuse what the libraries would let through.
+
+    Both make an absolute name relative in silence, zipfile also drops "..", and tarfile's filter
+    allows links within the folder.
+    """
+    name = PureWindowsPath(member)  # Some Windows programs write backslashes.
+    if name.anchor or ".." in name.parts:
+        raise ValueError(f"its member {member!r} would land outside the folder")
+    if not (is_file or is_folder):
+        raise ValueError(f"its member {member!r} is a link or a device")
+    # macOS leaves these in MultiNLI's zip, and "Icon\r" is not a legal name on Windows.
+    is_junk = "__MACOSX" in name.parts or name.name == "Icon\r"
+    return None if is_folder or is_junk else name.as_posix()
 
 
 def _check_size(n_bytes: int, n_members: int, max_bytes: int) -> None:
@@ -129,27 +142,3 @@ def _check_size(n_bytes: int, n_members: int, max_bytes: int) -> None:
             f"its contents are over the limit of {max_bytes:,} bytes and "
             f"{_MAX_MEMBERS:,} files, so it is not the official archive"
         )
-
-
-def _read_tar(path: Path) -> Generator[_Member, None, None]:
-    with open_binary(path) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
-        for info in tar:
-            content = tar.extractfile(info) if info.isfile() else None
-            yield _Member(info.name, info.size, info.isdir(), content)
-        # gzip verifies its own checksum at the very end, which tar stops short of.
-        if len(stream.read(_MAX_PADDING + 1)) > _MAX_PADDING:
-            raise ValueError("it goes on after its last member, so it is not the official archive")
-
-
-def _read_zip(path: Path, max_bytes: int) -> Generator[_Member, None, None]:
-    with zipfile.ZipFile(path) as archive:
-        infos = archive.infolist()
-        # Unlike a tar, a zip lists its contents, so it is refused before anything is written.
-        _check_size(sum(info.file_size for info in infos), len(infos), max_bytes)
-        for info in infos:
-            kind = stat.S_IFMT(info.external_attr >> 16)
-            is_file = kind in (0, stat.S_IFREG) and not info.is_dir()
-            with archive.open(info) as content:  # It yields no more than the declared size.
-                yield _Member(
-                    info.filename, info.file_size, info.is_dir(), content if is_file else None
-                )

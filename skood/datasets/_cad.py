@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import StrOptions, validate_params
 
+from skood._utils.sklearn_private import StrOptions, validate_params
 from skood.datasets._cells import one_of
 from skood.datasets._download import FETCH_CONSTRAINTS, fetch_text_file, find_data_home
 from skood.datasets._nli import FILE_STEMS, pool, read_pairs

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import validate_params
 
+from skood._utils.sklearn_private import validate_params
 from skood.datasets._cells import fold, integer, one_of, word
 from skood.datasets._coloring import make_rng
 from skood.datasets._download import require_file

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import StrOptions, validate_params
 
+from skood._utils.sklearn_private import StrOptions, validate_params
 from skood.datasets._cells import one_of, word
 from skood.datasets._download import require_file
 from skood.datasets._splits import NUMBERED_SPLITS, divide, image_paths

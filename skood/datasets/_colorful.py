@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import validate_params
 
+from skood._utils.sklearn_private import validate_params
 from skood.datasets._coloring import PALETTES, flip, make_rng
 from skood.datasets._download import FETCH_CONSTRAINTS
 from skood.datasets._mnist import N_TRAIN, fetch_mnist

@@ -5,7 +5,8 @@ from numbers import Integral, Real
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import Interval, Options
+
+from skood._utils.sklearn_private import Interval, Options
 
 COLORING_CONSTRAINTS = {
     "n_classes": [Options(Integral, {2, 10})],

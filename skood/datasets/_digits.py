@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import Interval, validate_params
 
+from skood._utils.sklearn_private import Interval, validate_params
 from skood.datasets._coloring import (
     COLORING_CONSTRAINTS,
     check_color_noise,

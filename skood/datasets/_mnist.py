@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import StrOptions, validate_params
 
+from skood._utils.sklearn_private import StrOptions, validate_params
 from skood.datasets._coloring import (
     COLORING_CONSTRAINTS,
     check_color_noise,

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import StrOptions, validate_params
 
+from skood._utils.sklearn_private import StrOptions, validate_params
 from skood.datasets._archives import GB, Archive, fetch_archive
 from skood.datasets._cells import category, one_of
 from skood.datasets._coloring import make_rng

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from skood._inputs.text import read_texts
+from skood._inputs.text.strings import read_texts
 
 _NEGATIONS = frozenset({"nobody", "no", "never", "nothing"})
 

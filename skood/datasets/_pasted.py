@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import Interval, RealNotInt, validate_params
 
 from skood._inputs.groups import as_columns, encode_groups
-from skood._inputs.image_files import MAX_PIXELS, decode
+from skood._inputs.images.decoding import MAX_PIXELS, decode_with_alpha
+from skood._utils.sklearn_private import Interval, RealNotInt, validate_params
 from skood.datasets._coloring import make_rng
 from skood.datasets._splits import PROBABILITY
 
@@ -199,10 +199,12 @@ def _as_image(source: Any, name: str) -> "Image":
     from PIL import Image
 
     if isinstance(source, str | os.PathLike | Image.Image):
-        pixels, alpha = _as_bytes(decode(source), name), _read_alpha(source)
+        pixels, alpha = decode_with_alpha(source)
+        pixels = _as_bytes(pixels, name)
         if alpha is not None:
-            # decode blends with black, which would leave a dark fringe around the cut-out.
-            unblended = np.rint(pixels * (255 / np.maximum(alpha, 1))[..., None])
+            alpha = _as_bytes(alpha, name)
+            # Decoding blends with black, which would leave a dark fringe around the cut-out.
+            unblended = np.rint(pixels * (255 / np.maximum(alpha, 1)))
             pixels = np.dstack([unblended.clip(max=255).astype(np.uint8), alpha])
     else:
         pixels = np.atleast_3d(_as_bytes(np.asarray(source), name))
@@ -214,17 +216,6 @@ def _as_image(source: Any, name: str) -> "Image":
         raise ValueError(f"{name} has shape {np.shape(source)}. Pass at most four channels.")
     image = Image.fromarray(pixels[..., 0] if n_channels == 1 else pixels)
     return image.convert("RGBA" if n_channels in (2, 4) else "RGB")
-
-
-def _read_alpha(source: Any) -> np.ndarray | None:
-    from PIL import Image, ImageOps
-
-    if not isinstance(source, Image.Image):
-        with Image.open(source) as image:
-            return _read_alpha(image)
-    if not source.has_transparency_data:
-        return None
-    return np.asarray(ImageOps.exif_transpose(source).convert("RGBA"))[..., 3]
 
 
 def _as_bytes(pixels: np.ndarray, name: str) -> np.ndarray:

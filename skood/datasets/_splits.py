@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import Interval
 
-from skood._warnings import warn_caller
+from skood._utils.sklearn_private import Interval
+from skood._utils.warnings import warn_caller
 
 PROBABILITY = [Interval(Real, 0, 1, closed="both")]
 NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}

@@ -13,6 +13,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+import webencodings
+
 from skood.datasets._cells import category, fold, unify_spellings
 
 T = TypeVar("T")
@@ -108,17 +110,26 @@ def _read_lines(path: Path) -> Generator[Numbered[str], None, None]:
     number = 0
     try:
         with open_binary(path) as binary:
-            is_utf16 = binary.read(2) in (b"\xff\xfe", b"\xfe\xff")  # Excel's "Unicode text"
-            binary.seek(0)
-            encoding = "utf-16" if is_utf16 else "utf-8-sig"
-            # Bad bytes are let through, as decoding runs ahead of the line that holds them.
-            with io.TextIOWrapper(binary, encoding, "surrogateescape", newline="") as file:  # type: ignore[type-var]
-                for number, line in enumerate(file, 1):
-                    if ("\0" in line or not line.isascii()) and _UNDECODED.search(line):
-                        raise _error(path, number, "this is not UTF-8 text. Save it as UTF-8.")
-                    yield number, line
+            # A byte-order mark overrides UTF-8, as in Excel's "Unicode text". Bad bytes are let
+            # through, as decoding runs ahead of the line that holds them.
+            text, _ = webencodings.iter_decode(iter(binary.read1, b""), "utf-8", "surrogateescape")
+            for number, line in enumerate(_whole_lines(text), 1):
+                if ("\0" in line or not line.isascii()) and _UNDECODED.search(line):
+                    raise _error(path, number, "this is not UTF-8 text. Save it as UTF-8.")
+                yield number, line
     except (EOFError, UnicodeError, gzip.BadGzipFile, zlib.error) as error:
         raise _error(path, number + 1, f"the file is damaged or cut short ({error}).") from error
+
+
+def _whole_lines(chunks: Iterable[str]) -> Iterator[str]:
+    """Split as a file does. str.splitlines would also break a sentence at a form feed or U+2028."""
+    rest = ""
+    for chunk in chunks:
+        rest += chunk
+        if "\n" in chunk or "\r" in chunk:  # Else a very long line would take quadratic time.
+            *lines, rest = io.StringIO(rest, newline="")
+            yield from lines
+    yield from io.StringIO(rest, newline="")
 
 
 def _has_csv_quotes(path: Path) -> bool:

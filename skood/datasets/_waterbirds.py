@@ -4,8 +4,8 @@ import os
 
 import numpy as np
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import StrOptions, validate_params
 
+from skood._utils.sklearn_private import StrOptions, validate_params
 from skood.datasets._archives import GB, Archive, fetch_archive
 from skood.datasets._cells import binary, one_of, word
 from skood.datasets._coloring import make_rng

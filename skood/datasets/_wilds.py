@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 from sklearn.utils import Bunch
-from sklearn.utils._param_validation import validate_params
 
-from skood._warnings import warn_caller
+from skood._utils.sklearn_private import validate_params
+from skood._utils.warnings import warn_caller
 from skood.datasets._archives import GB, Archive, fetch_archive
 from skood.datasets._cells import binary, fold, integer, one_of, word
 from skood.datasets._download import FETCH_CONSTRAINTS, find_data_home

@@ -6,14 +6,14 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils._param_validation import HasMethods, Interval, validate_params
 
-from skood._estimators.probing import check_stage_params, fit_biases, name_transforms
-from skood._inputs.containers import columns_of, is_frame
+from skood._fitting.bias.result import Bias
+from skood._inputs.containers import as_container, columns_of, is_frame
+from skood._inputs.formats import ImageFormat, TextFormat
 from skood._inputs.groups import as_columns
 from skood._inputs.reading import read_rows
-from skood._inputs.table_rows import is_raw_table
-from skood._training.biased import Bias
+from skood._inputs.tables.reading import is_raw_table
+from skood._utils.sklearn_private import HasMethods, Interval, validate_params
 from skood.corruptions import NGramRandomization, PatchRandomization, PremiseMask, ROIMask
 from skood.inspection._findings import Audit, Finding
 from skood.inspection._statistics import (
@@ -23,6 +23,7 @@ from skood.inspection._statistics import (
     sets_a_class_apart,
     share_explained,
 )
+from skood.metrics._biased_models import check_biased_model_params, fit_biases, name_transforms
 
 # A class's accuracies are compared only if the view is right, and wrong, about this many rows.
 _MIN_ROWS = 5
@@ -120,7 +121,8 @@ def audit_shortcuts(
     >>> audit.is_available, audit.is_relied_on
     (True, True)
     """
-    check_stage_params(params, random_state)
+    check_biased_model_params(params, random_state, "audit_shortcuts")
+    X, metadata = as_container(X, "X"), as_container(metadata, "metadata")
     if has_defaults := biased_transforms is None:
         biased_transforms = _default_transforms(X, params)
     transforms = name_transforms(biased_transforms)
@@ -164,7 +166,7 @@ def _examine(
         # Calibration has flattened such a model, so its own guesses give the accuracy.
         assert bias.logits is not None
         errors = (bias.logits - bias.logits.mean(axis=0)).argmax(axis=1) != data.y
-    accuracy = contrast(~errors, data.y, np.full(n_classes, 1 / n_classes), data.units, risk)
+    accuracy = contrast(~errors, data.y, np.full(n_classes, 1 / n_classes), data.split_groups, risk)
     finding = Finding(accuracy, not bias.at_chance and accuracy.low > 1 / n_classes)
 
     if finding.is_available:
@@ -187,7 +189,7 @@ def _examine(
     )
     if (has_both := counts.min(axis=1) >= _MIN_ROWS).any():
         factors = np.outer(has_both / has_both.sum(), [1, -1]).ravel()
-        finding.gap = contrast(right, cell, factors, data.units, risk)
+        finding.gap = contrast(right, cell, factors, data.split_groups, risk)
         # On rows where the shortcut is reversed, a model that leans on it fails where it holds.
         finding.is_relied_on = finding.gap.low > min_gap or finding.gap.high < -min_gap
     return finding
@@ -209,11 +211,11 @@ def _compare(
 
 def _default_transforms(X: Any, params: dict[str, Any]) -> list:
     if not is_raw_table(X):
-        form = read_rows(X, channel_axis=params.get("channel_axis", "auto"))[1]
-        if form["pixels"]:
+        input_format = read_rows(X, channel_axis=params.get("channel_axis", "auto"))[1]
+        if isinstance(input_format, ImageFormat):
             return [PatchRandomization(), ROIMask()]
-        if form.get("text"):
-            return [NGramRandomization(), *([PremiseMask()] if form["shape"] == (2,) else [])]
+        if isinstance(input_format, TextFormat):
+            return [NGramRandomization(), *([PremiseMask()] if input_format.has_pairs else [])]
     raise ValueError(
         "Only you know which columns of a table carry its meaning. Pass biased_transforms, such as "
         "FeatureMask(those columns)."

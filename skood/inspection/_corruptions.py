@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from sklearn.pipeline import Pipeline
-from sklearn.utils._param_validation import Interval, validate_params
 
-from skood._extras import require
-from skood._inputs.image_sources import as_image_source
-from skood._inputs.images import (
+from skood._inputs.containers import as_container
+from skood._inputs.images.arrays import (
     CHANNEL_AXIS_CONSTRAINT,
     channels_first,
     check_images,
     find_channel_axis,
 )
-from skood._training.seeding import Seed
+from skood._inputs.images.detection import as_image_source
+from skood._utils.extras import require
+from skood._utils.seeding import Seed
+from skood._utils.sklearn_private import Interval, validate_params
 from skood.corruptions import (
     FrequencyFilter,
     GaussianNoise,
@@ -104,7 +105,7 @@ def plot_corruptions(
     pyplot = require("matplotlib.pyplot", extra="plot")
     titled = _with_titles(corruptions)
     seed = Seed.of(random_state)
-    sample = _sample(X, n_images, channel_axis, seed.numpy())
+    sample = _sample(as_container(X, "X"), n_images, channel_axis, seed.numpy())
     originals = _pixels_of(sample, channel_axis, "the sample of X")
 
     rows = [("Original", [to_screen(image, image) for image in originals])]

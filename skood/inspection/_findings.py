@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skood._display import html_table, plain, text_table
-from skood._extras import require
+from skood._utils.display import html_table, plain, text_table
+from skood._utils.extras import require
 from skood.inspection._statistics import Estimate
 
 if TYPE_CHECKING:

@@ -24,7 +24,11 @@ class Estimate(NamedTuple):
 
 
 def contrast(
-    right: np.ndarray, cell: np.ndarray, factors: np.ndarray, units: np.ndarray | None, risk: float
+    right: np.ndarray,
+    cell: np.ndarray,
+    factors: np.ndarray,
+    split_groups: np.ndarray | None,
+    risk: float,
 ) -> Estimate:
     """Estimate the sum over cells of `factors` times the accuracy. `risk` is 1 less the level."""
     counts = np.maximum(np.bincount(cell, minlength=len(factors)), 1)
@@ -32,13 +36,15 @@ def contrast(
     # Two made-up rows keep a cell that is all right, or all wrong, from reading as certain.
     smoothed = (hits + 1) / (counts + 2)
     variance = np.sum(factors**2 * smoothed * (1 - smoothed) / counts)
-    n_units = len(right) if units is None else units.max() + 1
-    if units is not None:
+    n_independent = len(right) if split_groups is None else split_groups.max() + 1
+    if split_groups is not None:
         influence = (factors / counts)[cell] * (right - (hits / counts)[cell])
-        variance = max(variance, n_units * np.var(np.bincount(units, influence), ddof=1))
+        variance = max(
+            variance, n_independent * np.var(np.bincount(split_groups, influence), ddof=1)
+        )
     value, margin = (
         float(factors @ (hits / counts)),
-        float(student.isf(risk / 2, n_units - 1) * np.sqrt(variance)),
+        float(student.isf(risk / 2, n_independent - 1) * np.sqrt(variance)),
     )
     lowest, highest = float(factors[factors < 0].sum()), float(factors[factors > 0].sum())
     return Estimate(value, max(value - margin, lowest), min(value + margin, highest))

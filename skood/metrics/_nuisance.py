@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skood._estimators.probing import check_stage_params, fit_biases, name_transforms
 from skood._inputs.reading import read_rows
-from skood._inputs.table_rows import is_raw_table
-from skood._training.caching import digest
-from skood._warnings import warn_caller
+from skood._inputs.tables.reading import is_raw_table
+from skood._utils.caching import digest
+from skood._utils.warnings import warn_caller
+from skood.metrics._biased_models import check_biased_model_params, fit_biases, name_transforms
 from skood.metrics._metric import Metric
 from skood.metrics._predictions import Predictions
 from skood.metrics._scorer import predict_for
@@ -134,5 +134,5 @@ def make_nuisance_scorer(
         )
     # Bad settings are refused now, since a search would turn the error into NaN.
     Metric.resolve(metric)
-    check_stage_params(params, random_state)
+    check_biased_model_params(params, random_state, "make_nuisance_scorer")
     return NuisanceScorer(name_transforms(biased_transforms), metric, int(random_state), params)

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from skood._inputs.containers import as_container
+from skood._inputs.data import sklearn_takes
 from skood._inputs.groups import as_columns, encode_groups
 
 
@@ -16,7 +18,7 @@ class Predictions:
 
     @classmethod
     def check(cls, y_true: Any, y_pred: Any, sample_weight: Any) -> Self:
-        n_rows = len(y_true)
+        n_rows = len(y_true := as_container(y_true, "y_true"))
         if n_rows == 0:
             raise ValueError("y_true is empty, so there is nothing to score.")
         y_true = _as_array(y_true, n_rows, "y_true")
@@ -24,7 +26,16 @@ class Predictions:
             got = "fractional numbers" if y_true.ndim == 1 else f"{y_true.shape[1]} columns"
             raise ValueError(f"y_true must hold one class label for each row; got {got}.")
         weights = None if sample_weight is None else _as_weights(sample_weight, n_rows)
-        return cls(y_true, _as_array(y_pred, n_rows, "y_pred"), weights)
+        y_pred = _as_array(y_pred, n_rows, "y_pred")
+        if not sklearn_takes(y_true):
+            if y_pred.dtype != object:
+                raise ValueError(
+                    f"y_true holds labels such as {y_true[0]!r}, which can be compared only with "
+                    "predicted labels. To score probabilities, pass "
+                    "numpy.searchsorted(model.classes_, y_true)."
+                )
+            y_true, y_pred = y_true.astype(str), y_pred.astype(str)
+        return cls(y_true, y_pred, weights)
 
     def __len__(self) -> int:
         return len(self.y_true)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from sklearn.utils import check_scalar
 
-from skood._display import html_table, plain
-from skood._extras import require
+from skood._utils.display import html_table, plain
+from skood._utils.extras import require
 from skood.metrics._grouping import Grouping
 from skood.metrics._intervals import bootstrap_interval, wilson_interval
 from skood.metrics._metric import Metric

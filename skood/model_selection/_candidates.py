@@ -12,10 +12,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 
 from skood._estimators.base import BaseClassifier
-from skood._estimators.biased import BiasedModelClassifier
-from skood._estimators.environments import EnvironmentClassifier
+from skood._estimators.biased_classifier import BiasedModelClassifier
+from skood._estimators.environment_classifier import EnvironmentClassifier
 from skood._methods.erm import ERMClassifier
-from skood._training.seeding import Seed
+from skood._utils.seeding import Seed
 
 _METADATA = ("groups", "split_groups", "nuisance")
 

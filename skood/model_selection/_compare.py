@@ -11,8 +11,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from skorch.helper import SliceDataset
 from torch.utils.data import Dataset
 
-from skood._inputs.groups import as_columns, encode_groups
-from skood._inputs.image_sources import labels_of
+from skood._inputs.containers import as_container
+from skood._inputs.groups import as_columns, as_columns_with_gaps, encode_groups
+from skood._inputs.images.detection import labels_of
 from skood.metrics._grouping import Grouping
 from skood.metrics._metric import Metric
 from skood.metrics._predictions import Predictions
@@ -127,7 +128,9 @@ def compare(
     measure = Metric.resolve(metric)
     grouping = Grouping.check(measure, by_class, overlapping=False, min_group_size=1)
 
-    X = X.tocsr() if issparse(X) else X
+    X = X.tocsr() if issparse(X) else as_container(X, "X")
+    groups, nuisance = as_container(groups, "groups"), as_container(nuisance, "nuisance")
+    split_groups = as_container(split_groups, "split_groups")
     y = _check_labels(X, y)
     if groups is None:
         raise ValueError("groups is None. Pass the group of each row, such as its site.")
@@ -137,14 +140,14 @@ def compare(
             f"{measure.name} compares classes, but each group holds only one. Leave the class out "
             "of groups, or use a metric that is defined on one class, such as accuracy."
         )
-    units = np.arange(len(y))
+    clusters = np.arange(len(y))
     if split_groups is not None:
-        units = encode_groups(split_groups, n_rows=len(y), name="split_groups")[0]
+        clusters = encode_groups(split_groups, n_rows=len(y), name="split_groups")[0]
     if nuisance is not None:
-        as_columns(nuisance, n_rows=len(y), name="nuisance")
+        as_columns_with_gaps(nuisance, n_rows=len(y), name="nuisance")
     metadata = {"groups": groups, "split_groups": split_groups, "nuisance": nuisance}
     candidates = _make_candidates(named, [k for k, value in metadata.items() if value is not None])
-    folds = make_folds(cv, seeds, X, y, codes, None if split_groups is None else units)
+    folds = make_folds(cv, seeds, X, y, codes, None if split_groups is None else clusters)
     row_groups = np.fromiter(labels, dtype=object, count=len(labels))[codes]
 
     with Parallel(n_jobs) as parallel:
@@ -159,12 +162,14 @@ def compare(
                         Predictions.check(y[rows], y_pred, None), np.unique(y)
                     )
                     pooled[name].append(
-                        Pooled.of(data, row_groups[rows], units[rows], bound, grouping)
+                        Pooled.of(data, row_groups[rows], clusters[rows], bound, grouping)
                     )
         for warning in {str(each.message): each for each in caught}.values():
             warnings.warn(warning.message, stacklevel=2)
         worst = {
-            name: WorstScore.of(runs, parallel(delayed(r.resample)(units.max() + 1) for r in runs))
+            name: WorstScore.of(
+                runs, parallel(delayed(r.resample)(clusters.max() + 1) for r in runs)
+            )
             for name, runs in pooled.items()
         }
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from skood._display import html_table, plain, text_table
-from skood._extras import require
+from skood._utils.display import html_table, plain, text_table
+from skood._utils.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

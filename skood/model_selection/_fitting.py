@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn import config_context
-from sklearn.utils import _safe_indexing
 from skorch.helper import SliceDataset
 from torch.utils.data import Dataset, Subset
 
+from skood._utils.sklearn_private import take_rows
 from skood.metrics._metric import Metric
 from skood.metrics._scorer import predict_for
 from skood.model_selection._candidates import Candidate
@@ -89,4 +89,4 @@ def _take(values: Any, rows: np.ndarray) -> Any:
         return values[rows]
     if isinstance(values, Dataset):
         return Subset(values, rows.tolist())
-    return _safe_indexing(values, rows)
+    return take_rows(values, rows)

@@ -21,13 +21,18 @@ Fold = tuple[np.ndarray, np.ndarray]
 
 
 def make_folds(
-    cv: Any, seeds: list[int], X: Any, y: np.ndarray, groups: np.ndarray, units: np.ndarray | None
+    cv: Any,
+    seeds: list[int],
+    X: Any,
+    y: np.ndarray,
+    groups: np.ndarray,
+    split_groups: np.ndarray | None,
 ) -> dict[int, list[Fold]]:
-    """Return the training and test positions for each seed. `groups` and `units` are codes."""
+    """Return the training and test positions for each seed. Both kinds of groups are codes."""
     if isinstance(cv, Integral):
-        splits = [_stratified(int(cv), seed, y, groups, units) for seed in seeds]
+        splits = [_stratified(int(cv), seed, y, groups, split_groups) for seed in seeds]
     elif hasattr(cv, "split") and not isinstance(cv, str | type):
-        splits = [_from_splitter(cv, seed, X, y, groups, units) for seed in seeds]
+        splits = [_from_splitter(cv, seed, X, y, groups, split_groups) for seed in seeds]
     elif isinstance(cv, Iterable) and not isinstance(cv, str):
         splits = [list(cv)] * len(seeds)
     else:
@@ -38,42 +43,48 @@ def make_folds(
     if not all(splits):
         raise ValueError("cv gave no splits. A generator of splits can be used only once.")
     return {
-        seed: [_check(fold, len(y), units) for fold in folds]
+        seed: [_check(fold, len(y), split_groups) for fold in folds]
         for seed, folds in zip(seeds, splits, strict=True)
     }
 
 
 def _stratified(
-    n_folds: int, seed: int, y: np.ndarray, groups: np.ndarray, units: np.ndarray | None
+    n_folds: int, seed: int, y: np.ndarray, groups: np.ndarray, split_groups: np.ndarray | None
 ) -> list[Fold]:
-    n_units, kind = (len(y), "rows") if units is None else (units.max() + 1, "split_groups")
-    if not 2 <= n_folds <= n_units:
-        raise ValueError(f"cv must be from 2 to the number of {kind} ({n_units}); got {n_folds}.")
+    n_available, kind = (
+        (len(y), "rows") if split_groups is None else (split_groups.max() + 1, "split_groups")
+    )
+    if not 2 <= n_folds <= n_available:
+        raise ValueError(
+            f"cv must be from 2 to the number of {kind} ({n_available}); got {n_folds}."
+        )
     classes = np.unique(y, return_inverse=True)[1]
     strata = classes + (classes.max() + 1) * (groups + 1)
     # A group's class that cannot reach every fold is stratified by its class alone.
     strata = np.where(np.bincount(strata)[strata] < n_folds, classes, strata)
-    splitter = StratifiedKFold if units is None else StratifiedGroupKFold
+    splitter = StratifiedKFold if split_groups is None else StratifiedGroupKFold
     with warnings.catch_warnings():
         # Scores are pooled over the folds, so it does no harm if one lacks a stratum.
         warnings.filterwarnings("ignore", "The least populated class")
-        return list(splitter(n_folds, shuffle=True, random_state=seed).split(y, strata, units))
+        return list(
+            splitter(n_folds, shuffle=True, random_state=seed).split(y, strata, split_groups)
+        )
 
 
 def _from_splitter(
-    cv: Any, seed: int, X: Any, y: np.ndarray, groups: np.ndarray, units: np.ndarray | None
+    cv: Any, seed: int, X: Any, y: np.ndarray, groups: np.ndarray, split_groups: np.ndarray | None
 ) -> list[Fold]:
     cv = copy.deepcopy(cv)
     seed_splitter(cv, seed)
-    by_site = units is None or isinstance(cv, LeaveOneGroupOut | LeavePGroupsOut)
+    by_site = split_groups is None or isinstance(cv, LeaveOneGroupOut | LeavePGroupsOut)
     # scikit-learn's other splitters warn if they are given groups.
     ignores_groups = type(cv).__module__.startswith("sklearn.") and not (
         get_routing_for_object(cv).split.requests.get("groups")
     )
-    return list(cv.split(X, y, None if ignores_groups else groups if by_site else units))
+    return list(cv.split(X, y, None if ignores_groups else groups if by_site else split_groups))
 
 
-def _check(fold: Any, n_rows: int, units: np.ndarray | None) -> Fold:
+def _check(fold: Any, n_rows: int, split_groups: np.ndarray | None) -> Fold:
     try:
         train, test = (np.arange(n_rows)[np.asarray(side)] if len(side) else side for side in fold)
     except (IndexError, TypeError, ValueError) as error:
@@ -84,7 +95,9 @@ def _check(fold: Any, n_rows: int, units: np.ndarray | None) -> Fold:
         raise ValueError("cv gave a fold with no training rows or no test rows. Use fewer folds.")
     if shared := np.intersect1d(train, test).size:
         raise ValueError(f"cv gave a fold that tests on {shared} of its own training rows.")
-    if units is not None and (shared := np.intersect1d(units[train], units[test]).size):
+    if split_groups is not None and (
+        shared := np.intersect1d(split_groups[train], split_groups[test]).size
+    ):
         raise ValueError(
             f"cv puts {shared} of the split_groups on both sides of a fold, so the test rows "
             "would leak. Pass a number of folds or a splitter such as GroupKFold. To leave one "

@@ -23,7 +23,7 @@ class WorstScore:
     # with all contending groups tied. The lowest of several tied scores is biased downwards, and
     # resampling around the observed scores alone shows less than half of that bias.
     errors: tuple[np.ndarray, np.ndarray]
-    n_units: int  # in the smallest contending group
+    n_clusters: int  # in the smallest contending group
 
     @classmethod
     def of(cls, seeds: list[Pooled], resamples: list[np.ndarray]) -> Self:
@@ -32,27 +32,27 @@ class WorstScore:
             sign = 1 if pooled.metric.greater_is_better else -1
             scores = sign * np.array(list(pooled.scores.values()))
             noise = np.nan_to_num(sign * resampled - scores)
-            n_units = np.array([len(np.unique(units)) for units in pooled.units])
-            variance = noise.var(axis=0) + _least_variance(n_units)
+            n_clusters = np.array([len(np.unique(clusters)) for clusters in pooled.clusters])
+            variance = noise.var(axis=0) + _least_variance(n_clusters)
             gaps = scores - scores.min()
             contends = gaps <= _CONTENDING * np.sqrt(variance + variance[scores.argmin()])
 
             by_seed.append(scores.min())
             observed.append((gaps + noise).min(axis=1))
             tied.append(noise[:, contends].min(axis=1))
-            sizes.append(n_units[contends].min())
+            sizes.append(n_clusters[contends].min())
         errors = np.mean(observed, axis=0), np.mean(tied, axis=0)
         return cls(np.array(by_seed), errors, int(min(sizes)))
 
 
 def paired_interval(method: WorstScore, baseline: WorstScore, level: float) -> tuple[float, float]:
-    """Return the interval of the mean difference, or NaN if a group has too few units for one.
+    """Return the interval of the mean difference, or NaN if a group has too few clusters for one.
 
     The rows are shared by all seeds, so their variance does not shrink with more seeds. That of
     the seeds is taken in closed form, since resampling three values understates it by a third.
     """
-    n_units = min(method.n_units, baseline.n_units)
-    if n_units < 2:
+    n_clusters = min(method.n_clusters, baseline.n_clusters)
+    if n_clusters < 2:
         return math.nan, math.nan
     differences = method.by_seed - baseline.by_seed
     n_seeds = len(differences)
@@ -62,16 +62,16 @@ def paired_interval(method: WorstScore, baseline: WorstScore, level: float) -> t
     # The data cannot tell which groups are tied, so the interval covers every case.
     for ours, theirs in product(method.errors, baseline.errors):
         errors = ours - theirs
-        of_rows = errors.var() * n_units / (n_units - 1) + _least_variance(n_units)
+        of_rows = errors.var() * n_clusters / (n_clusters - 1) + _least_variance(n_clusters)
         variance = of_rows + of_seeds
-        # Welch and Satterthwaite's degrees of freedom: few seeds or few units widen the interval.
-        freedom = variance**2 / (of_rows**2 / (n_units - 1) + of_seeds**2 / max(n_seeds - 1, 1))
+        # Welch and Satterthwaite's degrees of freedom: few seeds or clusters widen the interval.
+        freedom = variance**2 / (of_rows**2 / (n_clusters - 1) + of_seeds**2 / max(n_seeds - 1, 1))
         radius = stats.t.ppf((1 + level) / 2, freedom) * math.sqrt(variance)
         below.append(radius + max(errors.mean(), 0))
         above.append(radius + max(-errors.mean(), 0))
     return float(differences.mean() - max(below)), float(differences.mean() + max(above))
 
 
-def _least_variance(n_units: np.ndarray | int) -> np.ndarray | float:
+def _least_variance(n_clusters: np.ndarray | int) -> np.ndarray | float:
     """Allow for one more disagreement, or a small group that is all right would look certain."""
-    return 1 / (n_units + 2) ** 2
+    return 1 / (n_clusters + 2) ** 2

@@ -1,4 +1,4 @@
-"""The default networks, which estimators size from the data when `module` is None."""
+"""Networks that an estimator sizes from the data, when it is given their class as `module`."""
 
 from skood.modules._networks import MLP, ConvNet
 

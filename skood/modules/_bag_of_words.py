@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
-from skood._inputs.tokens import FIRST_TEXT, SECOND_TEXT
+from skood._inputs.text.tokens import FIRST_TEXT, SECOND_TEXT
 
 _BUCKETS = 2**14
 # This makes up for the default networks' learning rate, which suits layers that compound.

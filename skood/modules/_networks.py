@@ -1,4 +1,4 @@
-"""A network for tables, one for images, and a head for the features of a frozen one."""
+"""A plain network for tables, one for images, and a head for the features of a frozen one."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -58,7 +58,7 @@ class DefaultNetwork(nn.Module):
 
 
 class MLP(DefaultNetwork):
-    """A multilayer perceptron: the default network for tables.
+    """A multilayer perceptron for tables of numbers, with none missing.
 
     An estimator fills in `input_shape` and `n_classes`, and standardises each column (each
     channel, for images, which are flattened).
@@ -93,17 +93,8 @@ class MLP(DefaultNetwork):
         n_inputs = torch.Size(input_shape).numel()
         if hidden_layer_sizes is None:
             hidden_layer_sizes = [min(max(2 * n_inputs, 64), 256)] * 2
-        if not isinstance(hidden_layer_sizes, Sequence) or min(hidden_layer_sizes, default=1) < 1:
-            raise ValueError(
-                "hidden_layer_sizes must be a sequence of positive widths, such as (64, 64). "
-                f"Got {hidden_layer_sizes!r}."
-            )
-        widths = [n_inputs, *hidden_layer_sizes]
-        layers: list[nn.Module] = [nn.Flatten()]
-        for n_in, n_out in pairwise(widths):
-            layers += [nn.Linear(n_in, n_out), nn.ReLU(), nn.Dropout(dropout)]
         super().__init__(
-            [*layers, nn.Linear(widths[-1], n_classes)],
+            [nn.Flatten(), *dense_layers(n_inputs, hidden_layer_sizes, n_classes, dropout)],
             input_shape=tuple(input_shape),
             n_classes=n_classes,
             hidden_layer_sizes=tuple(hidden_layer_sizes),
@@ -201,3 +192,18 @@ class LinearHead(DefaultNetwork):
         linear.weight.div_(self.scale)
         linear.bias.mul_(_BIAS_GAIN).sub_(linear.weight @ self.mean)
         return linear
+
+
+def dense_layers(
+    n_inputs: int, hidden_layer_sizes: Sequence[int], n_classes: int, dropout: float
+) -> list[nn.Module]:
+    if not isinstance(hidden_layer_sizes, Sequence) or min(hidden_layer_sizes, default=1) < 1:
+        raise ValueError(
+            "hidden_layer_sizes must be a sequence of positive widths, such as (64, 64). "
+            f"Got {hidden_layer_sizes!r}."
+        )
+    widths = [n_inputs, *hidden_layer_sizes]
+    layers: list[nn.Module] = []
+    for n_in, n_out in pairwise(widths):
+        layers += [nn.Linear(n_in, n_out), nn.ReLU(), nn.Dropout(dropout)]
+    return [*layers, nn.Linear(widths[-1], n_classes)]

@@ -1,5 +1,6 @@
 """Hugging Face models as networks that take skood's batches, and as files that a pickle holds."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,14 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from skood._extras import require
+from skood._utils.extras import require
+from skood._utils.seeding import forked_rng
+from skood.modules._adapters import without_adapters
+from skood.modules._image_processor import save_image_processor
+
+_NAMES_ONLY = ("architectures", "dtype", "id2label", "label2id")
+# On a GPU, transformers would otherwise fetch compiled layers, which cannot run on the CPU.
+AS_WRITTEN = {"use_kernels": False}
 
 
 @contextmanager
@@ -42,13 +50,33 @@ class PretrainedNetwork(nn.Module):
         self.model = model
         self.trusted = trusted
 
+    def save_pretrained(self, folder: str | os.PathLike) -> None:
+        """Save the model, its label names and its preprocessing, for plain transformers to load.
+
+        Adapters are merged into the saved weights.
+        """
+        if os.path.isfile(folder):
+            raise NotADirectoryError(f"'{folder}' is a file. Pass a folder.")
+        self._export(folder)
+
+    def _export(self, folder: str | os.PathLike) -> None:
+        self._save(folder)
+
     def _describe(self) -> str:
         """Return all that the output depends on, beside the tensors."""
-        return self.kind + self.model.config.to_json_string()
+        config = json.loads(self.model.config.to_json_string())
+        return self.kind + str({k: v for k, v in config.items() if k not in _NAMES_ONLY})
+
+    def _tensors_in_use(self) -> dict[str, torch.Tensor]:
+        return dict(self.state_dict())
 
     def _save(self, folder: str | os.PathLike) -> None:
         with quiet_transformers():
-            self.model.save_pretrained(folder)
+            without_adapters(self.model).save_pretrained(folder)
+
+    def _settings(self) -> dict[str, Any]:
+        """Return what to store beside the files. Older pickles lack these keys."""
+        return {}
 
     def _to_files(self) -> dict[str, Any]:
         """Return plain data. The files are the form that later versions of transformers read."""
@@ -58,21 +86,24 @@ class PretrainedNetwork(nn.Module):
             files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
         own = {k: v for k, v in self.state_dict().items() if not k.startswith("model.")}
         arrays = {name: tensor.numpy(force=True) for name, tensor in own.items()}
-        return {"files": files, "arrays": arrays, "trusted": self.trusted}
+        return {"files": files, "arrays": arrays, "trusted": self.trusted} | self._settings()
 
     @classmethod
     def _from_files(cls, stored: dict[str, Any]) -> Self:
         with (
             TemporaryDirectory(ignore_cleanup_errors=True) as folder,
             quiet_transformers() as transformers,
-            torch.random.fork_rng([]),
+            forked_rng(),
         ):
             for name, content in stored["files"].items():
                 Path(folder, name).parent.mkdir(exist_ok=True, parents=True)
                 Path(folder, name).write_bytes(content)
             auto = getattr(transformers, cls.auto_class)
-            model = auto.from_pretrained(folder, trust_remote_code=stored["trusted"])
-            return cls._around(detach_from_files(model), folder, stored)
+            model = auto.from_pretrained(folder, trust_remote_code=stored["trusted"], **AS_WRITTEN)
+            network = cls._around(detach_from_files(model), folder, stored)
+        own = {name: torch.tensor(array) for name, array in stored["arrays"].items()}
+        network.load_state_dict(own, strict=False)
+        return network
 
     @classmethod
     def _around(cls, model: Any, folder: str, stored: dict[str, Any]) -> Self:
@@ -87,6 +118,7 @@ class ImageNetwork(PretrainedNetwork):
 
     matrix: torch.Tensor
     offset: torch.Tensor
+    size: tuple[int, int] | None = None  # Of the training images. Older pickles do not say.
 
     def __init__(self, model: Any, trusted: bool, matrix: np.ndarray, offset: np.ndarray) -> None:
         super().__init__(model, trusted)
@@ -95,16 +127,47 @@ class ImageNetwork(PretrainedNetwork):
         self.is_convolutional = any(isinstance(m, nn.BatchNorm2d) for m in model.modules())
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.model(pixel_values=self._normalised(pixels)).logits
+
+    def _normalised(self, pixels: torch.Tensor) -> torch.Tensor:
         pixels = pixels.expand(-1, len(self.offset), -1, -1)  # Grey fills each channel.
         # This leaves the channels last in memory, where convolutions are fastest.
         pixels = F.linear(pixels.permute(0, 2, 3, 1), self.matrix, self.offset).permute(0, 3, 1, 2)
-        return self.model(
-            pixel_values=pixels if self.is_convolutional else pixels.contiguous()
-        ).logits
+        return pixels if self.is_convolutional else pixels.contiguous()
+
+    def _export(self, folder: str | os.PathLike) -> None:
+        self._export_model(folder)
+        matrix, offset = self.matrix.numpy(force=True), self.offset.numpy(force=True)
+        save_image_processor(folder, matrix, offset, self.size)
+
+    def _export_model(self, folder: str | os.PathLike) -> None:
+        self._save(folder)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"size": self.size}
 
     @classmethod
     def _around(cls, model: Any, folder: str, stored: dict[str, Any]) -> Self:
-        return cls(model, stored["trusted"], **stored["arrays"])
+        arrays = stored["arrays"]
+        network = cls(model, stored["trusted"], arrays["matrix"], arrays["offset"])
+        network.size = stored.get("size")
+        return network
+
+
+def save_with_code(
+    folder: str | os.PathLike, kind: Any, auto_class: str, backbone: Any, head: Any, **settings: Any
+) -> None:
+    """Save `backbone` and `head` as a model of a `kind` that transformers lacks, with its file."""
+    config = backbone.config
+    names = {"id2label": config.id2label, "label2id": config.label2id}
+    with quiet_transformers(), forked_rng():
+        exported = kind(kind.config_class(backbone=config.to_dict(), **names, **settings))
+        # Some classes add a pooler that their classifiers lack. The head does not use it.
+        exported.backbone.load_state_dict(without_adapters(backbone).state_dict(), strict=False)
+        exported.head.load_state_dict(head.state_dict())
+        kind.config_class.register_for_auto_class()
+        kind.register_for_auto_class(auto_class)
+        exported.save_pretrained(folder)
 
 
 def detach_from_files(model: nn.Module) -> Any:

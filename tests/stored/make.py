@@ -14,17 +14,21 @@ import contextlib
 import pickle
 import tempfile
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import peft
 import sklearn
 from helpers import ALL, BIASED, BY_ENVIRONMENT, make_images, make_pairs, make_table
 from PIL import Image
+from scipy import sparse
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import Bunch
 from stored.users_code import Centroids, Network
-from tiny_models import save_all
+from tiny_models import load, save_all
 
 import skood
 from skood import (
@@ -37,8 +41,11 @@ from skood import (
     NURDClassifier,
     PIClassifier,
     PoEClassifier,
+    RobustClassifier,
+    XRMClassifier,
     corruptions,
 )
+from skood.feature_extraction import FrozenFeatures
 from skood.metrics import make_group_scorer, make_nuisance_scorer
 
 N_ROWS = 8
@@ -70,8 +77,19 @@ def on_tables():
         "joint PoE": PoEClassifier(biased_transform=MASK, joint=True, **MLP),
         "joint DFL": DFLClassifier(biased_transform=MASK, joint=True, **MLP),
         "published BLOOD": BLOODClassifier(algorithm="published", **MLP),
+        "BLOOD's estimator": BLOODClassifier(estimator=Centroids(), random_state=0),
+        "XRM's estimator": XRMClassifier(estimator=Centroids(), random_state=0),
+        "robust, told nothing": RobustClassifier(Network(), random_state=0),
         "group search": search(make_group_scorer()),
         "nuisance search": search(make_nuisance_scorer([MASK])),
+    }
+
+
+def on_frames():
+    return {
+        "frame": NURDClassifier(**MLP, **biased(corruptions.FeatureMask(["dose"]))),
+        "a few labels": PoEClassifier(biased_max_epochs=2, cv=2, **MLP),
+        "robust frame": RobustClassifier(module__hidden_layer_sizes=(4,), random_state=0),
     }
 
 
@@ -88,6 +106,11 @@ def on_images():
         "frozen images": NURDClassifier(
             "resnet", image_size=16, **FROZEN, **biased(corruptions.FrequencyFilter(4))
         ),
+        "robust images": RobustClassifier("resnet", random_state=0),
+        "estimator on a backbone": ERMClassifier(
+            "resnet", estimator=Centroids(), freeze_backbone=True
+        ),
+        "frozen features": make_pipeline(FrozenFeatures("resnet"), Centroids()),
     }
 
 
@@ -97,10 +120,15 @@ def on_files():
 
 
 def on_texts():
-    words = corruptions.NGramRandomization(2)
+    words, kept = corruptions.NGramRandomization(2), corruptions.KeepWords(["zed", "qux"])
+    loaded, base = (load("bert", "AutoModelForSequenceClassification") for _ in range(2))
+    adapted = peft.get_peft_model(base, peft.LoraConfig(r=2, task_type="SEQ_CLS"))
     return {
         "fine-tuned text": JTTClassifier("bert", **SHORT, **biased(words)),
         "frozen text": GroupDROClassifier("bert", **FROZEN),
+        "robust text": RobustClassifier("bert", biased_transform=[kept, words], random_state=0),
+        "loaded model": ERMClassifier(loaded, **SHORT),
+        "adapters": ERMClassifier(adapted, **SHORT),
     }
 
 
@@ -118,6 +146,19 @@ def as_files(images, folder):
     return paths
 
 
+def make_columns(table):
+    return {
+        "dose": np.where(np.arange(len(table.y)) % 7, table.X[:, 1], np.nan),
+        "scanner": np.array(["old", "new"])[table.shortcut],
+        "day": np.datetime64("2020-01-01") + np.arange(len(table.y)),
+    }
+
+
+def as_given(X):
+    """A frame is stored as a dict of arrays, which any version of pandas can open."""
+    return pd.DataFrame(X) if isinstance(X, dict) else X
+
+
 def is_plain(value):
     if isinstance(value, dict):
         return all(map(is_plain, value.values()))
@@ -129,7 +170,9 @@ def is_plain(value):
 def observe(model, X):
     """Return the parameters, attributes and outputs that are plain data, by name."""
     seen = {name: getattr(model, name) for name in vars(model) if name.endswith("_")}
-    seen |= model.get_params() | {"predict": model.predict(X)}
+    seen |= model.get_params() | {"predict": model.predict(as_given(X))}
+    if isinstance(model, RobustClassifier):
+        seen["report_"] = asdict(model.report_)
     if hasattr(model, "net_"):
         seen["history_"] = model.history_.to_list()
     if isinstance(model, GridSearchCV):
@@ -150,17 +193,25 @@ def fit_all():
     images, pairs = make_images(80), make_pairs(80)
     files = Bunch(**{**images, "X": as_files(images.X, "")})
     texts = Bunch(**{**pairs, "X": [" ".join(pair) for pair in pairs.X]})
-    for data, models in [
-        (make_table(200), on_tables()),
-        (images, on_images()),
-        (files, on_files()),
-        (texts, on_texts()),
-        (pairs, on_pairs()),
+    table = make_table(200)
+    frames = Bunch(**{**table, "X": make_columns(table)})
+    wide = Bunch(**{**table, "X": sparse.csr_array(np.pad(table.X, [(0, 0), (0, 1100)]))})
+    for data, models, X in [
+        (table, on_tables(), table.X[:N_ROWS]),
+        (frames, on_frames(), {name: column[:N_ROWS] for name, column in frames.X.items()}),
+        (wide, {"sparse": ERMClassifier(**SHORT)}, wide.X[:N_ROWS].toarray()),
+        (images, on_images(), images.X[:N_ROWS]),
+        (files, on_files(), images.X[:N_ROWS]),
+        (texts, on_texts(), texts.X[:N_ROWS]),
+        (pairs, on_pairs(), pairs.X[:N_ROWS]),
     ]:
         for name, model in models.items():
-            has_groups = name == "group search" or type(model) in BY_ENVIRONMENT
-            model.fit(data.X, name_labels(data), **({"groups": data.site} if has_groups else {}))
-            yield name, model, (images if data is files else data).X[:N_ROWS]
+            known = {}
+            if name == "group search" or type(model) in BY_ENVIRONMENT:
+                known["groups"] = data.site
+            if name in ("a few labels", "robust frame"):
+                known["nuisance"] = np.where(np.arange(200) < 100, data.shortcut, np.nan)
+            yield name, model.fit(as_given(data.X), name_labels(data), **known), X
 
 
 def main():
@@ -175,8 +226,11 @@ def main():
         contextlib.chdir(folder),
         sklearn.config_context(enable_metadata_routing=True),
     ):
-        stored = {name: (model, X, model.predict_proba(X)) for name, model, X in fit_all()}
+        stored = {
+            name: (model, X, model.predict_proba(as_given(X))) for name, model, X in fit_all()
+        }
         seen = {name: observe(model, X) for name, (model, X, _) in stored.items()}
+        del seen["a few labels"]["inferred_nuisance_"]  # A pickle leaves out the user's own data.
         # Files are rounded to uint8 when they are resized, so they differ a little from arrays.
         model, X, _ = stored["files"]
         seen["from files"] = model.predict_proba(as_files(X, folder))

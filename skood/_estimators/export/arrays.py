@@ -4,32 +4,61 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from skood._estimators.export.tracing import require, require_all
-from skood._inputs.images import FAR_ABOVE_ONE, MAX_USUAL_CHANNELS, UNIT_HIGH, UNIT_LOW
-from skood._inputs.reading import Form
+from skood._inputs.formats import ImageFormat, InputFormat, MixedTableFormat
+from skood._inputs.images.arrays import FAR_ABOVE_ONE, MAX_USUAL_CHANNELS, UNIT_HIGH, UNIT_LOW
+from skood._utils.torch_private import require_all_in_graph, require_in_graph
 
 
 class TableInput(nn.Module):
     """Turns rows of any real dtype into float32."""
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, input_format: InputFormat) -> None:
         super().__init__()
-        self.shape = tuple(map(int, form["shape"]))
+        self.shape = tuple(map(int, input_format.shape))
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
         _require_shape(X, self.shape)
         return _as_floats(X)
 
 
+class DatedTableInput(TableInput):
+    """Counts each column of dates from its origin, while the days are still precise."""
+
+    origins: torch.Tensor
+
+    def __init__(self, input_format: InputFormat, origins: list[float]) -> None:
+        super().__init__(input_format)
+        self.register_buffer("origins", torch.tensor(origins, dtype=torch.float64))
+
+    def forward(self, X: torch.Tensor) -> torch.Tensor:
+        _require_shape(X, self.shape)
+        return _as_floats(X - self.origins)
+
+
+class SparseTableInput(TableInput):
+    """Lists every cell of dense rows with its column, as `SparseRows` list the filled ones."""
+
+    columns: torch.Tensor
+
+    def __init__(self, input_format: InputFormat) -> None:
+        super().__init__(input_format)
+        self.register_buffer("columns", torch.arange(self.shape[0], dtype=torch.float32))
+
+    def forward(self, X: torch.Tensor) -> torch.Tensor:
+        values = super().forward(X).nan_to_num()
+        return torch.stack([torch.zeros_like(values) + self.columns, values], dim=1)
+
+
 class ImageInput(nn.Module):
     """Turns images in the training layout into the network's float32 (n, c, h, w)."""
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, input_format: ImageFormat) -> None:
         super().__init__()
-        self.shape = tuple(map(int, form["shape"]))
-        self.axis = form["channel_axis"]
-        self.pixels = form["pixels"]
-        self.resizes = form.get("resizes", False)
+        self.shape = tuple(map(int, input_format.shape))
+        self.axis = input_format.channel_axis
+        self.pixels = input_format.pixels
+        self.resizes = input_format.resizes
+        self.has_wide_range = input_format.has_wide_range
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
         is_uint8 = X.dtype == torch.uint8
@@ -50,21 +79,21 @@ class ImageInput(nn.Module):
         expected = layouts[self.axis] if self.axis else f"{layouts[3]} or {layouts[1]}"
         message = f"X must be a batch of images of shape {expected}, as in training."
         if self.axis:
-            require(X.dim() == 4, message)
-            require(self._are_channels(X.shape[self.axis]), message)
+            require_in_graph(X.dim() == 4, message)
+            require_in_graph(self._are_channels(X.shape[self.axis]), message)
             return X.movedim(self.axis, 1)
 
-        # The model was fitted on files, a Dataset or (n, h, w), and the form does not say which.
+        # The model was fitted on files, a Dataset or (n, h, w), and its format does not say which.
         has_axis = X.dim() == 4
-        require(has_axis | ((X.dim() == 3) & (channels == 1)), message)
+        require_in_graph(has_axis | ((X.dim() == 3) & (channels == 1)), message)
         if width > MAX_USUAL_CHANNELS:
             # One colour image would pass for a batch of narrow grey ones.
-            require(has_axis | (X.shape[2] > MAX_USUAL_CHANNELS), message)
+            require_in_graph(has_axis | (X.shape[2] > MAX_USUAL_CHANNELS), message)
         X = X.unsqueeze(-1).flatten(3)
         is_first = has_axis & self._are_channels(X.shape[1])
         is_last = self._are_channels(X.shape[3])
-        require(is_first | is_last, message)
-        require(
+        require_in_graph(is_first | is_last, message)
+        require_in_graph(
             torch.sym_not(is_first & is_last),
             f"{message} Here it could be either. Resize it, or fit with channel_axis set.",
         )
@@ -76,17 +105,24 @@ class ImageInput(nn.Module):
     def _check_scale(self, X: torch.Tensor, pixels: torch.Tensor) -> None:
         """Refuse what `predict` does: uint8 is divided by 255, and nothing else is."""
         if self.pixels == "other":
-            require(
+            require_in_graph(
                 X.dtype != torch.uint8,
                 "X is uint8, which is divided by 255, but the training images were not. Convert X "
                 "to their dtype and range.",
             )
+            if self.has_wide_range:
+                low, high = pixels.amin(), pixels.amax()
+                is_unit = (low >= UNIT_LOW) & (high <= UNIT_HIGH) & X.is_floating_point()
+                require_all_in_graph(
+                    ~is_unit | (low == high),
+                    "X has pixels from 0 to 1, but the training images' reached far beyond.",
+                )
             return
         if self.pixels == "uint8":
             is_unit = (pixels >= UNIT_LOW) & (pixels <= UNIT_HIGH) & X.is_floating_point()
         else:
             is_unit = pixels <= FAR_ABOVE_ONE
-        require_all(
+        require_all_in_graph(
             is_unit | (X.dtype == torch.uint8),
             "X is not on the scale of the training images. Pass uint8, or floats from 0 to 1.",
         )
@@ -94,10 +130,23 @@ class ImageInput(nn.Module):
 
 def _require_shape(X: torch.Tensor, shape: tuple[int, ...]) -> None:
     sizes = ", ".join(map(str, shape))
-    require(X.shape[1:] == shape, f"X must have shape (n, {sizes}), as the training rows had.")
+    require_in_graph(
+        X.shape[1:] == shape, f"X must have shape (n, {sizes}), as the training rows had."
+    )
 
 
 def _as_floats(X: torch.Tensor) -> torch.Tensor:
-    require(torch.sym_not(X.is_complex()), "X is complex. Pass real numbers.")
+    require_in_graph(torch.sym_not(X.is_complex()), "X is complex. Pass real numbers.")
     # A copy, since a user's module may work in place.
     return X.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+
+
+def input_module(input_format: InputFormat) -> nn.Module:
+    if isinstance(input_format, ImageFormat):
+        return ImageInput(input_format)
+    if isinstance(input_format, MixedTableFormat):
+        if input_format.is_sparse:
+            return SparseTableInput(input_format)
+        if any(origins := [column.origin for column in input_format.encoding or ()]):
+            return DatedTableInput(input_format, origins)
+    return TableInput(input_format)

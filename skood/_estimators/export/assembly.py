@@ -5,13 +5,24 @@ from collections import OrderedDict
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
+from torch.nn import functional as F
 
-from skood._estimators.export.arrays import ImageInput, TableInput
+from skood._estimators.export.arrays import input_module
 from skood._estimators.export.text import text_classifier
 from skood._estimators.export.tracing import without_skood
+from skood._inputs.formats import ImageFormat, InputFormat, MixedTableFormat
+from skood._inputs.images.arrays import channels_first
+from skood.modules._adapters import without_adapters
 from skood.modules._encoders import TextNetwork
+from skood.modules._pretrained import PretrainedNetwork
+
+
+class _OfOneLogit(nn.Module):
+    def forward(self, logit: torch.Tensor) -> torch.Tensor:
+        return F.pad(logit.reshape(-1, 1), (1, 0)).softmax(dim=1)
 
 
 def export_module(estimator: Any) -> nn.Module:
@@ -22,19 +33,27 @@ def export_module(estimator: Any) -> nn.Module:
             "There is no network to export, as estimator replaced it. Use the fitted classifier "
             "in estimator_, or fit with estimator=None."
         )
-    network = copy.deepcopy(estimator.module_).cpu().eval()
-    form = estimator.net_.reader.form
+    network = copy.deepcopy(estimator.module_)
+    network.cpu()
+    if isinstance(network, PretrainedNetwork):
+        network.model = without_adapters(network.model)
+    input_format = estimator.net_.preprocessor.input_format
     exported: Any
     if isinstance(network, TextNetwork):
         # Sequential passes on one argument only.
         exported = nn.Module()
-        exported.classifier = without_skood(text_classifier(network, n_texts=form["shape"][0]))
+        exported.classifier = without_skood(text_classifier(network, n_texts=input_format.shape[0]))
         exported.forward = exported.classifier.forward
         exported.tokenizer = network.tokenizer.backend
     else:
-        prepare = ImageInput(form) if form["pixels"] else TableInput(form)
-        steps = OrderedDict(prepare=prepare, network=network, softmax=nn.Softmax(dim=1))
+        softmax = _OfOneLogit() if _has_one_logit(network, input_format) else nn.Softmax(dim=1)
+        steps = OrderedDict(prepare=input_module(input_format), network=network, softmax=softmax)
         exported = without_skood(nn.Sequential(steps))
+    if isinstance(input_format, MixedTableFormat):
+        names = getattr(estimator, "feature_names_in_", input_format.columns or ())
+        exported.columns = list(map(str, names))
+        encoded = zip(exported.columns, input_format.encoding or (), strict=False)
+        exported.categories = {name: list(c.categories) for name, c in encoded if c.categories}
     exported.classes = [_plain(label) for label in estimator.classes_]
     return exported.eval()
 
@@ -44,3 +63,15 @@ def _plain(label: Any) -> Any:
         # Python has no nanoseconds, for which numpy would give a bare count.
         label = label.astype(f"{label.dtype.kind}8[us]")
     return label.item() if isinstance(label, np.generic) else label
+
+
+@torch.no_grad()
+def _has_one_logit(network: nn.Module, input_format: InputFormat) -> bool:
+    """Only a module of the user's can, which shows on any two rows of the right shape."""
+    if isinstance(input_format, MixedTableFormat) or isinstance(network, PretrainedNetwork):
+        return False
+    shape = input_format.shape
+    if isinstance(input_format, ImageFormat) and not input_format.resizes:
+        shape = channels_first(np.empty((0, *shape)), input_format.channel_axis).shape[1:]
+    network.eval()
+    return network(torch.zeros(2, *shape)).numel() == 2

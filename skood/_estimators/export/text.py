@@ -1,12 +1,10 @@
 """A text network that takes its tokenizer's tensors, in place of skood's batches."""
 
-import numpy as np
 import torch
 from torch import nn
 
-from skood._estimators.export.tracing import require_all
-from skood._inputs.rows import CPU
-from skood._inputs.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SPECIAL
+from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SPECIAL
+from skood._utils.torch_private import require_all_in_graph
 from skood.modules._encoders import FrozenPairNetwork, TextNetwork
 
 
@@ -31,27 +29,21 @@ class _FromTokens(nn.Module):
         self.max_length = network.tokenizer.max_length
         self.n_leading = network.tokenizer.n_leading
 
-        tokens = network.tokenizer(np.full((1, n_texts), "a"))
-        ids, _, parts = tokens.padded(np.arange(1), CPU).unbind(1)
-        self.register_buffer("markers", ids[parts == SPECIAL])
-        found = self._parts(ids, parts != PADDING)
-        if isinstance(network, FrozenPairNetwork) and not torch.equal(found, parts):
-            raise ValueError(
-                "Cannot export a frozen model of pairs whose tokenizer puts no special token "
-                "between the two texts, as its tensors do not tell them apart. Fine-tune the "
-                "model, or choose another encoder."
-            )
+        markers = torch.tensor(network.tokenizer.markers(n_texts), dtype=torch.int64)
+        self.register_buffer("markers", markers)
+        if isinstance(network, FrozenPairNetwork):
+            network._check_texts_are_marked("export")
 
     def _probabilities(
         self, ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor
     ) -> torch.Tensor:
         is_token = mask != 0
         parts = self._parts(ids, is_token)
-        require_all(
+        require_all_in_graph(
             is_token.sum(dim=1) <= self.max_length,
             f"A row has more than {self.max_length} tokens. Tokenize with truncation=True.",
         )
-        require_all(
+        require_all_in_graph(
             (parts == SPECIAL).sum(dim=1) == len(self.markers),
             f"A row lacks the special tokens of {self.takes}, or has others. Give this module's "
             f"tokenizer {self.takes} for each row, as in training.",

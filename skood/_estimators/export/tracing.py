@@ -4,10 +4,9 @@ Tracing runs `forward` once on placeholders, so it may not branch on its input. 
 the input's dtype and shape, which the graph then reads at each call.
 """
 
-from typing import Any
-
-import torch
 from torch import fx, nn
+
+from skood._utils.torch_private import has_forward_hooks, registered_children
 
 
 class _OneLevel(fx.Tracer):
@@ -19,15 +18,14 @@ class _OneLevel(fx.Tracer):
 
 def without_skood(module: nn.Module) -> nn.Module:
     """Return an equivalent of `module`, which is taken apart, with no class of skood's in it."""
-    # named_children would skip the second name of a module that has two.
-    for name, child in module._modules.items():
+    for name, child in registered_children(module).items():
         if child is not None and (plain := without_skood(child)) is not child:
             setattr(module, name, plain)
     if not any(kind.__module__.partition(".")[0] == "skood" for kind in type(module).__mro__):
         return module
 
     name = type(module).__name__
-    if module._forward_hooks or module._forward_pre_hooks:
+    if has_forward_hooks(module):
         raise ValueError(
             f"Cannot export {name}, as its forward hooks would be lost. Remove them, or register "
             "them on its layers."
@@ -43,14 +41,3 @@ def without_skood(module: nn.Module) -> nn.Module:
     graph = fx.Graph()
     graph.output(graph.graph_copy(traced, {}))
     return fx.GraphModule(module, graph, name)
-
-
-def require(condition: Any, message: str) -> None:
-    """Check the input's dtype or shape at each call."""
-    torch._assert(condition, message)
-
-
-def require_all(conditions: torch.Tensor, message: str) -> None:
-    """Check the input's values at each call, in a way that torch.export keeps."""
-    # On a GPU, a failed assertion would leave the device unusable.
-    torch._assert_async(conditions.all().cpu(), message)

@@ -3,7 +3,8 @@
 from numbers import Integral, Real
 
 import torch
-from sklearn.utils._param_validation import Interval, RealNotInt
+
+from skood._utils.sklearn_private import Interval, RealNotInt
 
 PIXELS_OR_FRACTION = [
     Interval(Integral, 1, None, closed="left"),

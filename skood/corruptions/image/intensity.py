@@ -5,8 +5,8 @@ from numbers import Real
 
 import numpy as np
 import torch
-from sklearn.utils._param_validation import Interval
 
+from skood._utils.sklearn_private import Interval
 from skood.corruptions._base import ImageCorruption
 from skood.corruptions.image._pixels import FILL_VALUE, as_bits, as_floats, check_fill_value
 

@@ -1,0 +1,29 @@
+"""Keep scikit-learn's `n_features_in_` and `feature_names_in_`, for input that has features."""
+
+from typing import Any
+
+from sklearn.utils.validation import validate_data
+
+from skood._fitting.problem import Problem
+from skood._inputs.formats import InputFormat, TableFormat, TextFormat
+from skood._inputs.images.rows import ArrayImages
+from skood._inputs.tables.rows import TableRows
+
+
+def record_feature_names(estimator: Any, X: Any, X_val: Any, problem: Problem) -> None:
+    if hasattr(X, "columns") or isinstance(problem.data.rows, TableRows | ArrayImages):
+        validate_data(estimator, X, skip_check_array=True)
+    if X_val is not None:
+        check_feature_names(estimator, X_val, problem.preprocessor.input_format, "X_val")
+
+
+def check_feature_names(estimator: Any, X: Any, input_format: InputFormat, name: str) -> None:
+    if isinstance(input_format, TextFormat):
+        has_features = hasattr(X, "columns") and hasattr(estimator, "feature_names_in_")
+    else:
+        has_features = isinstance(input_format, TableFormat) and len(getattr(X, "shape", ())) == 2
+    if has_features:
+        try:
+            validate_data(estimator, X, reset=False, skip_check_array=True)
+        except ValueError as error:
+            raise ValueError(str(error).replace("X has", f"{name} has")) from None

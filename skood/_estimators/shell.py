@@ -1,0 +1,86 @@
+"""What every classifier has: a fit that is all or nothing, predictions, and a stored form."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.metaestimators import available_if
+
+from skood._estimators.feature_names import check_feature_names
+from skood._estimators.params import SkorchParamsEstimator
+from skood._estimators.storage import from_stored, is_fitted_state, to_stored
+from skood._fitting.learners.base import MainModel
+from skood._inputs.data import sklearn_takes
+from skood._inputs.rows import Rows
+
+
+def _has_probabilities(model: "Shell") -> bool:
+    return model._main_classifier is None or hasattr(model._main_classifier, "predict_proba")
+
+
+class Shell(ClassifierMixin, SkorchParamsEstimator):
+    """A subclass writes `_check_params`, `_run_stages` and `_main_model`."""
+
+    classes_: np.ndarray
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable label of each row of `X`."""
+        model = self._main_model()
+        return model.predict(self._read(X, model))
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each row's class probabilities, in the order of `classes_`."""
+        model = self._main_model()
+        return model.predict_proba(self._read(X, model))
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the logarithms of `predict_proba`. A network's are not rounded to 0 or 1 first."""
+        model = self._main_model()
+        return model.predict_log_proba(self._read(X, model))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the rows of `X` that are predicted to have their label in `y`."""
+        predicted = self.predict(X)
+        if not sklearn_takes(self.classes_):
+            y, predicted = np.ravel(np.asarray(y, dtype=object)).astype(str), predicted.astype(str)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
+    def _fit(self, X: Any, y: Any, **arguments: Any) -> Self:
+        self._check_params()
+        # A twin is fitted, so that this estimator changes all at once or not at all.
+        twin = self._unfitted_twin()
+        twin._run_stages(X, y, arguments)
+        self.__dict__ = twin.__dict__
+        return self
+
+    def _check_params(self) -> None:
+        raise NotImplementedError
+
+    def _run_stages(self, X: Any, y: Any, arguments: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def _main_model(self) -> MainModel:
+        raise NotImplementedError
+
+    @property
+    def _main_classifier(self) -> Any:
+        """The `estimator` parameter, which only some methods have."""
+        return getattr(self, "estimator", None)
+
+    def _read(self, X: Any, model: MainModel) -> Rows:
+        check_feature_names(self, X, model.preprocessor.input_format, "X")
+        return model.preprocessor(X)
+
+    def _unfitted_twin(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = {name: v for name, v in vars(self).items() if not is_fitted_state(name)}
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return to_stored(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(from_stored(state, self._defaults()))

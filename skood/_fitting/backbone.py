@@ -1,0 +1,144 @@
+"""A frozen network, split into what computes features and a last layer that can be replaced."""
+
+import copy
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from skood._fitting.feature_cache import FeatureCache
+from skood._inputs.rows import PlainRows, Rows
+from skood._utils.caching import cached, digest, folder_of
+from skood._utils.display import progress_bar
+from skood.modules._pretrained import PretrainedNetwork
+
+
+class Backbone:
+    """All of `network` up to the linear layer that gives its logits, in eval mode.
+
+    `rows` are any that it takes. Its features are cached in `memory`: row by row if that is a
+    folder, and else batch by batch. It is run on at most `batch_size` rows at once, if that is set.
+    """
+
+    batch_size: int | None = None
+    shows_progress: int | str = 0
+
+    def __init__(self, network: nn.Module, rows: Rows, device: torch.device, memory: Any) -> None:
+        network.eval()
+        self.network = network
+        self.device = device
+        self.head_name = self._find_head(rows.batch(np.arange(2) % len(rows), device))
+        head: Any = network.get_submodule(self.head_name)
+        self.n_features: int = head.in_features
+        self._has_one_logit = head.out_features == 1
+        self.memory = memory
+        self._is_given_away = False
+        folder = folder_of(memory)
+        self.cache = FeatureCache(folder, self.fingerprint) if folder else None
+
+    @torch.no_grad()
+    def features(self, batch: torch.Tensor) -> torch.Tensor:
+        inputs: list[torch.Tensor] = []
+        head, features = self.network.get_submodule(self.head_name), []
+        with head.register_forward_pre_hook(lambda _, args: inputs.append(args[0])):
+            for part in batch.split(self.batch_size or len(batch)):
+                self.network(part)
+                # A module that calls squeeze() loses the first axis of a batch of one.
+                features.append(inputs[-1].reshape(len(part), -1))
+        return torch.cat(features).float()
+
+    def feature_table(self, rows: PlainRows) -> np.ndarray:
+        """Return the features of all `rows`. Only those that are not cached are computed."""
+        table = np.empty((len(rows), self.n_features), dtype=np.float32)
+        with progress_bar("Computing features", len(rows), "row", self.shows_progress) as bar:
+            for part in rows.chunks(rows.order(np.arange(len(rows)))):
+                table[part] = self._by_row(rows, part) if self.cache else self._by_batch(rows, part)
+                bar.update(len(part))
+        if not (finite := np.isfinite(table).all(axis=1)).all():
+            raise ValueError(f"The backbone's features are not finite for row {finite.argmin()}.")
+        return table
+
+    def with_head(self, head: nn.Linear) -> nn.Module:
+        """Return the whole network, ending with `head`.
+
+        The first caller gets the network itself, as a hook of the user's may refer to it. Later
+        ones get a copy that shares its weights. The features stay the same either way.
+        """
+        if self._has_one_logit and head.out_features == 2:
+            head = _difference_of_logits(head)
+        if self._is_given_away:
+            return self._copy_with(head)
+        self._is_given_away = True
+        self.network.set_submodule(self.head_name, head.eval())
+        return self.network
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """What the features depend on, which leaves out the head and the names of the classes."""
+        body = self._copy_with(nn.Identity())
+        if isinstance(body, PretrainedNetwork):
+            return digest((body._describe(), body._tensors_in_use()))
+        return digest(body)
+
+    def _by_row(self, rows: PlainRows, positions: np.ndarray) -> np.ndarray:
+        assert self.cache is not None
+        keys, batch_at = rows.keyed_batch(positions, self.device)
+        found = self.cache.read(keys)
+        if missing := [place for place, key in enumerate(keys) if key not in found]:
+            computed = self.features(batch_at(np.array(missing))).numpy(force=True)
+            new = {keys[place]: row for place, row in zip(missing, computed, strict=True)}
+            self.cache.write(new)
+            found |= new
+        return np.stack([found[key] for key in keys])
+
+    def _by_batch(self, rows: PlainRows, positions: np.ndarray) -> np.ndarray:
+        batch = rows.batch(positions, self.device)
+        return cached(self.memory, (self, batch), lambda: self.features(batch).numpy(force=True))
+
+    def _copy_with(self, head: nn.Module) -> nn.Module:
+        network = self.network
+        shared = [*network.parameters(), *network.buffers(), getattr(network, "tokenizer", None)]
+        whole = copy.deepcopy(network, {id(each): each for each in shared})
+        whole.set_submodule(self.head_name, head.eval())
+        return whole
+
+    @torch.no_grad()
+    def _find_head(self, batch: torch.Tensor) -> str:
+        calls: list[tuple[str, torch.Tensor]] = []
+
+        def record(name: str, layer: nn.Module, args: tuple, output: torch.Tensor) -> None:
+            calls.append((name, output.clone()))
+
+        hooks = [
+            layer.register_forward_hook(partial(record, name))
+            for name, layer in self.network.named_modules()
+            if isinstance(layer, nn.Linear) and name
+        ]
+        logits = self.network(batch)
+        for hook in hooks:
+            hook.remove()
+        is_flat = bool(calls) and calls[-1][1].numel() == len(batch) * calls[-1][1].shape[-1]
+        if not is_flat or not torch.equal(calls[-1][1].flatten(), logits.flatten()):
+            if isinstance(self.network, PretrainedNetwork):
+                raise ValueError(
+                    "freeze_backbone=True trains one linear layer that gives the logits, but this "
+                    "model has none, or several, as distilled ones do. Fine-tune it, or choose "
+                    "another."
+                )
+            raise ValueError(
+                "freeze_backbone=True trains the torch.nn.Linear layer that gives the logits, but "
+                "the module does not end with one after a backbone. Add one, or freeze layers "
+                "yourself with requires_grad_(False) and leave freeze_backbone off."
+            )
+        return calls[-1][0]
+
+
+@torch.no_grad()
+def _difference_of_logits(head: nn.Linear) -> nn.Linear:
+    """The rest of a network that ends with one logit may rely on its shape."""
+    single = copy.deepcopy(head)
+    single.weight, single.bias = (nn.Parameter(each.diff(dim=0)) for each in head.parameters())
+    single.out_features = 1
+    return single

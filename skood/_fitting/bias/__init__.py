@@ -1,0 +1,1 @@
+"""The biased model, which is shown the shortcut and not the real signal."""

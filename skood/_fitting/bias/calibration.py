@@ -1,0 +1,64 @@
+"""Calibrate a biased model's logits, and tell whether they say anything about the label."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+from scipy.stats import chi2
+from threadpoolctl import threadpool_limits
+
+from skood._fitting.weights import effective_sample_size
+from skood._inputs.data import Data
+
+# A model that knows nothing passes for an informative one in about 1 of 100 fits.
+_CRITICAL_VALUE = chi2.isf(0.01, df=1)
+
+
+class Calibrated(NamedTuple):
+    """Log-probabilities for each row. At chance, they are the classes' priors."""
+
+    log_proba: np.ndarray
+    at_chance: bool
+
+
+def calibrate(logits: np.ndarray, data: Data, *, may_reverse: bool = False) -> Calibrated:
+    """Fit softmax(scale * logits + an offset for each class) to the labels of `data`.
+
+    `scale` stays at or above 0, unless the rows come from a distribution where the shortcut
+    `may_reverse`.
+    """
+    # BLAS's idle threads would spin on, and take the cores from the network that trains next.
+    with threadpool_limits(1, "blas"):
+        return _fit(logits, data, may_reverse)
+
+
+def _fit(logits: np.ndarray, data: Data, may_reverse: bool) -> Calibrated:
+    share = data.weight / data.weight.sum()
+    n_rows = effective_sample_size(data.weight)
+    log_prior = np.log(data.prior)
+    logits = log_softmax(logits.astype(np.float64), axis=1)
+    logits -= logits.mean(axis=1, keepdims=True)
+    logits -= share @ logits
+    logits /= max(np.sqrt(share @ np.square(logits).mean(axis=1)), 1e-6)
+
+    # One row's worth of doubt keeps the scale finite when no row contradicts the model.
+    doubt = 1 / (n_rows + 1)
+    targets = (1 - doubt) * np.eye(data.n_classes)[data.y] + doubt * data.prior
+    targets *= share[:, None]
+
+    def log_proba(params: np.ndarray) -> np.ndarray:
+        return log_softmax(params[0] * logits + params[1:], axis=1)
+
+    def loss_and_gradient(params: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = log_proba(params)
+        excess = share[:, None] * np.exp(logs) - targets
+        return -(targets * logs).sum(), np.r_[(excess * logits).sum(), excess.sum(axis=0)]
+
+    start = np.r_[0, log_prior]
+    bounds = [(None if may_reverse else 0, None)] + [(None, None)] * data.n_classes
+    fit = minimize(loss_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-10)
+    # The likelihood-ratio test of scale = 0.
+    if 2 * n_rows * (loss_and_gradient(start)[0] - fit.fun) < _CRITICAL_VALUE:
+        return Calibrated(np.tile(log_prior, (len(data), 1)), at_chance=True)
+    return Calibrated(log_proba(fit.x), at_chance=False)

@@ -1,0 +1,246 @@
+"""Fit the biased model fold by fold, so that each row is judged by a model that never saw it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skood._fitting.auxiliary import fit_auxiliary_net
+from skood._fitting.bias.calibration import calibrate
+from skood._fitting.bias.result import Bias
+from skood._fitting.bias.views import View
+from skood._fitting.features import FeatureRows
+from skood._fitting.problem import Problem
+from skood._fitting.sklearn_models import (
+    clone_for,
+    fit_weighted,
+    for_all_classes,
+    for_classifier,
+    for_main_classifier,
+    takes_weights,
+)
+from skood._fitting.splits import make_folds
+from skood._inputs.data import Data
+from skood._inputs.rows import Rows
+from skood._training.processes import cached_together
+from skood._training.recipes import BIASED_BUDGET, Budget
+from skood._training.trainer import Trainer
+from skood._utils.caching import digest
+from skood._utils.seeding import Seed
+
+# A classifier's hard 0, as from a tree, would have an infinite logit.
+_MIN_PROBABILITY = 1e-6
+
+# From this many rows on, three folds leave the biased model plenty to learn from.
+_MANY_ROWS = 10_000
+
+# A fitted model, as a function from rows and positions to logits.
+_Model = Callable[[Rows, np.ndarray], np.ndarray]
+
+
+def fit_bias(
+    problem: Problem,
+    transform: Any = None,
+    *,
+    estimator: Any = None,
+    max_epochs: int | str = "auto",
+    cv: Any = "auto",
+    memory: Any = None,
+    budget: Budget = BIASED_BUDGET,
+) -> Bias:
+    """Predict the label from the problem's nuisance values, or else from `transform` of its rows.
+
+    The biased model is `estimator`. Without one it is a new copy of the main model, or a default
+    network where that does not suit what it sees. `cv` is a number of folds, a splitter, or None
+    to fit and predict on the same rows.
+    """
+    data, validation = problem.data, problem.validation
+    if isinstance(cv, str):
+        cv = 5 if len(data.active) < _MANY_ROWS else 3
+    fitting = _CrossFitting(problem, transform, estimator, max_epochs, cv, budget)
+    memory = problem.trainer.folder if memory is None else memory
+    logits = fitting.run() if memory is None else fitting.run_cached(memory)
+    of_validation = None
+    if validation is not None:
+        # The user's validation rows may be balanced or flipped, so they are calibrated apart.
+        of_validation = Bias(
+            validation, *calibrate(logits.validation, validation, may_reverse=True)
+        )
+    return Bias(data, *calibrate(logits.training, data), logits.training, of_validation)
+
+
+class _Logits(NamedTuple):
+    training: np.ndarray
+    validation: np.ndarray
+    depend_on_main_model: bool
+
+
+@dataclass(frozen=True)
+class _CrossFitting:
+    problem: Problem
+    transform: Any
+    estimator: Any
+    max_epochs: int | str
+    cv: Any
+    budget: Budget
+
+    def run(self) -> _Logits:
+        data, validation = self.problem.data, self.problem.validation
+        root = self.problem.seed.child("method")
+        if self.cv is None:
+            folds = [(data.active, data.active)]
+        else:
+            folds = make_folds(data, self.cv, root.child("folds").numpy())
+
+        logits = np.zeros((len(data), data.n_classes))
+        validation_logits = np.zeros((len(validation or ()), data.n_classes))
+        view, depend_on_main_model = None, False
+        for_network = self.estimator is None and self._main_classifier is None
+        for number, (training, held_out) in enumerate(folds, start=1):
+            stage = "biased model" + ("" if self.cv is None else f", fold {number}/{len(folds)}")
+            seed = root.child(stage)
+            if view is None or not view.is_worth_keeping:
+                view = View(
+                    self.transform,
+                    data,
+                    training,
+                    self.problem.trainer,
+                    seed.child("view"),
+                    for_network=for_network,
+                    counts_words=for_network and self.transform is not None,
+                )
+            model = self._fit(view, training, stage, seed)
+            depend_on_main_model |= self._depends_on_main_model(view)
+            if len(held_out):
+                logits[held_out] = model(view.rows, held_out)
+            if validation is not None:
+                positions = np.arange(len(validation))
+                validation_logits += model(view.of(validation), positions) / len(folds)
+        return _Logits(logits, validation_logits, depend_on_main_model)
+
+    def run_cached(self, memory: Any) -> _Logits:
+        """Leave the main model's settings out of the key, unless they turn out to matter.
+
+        That depends on what the transform returns, so only a run can tell. The first run is stored
+        with the settings that it holds for, and later runs with others get a key that has them.
+        """
+        processes, key = self.problem.trainer.execution.processes, digest(self._own_settings())
+        main_key = cache(lambda: digest(self._main_settings()))
+
+        def first_run() -> tuple[_Logits, str | None]:
+            logits = self.run()
+            return logits, main_key() if logits.depend_on_main_model else None
+
+        logits, holds_for = cached_together(memory, key, first_run, processes)
+        if processes.from_first(holds_for is None or holds_for == main_key()):
+            return logits
+        return cached_together(memory, (key, main_key()), self.run, processes)
+
+    def _fit(self, view: View, positions: np.ndarray, stage: str, seed: Seed) -> _Model:
+        data = self.problem.data
+        if len(np.unique(data.y[positions])) < 2:
+            # With one class left to learn from, the model knows nothing.
+            return lambda rows, asked: np.zeros((len(asked), data.n_classes))
+        estimator, seen = self.estimator, _as_they_are
+        if estimator is None and view.suits_main_model:
+            estimator, seen = self._main_classifier, for_main_classifier
+        if estimator is not None:
+            if self.problem.trainer.verbose:
+                print(f"[{stage}] fitting {type(estimator).__name__}", flush=True)
+            estimator = clone_for(estimator, seen(view.rows), seed)
+            model = _Classifier(estimator, seen(view.rows), data, positions)
+            return lambda rows, asked: model.logits(seen(rows), asked)
+
+        # It stops on rows of its own: the held-out fold would flatter it on the rows it weighs.
+        net = fit_auxiliary_net(
+            view.trainer,
+            replace(data, rows=view.rows),
+            positions,
+            stage=stage,
+            seed=seed,
+            max_epochs=self.max_epochs,
+            budget=self.budget,
+            stop_early=self.cv is not None,
+        )
+        return net.finite_logits
+
+    @property
+    def _main_classifier(self) -> Any:
+        """The main model, if it is a scikit-learn classifier that could be the biased one too."""
+        main = self.problem.estimator
+        return main if hasattr(main, "predict_proba") else None
+
+    def _depends_on_main_model(self, view: View) -> bool:
+        if isinstance(view.rows, FeatureRows):
+            return True
+        copies_main_model = view.suits_main_model and not view.counts_words
+        return self.estimator is None and (copies_main_model or bool(view.rows.plain.augmentation))
+
+    def _own_settings(self) -> tuple:
+        """Return all that the result depends on, whatever the main model is."""
+        problem = self.problem
+        has_nuisance = problem.data.nuisance is not None
+        parts = [
+            (part.nuisance if has_nuisance else part.rows.plain, part.y, part.weight)
+            for part in (problem.data, problem.validation)
+            if part is not None
+        ]
+        model = self.estimator
+        if model is None:
+            default = _without_incidentals(problem.trainer.with_default_network())
+            model = (default, self.max_epochs, self.budget, self._main_classifier is None)
+        transform = None if has_nuisance else self.transform
+        folds = (self.cv, problem.data.split_groups, problem.seed)
+        # These two decide whether the main model's settings can matter.
+        is_augmented = self.estimator is None and bool(problem.data.rows.plain.augmentation)
+        has = None if has_nuisance else (problem.backbone is not None, is_augmented)
+        return parts, problem.data.classes, transform, model, folds, has
+
+    def _main_settings(self) -> tuple:
+        problem = self.problem
+        if self.estimator is not None:
+            return (problem.backbone,)
+        trainer, rows = _without_incidentals(problem.trainer), problem.data.rows.plain
+        return problem.backbone, trainer, rows.augmentation, self._main_classifier
+
+
+def _as_they_are(rows: Rows) -> Rows:
+    return rows
+
+
+def _without_incidentals(trainer: Trainer) -> Trainer:
+    return replace(trainer, verbose=0, checkpoints=None)
+
+
+class _Classifier:
+    """A fitted scikit-learn classifier that gives logits as a net does."""
+
+    def __init__(self, estimator: Any, rows: Rows, data: Data, positions: np.ndarray) -> None:
+        self.estimator = estimator
+        self.classes = data.classes
+        weight = data.weight[positions]
+        # Where the classifier takes no weights, the calibration still does.
+        weighted = np.ptp(weight) > 0 and takes_weights(estimator)
+        X = for_classifier(estimator, rows, positions)
+        try:
+            fit_weighted(estimator, X, data.labels(positions), weight if weighted else None)
+        except ValueError as error:
+            error.add_note(
+                "biased_estimator raised this. A Pipeline gets nuisance values as they were given, "
+                "so it must encode categories itself."
+                if data.nuisance is not None
+                else "biased_estimator raised this."
+            )
+            raise
+
+    def logits(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
+        given = self.estimator.predict_proba(for_classifier(self.estimator, rows, positions))
+        proba = for_all_classes(given, self.estimator, self.classes)
+        if not np.isfinite(proba).all():
+            raise ValueError(
+                "biased_estimator gave probabilities that are not finite. Check that what it "
+                "sees is not constant, or use another classifier."
+            )
+        return np.log(np.maximum(proba, _MIN_PROBABILITY))

@@ -1,0 +1,144 @@
+"""A network as the main model: train it by the plan, and keep its best epoch."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from skood._fitting.backbone import Backbone
+from skood._fitting.features import FeatureRows
+from skood._fitting.learners.base import Fitted
+from skood._fitting.learners.checks import chance_warnings, rare_class_warnings, split_warnings
+from skood._fitting.learners.fitted_network import FittedNetwork
+from skood._fitting.learners.validation import ValidationSplit, split_by_plan
+from skood._fitting.plan import Plan
+from skood._fitting.preprocessing import Preprocessor
+from skood._fitting.problem import Problem
+from skood._fitting.weights import effective_sample_size
+from skood._inputs.rows import Rows
+from skood._inputs.tables.rows import SparseRows
+from skood._training.batches import Examples
+from skood._training.callbacks import copy_callbacks
+from skood._training.execution import Execution
+from skood._training.net import Net
+from skood._training.recipes import MAIN_BUDGET, Budget
+from skood._utils.seeding import forked_rng
+from skood._utils.warnings import warn_caller
+from skood.modules._building import ends_in_probabilities, gets_table_network, is_default
+from skood.modules._networks import LinearHead
+
+# The features of the default network for tables leave it little to work out.
+_TABLE_BUDGET = Budget(1000, 5, 100, patience_steps=200, patience_epochs=4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkLearner:
+    """The fields are the estimators' parameters. `warn` gets each doubt about the result."""
+
+    max_epochs: int | str = "auto"
+    validation_fraction: float | None = 0.1
+    callbacks: list | None = None
+    skorch_params: dict[str, Any] = field(default_factory=dict)
+    warn: Callable[[str], None] = warn_caller
+
+    def prepare(self, problem: Problem) -> None:
+        """Try the module and the callbacks. Then load the rows, for all the stages to share."""
+        trainer, data = problem.trainer, problem.data
+        examples = Examples(data.rows, data.active[:4])
+        if problem.backbone:
+            # The features are slow to compute, so any mistake should show before they are.
+            with forked_rng():
+                module: nn.Module = LinearHead(data.rows.shape, data.n_classes)
+        else:
+            module = trainer.build_module(examples.rows, examples.positions, problem.seed)
+            self._check_module(module, problem)
+        net = trainer.build_net(module, examples, **self._callback_params())
+        names = [name for name, _ in net.callbacks_]
+        for key, value in self.skorch_params.items():
+            owner, name, *argument = key.split("__")
+            if owner == "callbacks" and name not in names and (argument or value is not None):
+                raise ValueError(f"{key} names no callback. The callbacks are {names}.")
+        data.rows.keep_on(trainer.device)
+
+    def fit(self, problem: Problem, plan: Plan) -> Fitted:
+        data, trainer, fraction = problem.data, problem.trainer, self.validation_fraction
+        split = split_by_plan(plan, data, problem.validation, fraction, problem.seed.child("split"))
+        self._warn_of(split_warnings(plan, split, data, fraction, bool(self.callbacks)))
+        net, best_epoch = trainer.fit(
+            split.training,
+            split.validation,
+            stage="main model",
+            seed=problem.seed.child("main"),
+            max_epochs=self.max_epochs,
+            budget=_TABLE_BUDGET if _is_dense_table(problem) else MAIN_BUDGET,
+            objective=plan.objective,
+            rule=split.rule,
+            adapts_decay=True,
+            preprocessor=partial(_read_as_in_training, problem.preprocessor, problem.backbone),
+            **self._callback_params(),
+        )
+        # Predictions are made by one process, in float32.
+        net.execution, net.preprocessor = Execution(), problem.preprocessor
+        self._check_result(net, best_epoch, problem, plan, split)
+        if backbone := problem.backbone:
+            net.set_params(module=backbone.with_head(net.module_.as_linear()))
+            # A batch that suits the head may be far too large for the backbone.
+            net.batch_size = min(max(data.rows.plain.rows_per_chunk(), 16), 256)
+        if trainer.verbose:
+            print(f"[main model] kept epoch {best_epoch}: {split.rule_name}", flush=True)
+        attributes = {
+            "net_": net,
+            "best_epoch_": best_epoch,
+            "selection_rule_": split.rule_name,
+            "validation_mask_": split.validation_mask,
+            "sample_weight_": split.weight,
+            "effective_sample_size_": effective_sample_size(split.weight[split.training.positions]),
+            "_has_default_network": is_default(trainer.module),
+        }
+        return Fitted(FittedNetwork(net, data.classes, problem.preprocessor), attributes)
+
+    def _check_module(self, module: nn.Module, problem: Problem) -> None:
+        if not any(parameter.requires_grad for parameter in module.parameters()):
+            raise ValueError(
+                "The module has no parameter to train. Unfreeze at least its last layer."
+            )
+        trainer = problem.trainer
+        is_users = callable(trainer.module) and not is_default(trainer.module)
+        if is_users and ends_in_probabilities(module, problem.data.rows, trainer.device):
+            self.warn(
+                "reads the module's output as logits, but it returns probabilities, which can "
+                "never make a confident prediction. Drop its last sigmoid or softmax."
+            )
+
+    def _check_result(
+        self, net: Net, epoch: int, problem: Problem, plan: Plan, split: ValidationSplit
+    ) -> None:
+        data, held = problem.data, split.validation
+        if held is None:
+            net.finite_logits(data.rows, split.training.positions[:2])
+            return
+        figures = net.history[epoch - 1]
+        self._warn_of(chance_warnings(plan, split, figures))
+        counts, y = figures["valid_predictions"], (problem.validation or data).y[held.positions]
+        self._warn_of(rare_class_warnings(counts, y, data, "validation", plan.evens_classes))
+
+    def _callback_params(self) -> dict[str, Any]:
+        params = {k: v for k, v in self.skorch_params.items() if k.startswith("callbacks__")}
+        return {k: copy_callbacks(v) for k, v in {"callbacks": self.callbacks, **params}.items()}
+
+    def _warn_of(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            self.warn(message)
+
+
+def _is_dense_table(problem: Problem) -> bool:
+    rows = problem.data.rows
+    return gets_table_network(rows, problem.trainer.module) and not isinstance(rows, SparseRows)
+
+
+def _read_as_in_training(preprocessor: Preprocessor, backbone: Backbone | None, X: Any) -> Rows:
+    """A callback may predict while the net is still only a head."""
+    rows = preprocessor(X)
+    return FeatureRows(rows, backbone) if backbone else rows

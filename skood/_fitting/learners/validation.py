@@ -1,0 +1,69 @@
+"""Apply a method's plan to the rows: what the main model trains on, and is validated on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skood._fitting.plan import Plan
+from skood._fitting.splits import hold_out
+from skood._inputs.data import Data
+from skood._training.batches import Examples
+from skood._training.best_epoch import Rule
+from skood._utils.seeding import Seed
+
+
+@dataclass
+class ValidationSplit:
+    """The main model's examples, and the `rule` that ranks epochs ahead of the loss.
+
+    `weight` has a mean of 1 over the rows that train.
+    """
+
+    training: Examples
+    validation: Examples | None
+    rule: Rule | None
+    rule_name: str
+    weight: np.ndarray
+    validation_mask: np.ndarray
+
+
+def split_by_plan(
+    plan: Plan, data: Data, validation: Data | None, fraction: float | None, seed: Seed
+) -> ValidationSplit:
+    """Use the user's `validation` rows if there are any, and hold out `fraction` otherwise."""
+    balance = plan.validation_balance
+    positions, held = data.active, data.active[:0]
+    if validation is None and fraction is not None:
+        strata = np.zeros(len(data), dtype=np.int64) if balance is None else balance.strata
+        if plan.rule and data.groups is not None:
+            strata = strata * (data.groups.max() + 1) + data.groups
+        keep = plan.sampling.groups if plan.sampling else None
+        positions, held = hold_out(data, positions, fraction, seed.numpy(), strata, keep)
+
+    weight = data.weight * plan.factors
+    weight = weight / weight[positions].mean()
+    extras = {"weight": weight, "position": np.arange(len(data)), **plan.extras}
+    training = Examples(data.rows, positions, data.y, extras, plan.sampling)
+    mask = np.isin(np.arange(len(data)), held)
+
+    factors, stand_in = (balance.factors, balance.strata) if balance else (None, None)
+    if validation is not None:
+        data, held = validation, validation.active
+        if balance:
+            factors, stand_in = balance.validation_factors, balance.validation_strata
+    if not len(held):
+        return ValidationSplit(training, None, None, "last epoch", weight, mask)
+
+    held_weight = data.weight if factors is None else data.weight * factors
+    extras = {"weight": held_weight / held_weight[held].mean()}
+    rule = plan.rule
+    if data.groups is not None:
+        extras["environment"] = data.groups
+    elif rule and rule.needs_groups:
+        rule = None
+    elif rule and stand_in is not None:
+        extras["environment"] = stand_in
+    name = ("balanced " if balance else "") + (rule.name if rule else "loss")
+    return ValidationSplit(
+        training, Examples(data.rows, held, data.y, extras), rule, name, weight, mask
+    )

@@ -1,0 +1,46 @@
+"""Any kind of rows as a standardised table, for the linear models that infer groups."""
+
+from typing import NamedTuple
+
+import torch
+
+from skood._fitting.problem import Problem
+from skood._inputs.text.rows import TextRows
+from skood.modules._loading.base import Pretrained
+
+_MAX_COLUMNS = 1024
+# In standard deviations. A rare category, or a pixel that is nearly always dark, goes far beyond.
+_CUT_OFF = 5
+
+
+class LinearFeatures(NamedTuple):
+    """A row for each training row, and for each of the user's validation rows."""
+
+    training: torch.Tensor
+    validation: torch.Tensor | None
+
+
+def linear_features(problem: Problem) -> LinearFeatures:
+    """Return a pretrained network's features if there is one, else columns or coarse pixels."""
+    if isinstance(problem.trainer.module, Pretrained):
+        problem = problem.on_features()
+    data, validation = problem.data, problem.validation
+    if isinstance(data.rows, TextRows):
+        raise ValueError(
+            "Inferring groups or missing nuisance values needs numbers, but X holds text. Set "
+            "freeze_backbone=True, or put the vectorizer before this estimator in a Pipeline."
+        )
+    table = data.rows.summaries(_MAX_COLUMNS)
+    # These make a constant column exactly 0, and keep the squares of the others finite.
+    origin = table[data.active[0]].clone()
+    unit = table.sub_(origin).abs().amax(dim=0).clamp(min=1e-30)
+    scale, mean = torch.std_mean(table.div_(unit)[data.active], dim=0)
+    scale = scale.where(scale > 0, torch.inf)
+
+    def standardised(rows: torch.Tensor) -> torch.Tensor:
+        return rows.sub_(mean).div_(scale).clamp_(-_CUT_OFF, _CUT_OFF)
+
+    if validation is None:
+        return LinearFeatures(standardised(table), None)
+    others = validation.rows.summaries(_MAX_COLUMNS, like=data.rows)
+    return LinearFeatures(standardised(table), standardised((others - origin) / unit))

@@ -1,0 +1,1 @@
+"""Images in any form: arrays, files, PIL images and Datasets."""

@@ -1,0 +1,187 @@
+"""One image file or PIL image -> upright grey or RGB pixels, at their full depth."""
+
+import logging
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from skood._inputs.images import dicom, pillow, png, tiff
+from skood._inputs.images.picture import (
+    MAX_PIXELS,
+    Header,
+    Layers,
+    Picture,
+    Refusal,
+    too_large,
+    unsupported,
+)
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+ImageLike: TypeAlias = "str | os.PathLike | Image"
+
+# EXIF orientation -> whether to swap the axes, and then the steps along rows and columns.
+_UPRIGHT = {
+    1: (False, 1, 1),
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+_LOGGERS = (logging.getLogger("tifffile"), logging.getLogger("imagecodecs"))
+_SAYS_UNSUPPORTED = re.compile("unsupported|not (yet )?supported|unknown raw mode", re.IGNORECASE)
+
+
+def decode(image: ImageLike) -> np.ndarray:
+    """Return an (h, w, 1) or (h, w, 3) array, turned as the image's EXIF orientation says.
+
+    Up to 8 bits give uint8, and up to 16 unsigned bits float32 with white at 1. Signed, 32-bit and
+    floating-point pixels, and DICOM's measurements, have no white, and give float32 in their own
+    units. Transparent pixels are composited over black. Colour profiles and gamma are ignored.
+
+    Colour keeps 16 bits in DICOM, PNG and TIFF files. In other formats, and in a PIL image that
+    has already been loaded, Pillow has reduced it to 8.
+    """
+    return decode_with_alpha(image)[0]
+
+
+def decode_with_alpha(image: ImageLike) -> Layers:
+    """Return what `decode` does, and the (h, w, 1) opacity if the image has one."""
+    with _opened(image) as picture:
+        pixels, alpha = picture.read()
+        if picture.header.pixels == "other" and not np.isfinite(pixels).all():
+            raise Refusal(
+                "it contains NaN, infinity or a value that is too large for float32. Drop such "
+                "images, or fill their pixels"
+            )
+    return _upright(pixels, picture), None if alpha is None else _upright(alpha, picture)
+
+
+def peek(image: ImageLike) -> Header:
+    """Describe an image from its header. Damage further into the file goes unnoticed."""
+    with _opened(image) as picture:
+        header = picture.header
+    swap = _turn(picture)[0]
+    return header._replace(height=header.width, width=header.height) if swap else header
+
+
+@contextmanager
+def readers_silenced() -> Iterator[None]:
+    """Drop the libraries' complaints: they concern metadata, or what is checked here.
+
+    Threads share the warning filters, so whoever decodes in threads must hold this around them.
+    """
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    with warnings.catch_warnings(), ExitStack() as stack:
+        # pydicom blames its caller for some.
+        warnings.filterwarnings("ignore", module=rf"(PIL|pydicom|tifffile)\.|{dicom.__name__}")
+        for logger in _LOGGERS:
+            logger.addFilter(drop)
+            stack.callback(logger.removeFilter, drop)
+        yield
+
+
+def _turn(picture: Picture) -> tuple[bool, int, int]:
+    return _UPRIGHT.get(picture.orientation, _UPRIGHT[1])
+
+
+def _upright(pixels: np.ndarray, picture: Picture) -> np.ndarray:
+    swap, down, across = _turn(picture)
+    pixels = pixels.swapaxes(0, 1) if swap else pixels
+    return np.require(pixels[::down, ::across], requirements=["C", "W"])
+
+
+@contextmanager
+def _opened(image: Any) -> Iterator[Picture]:
+    """Keep the image's file open. Any failure names the image."""
+    path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
+    try:
+        with readers_silenced(), ExitStack() as stack:
+            source = _unread_source(image) if path is None else path
+            if isinstance(source, str | bytes):
+                if os.path.isdir(source):
+                    raise Refusal("it is a directory. Pass the paths of the files in it")
+                source = stack.enter_context(open(source, "rb"))
+            is_own = source is None or (path is None and _was_drafted(image, source))
+            picture = pillow.picture_of(image) if is_own else _open(source)
+            if 0 in picture.header[:2]:
+                raise Refusal("it has no pixels. Drop such images")
+            yield picture
+    except (MemoryError, ImportError, Warning):
+        raise
+    except Exception as error:  # What a damaged file raises differs from one format to the next.
+        label = os.fsdecode(path or getattr(image, "filename", None) or "")
+        what = f"'{label}'" if label else "the image"
+        raise ValueError(f"Cannot read {what}: {_reason(error)}.") from error
+
+
+def _reason(error: Exception) -> Exception | str:
+    from PIL import Image
+
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, Image.DecompressionBombError):
+        return too_large(min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)))
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    detail = " ".join(str(error).split())
+    if isinstance(error, NotImplementedError) or _SAYS_UNSUPPORTED.search(detail):
+        return unsupported(f"it uses a part of its format that skood does not read ({detail})")
+    return f"it is truncated or damaged ({detail}). Replace it, or drop its row"
+
+
+def _unread_source(image: Any) -> Any:
+    """Find the file behind a PIL image that has not been loaded, or None.
+
+    Loading the caller's image would keep its pixels in memory, and reduce 16-bit colour.
+    """
+    if not getattr(image, "tile", None) or image.tell() != 0:
+        return None
+    if image.fp is not None and not getattr(image.fp, "closed", False):
+        return image.fp
+    if not image.filename:
+        raise Refusal("its file was closed before it was loaded. Call its load method first")
+    return os.fspath(image.filename)
+
+
+def _was_drafted(image: "Image", file: IO[bytes]) -> bool:
+    """Tell whether the caller has asked for another size or mode than the file's."""
+    if image.format in ("PNG", "TIFF"):  # These have no drafts.
+        return False
+    reopened = pillow.open_image(file)
+    return (image.size, image.mode) != (reopened.size, reopened.mode)
+
+
+def _open(file: IO[bytes]) -> Picture:
+    """Go by the content, since scanners often give their files no extension."""
+    from PIL import UnidentifiedImageError
+
+    file.seek(0)
+    start = file.read(132)
+    # A DICOM file may begin with a TIFF header, so this comes first.
+    if start[128:] == b"DICM":
+        return dicom.open_dicom(file)
+    if start.startswith(png.SIGNATURE):
+        return png.open_png(file)
+    if start.startswith(tiff.SIGNATURES):
+        return tiff.open_tiff(file)
+    try:
+        return pillow.picture_of(pillow.open_image(file))
+    except UnidentifiedImageError:
+        if start.startswith(dicom.BARE_STARTS):
+            return dicom.open_dicom(file)
+        raise unsupported(
+            "it is not in a format that skood reads, or its header is incomplete"
+        ) from None

@@ -1,0 +1,170 @@
+"""Images as rows: arrays in memory, and files, PIL images or Datasets read batch by batch."""
+
+import copy
+import hashlib
+import math
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from skood._inputs.images.arrays import Pixels, channels_first
+from skood._inputs.images.sources import ImageFiles, ImageSource
+from skood._inputs.rows import KeyedBatch, TensorRows
+from skood._utils.caching import digest
+from skood._utils.device import CPU
+from skood._utils.transfer import send
+
+_VALUES_TO_RESIZE = 2**24
+
+
+def to_unit(pixels: torch.Tensor) -> torch.Tensor:
+    """Return float32 pixels. uint8 is divided by 255, and nothing else is."""
+    return pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
+
+
+class ImageRows(TensorRows):
+    """Images of `shape` (c, h, w), which keep their dtype until a batch is encoded.
+
+    `index` holds each row's position among the user's images, which a subset does not copy. `take`
+    gives arrays with their channels on `channel_axis`.
+    """
+
+    index: np.ndarray
+    channel_axis: int | None
+    sizes_differ = False
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def layout(self) -> tuple[int, ...]:
+        """The shape of `take` of all rows."""
+        channels, *sides = self.shape
+        if self.channel_axis is None:
+            return (len(self), *sides)
+        return (len(self), *self.shape) if self.channel_axis == 1 else (len(self), *sides, channels)
+
+    @property
+    def fingerprint(self) -> tuple:
+        content = hashlib.sha256()
+        for part in self.chunks(np.arange(len(self))):
+            pixels = self.read(part, CPU)
+            content.update(str(pixels.dtype).encode() + pixels.numpy().tobytes())
+        return content.digest(), self.layout, self.channel_axis
+
+    def with_shape(self, shape: tuple[int, ...]) -> Self:
+        rows = copy.copy(self)
+        rows.shape, rows.resident = shape, None
+        return rows
+
+    def encode(self, raw: torch.Tensor, device: torch.device) -> torch.Tensor:
+        return to_unit(raw)
+
+    def take(self, positions: np.ndarray) -> np.ndarray:
+        images = None
+        for part in self.chunks(np.arange(len(positions))):
+            pixels = self.altered(positions[part], CPU).numpy()
+            if images is None:
+                images = np.empty((len(positions), *self.layout[1:]), dtype=pixels.dtype)
+            channels_first(images, self.channel_axis)[part] = pixels
+        assert images is not None
+        return images
+
+    def _keep_only(self, positions: np.ndarray) -> None:
+        self.index = self.index[positions]
+
+    def _summarize(self, batch: torch.Tensor, width: int) -> torch.Tensor:
+        """Shrink the images."""
+        side = max(math.isqrt(width // self.shape[0]), 1)
+        small = F.adaptive_avg_pool2d(batch, (min(self.shape[1], side), min(self.shape[2], side)))
+        return super()._summarize(small, width)
+
+    def _augment(self, raw: torch.Tensor, generator: Any) -> torch.Tensor:
+        augmented = super()._augment(raw, generator)
+        # A corruption's fill value is in the images' own units.
+        if self.corruption and raw.dtype == torch.uint8 != augmented.dtype:
+            return (augmented * 255).round().clamp(0, 255).to(torch.uint8)
+        return augmented
+
+
+class ArrayImages(ImageRows):
+    """Images in memory. With a `shape` other than their own, each batch is brought to it."""
+
+    def __init__(
+        self, images: np.ndarray, channel_axis: int | None, shape: tuple[int, ...] | None = None
+    ) -> None:
+        self.images = images
+        self.index = np.arange(len(images))
+        self.axis_of_images = channel_axis
+        self.shape = shape or channels_first(images, channel_axis).shape[1:]
+        self.channel_axis = 3 if channel_axis is None and self.shape[0] > 1 else channel_axis
+
+    def load(self, positions: np.ndarray, device: torch.device) -> torch.Tensor:
+        if channels_first(self.images, self.axis_of_images).shape[1:] == self.shape:
+            return self._as_stored(positions, device)
+        # At their own size the images may be far larger, so only a few become floats at once.
+        n_parts = math.ceil(len(positions) * self.images[0].size / _VALUES_TO_RESIZE)
+        parts = np.array_split(positions, min(n_parts, len(positions)))
+        return torch.cat([self._resized(self._as_stored(part, device)) for part in parts])
+
+    def _as_stored(self, positions: np.ndarray, device: torch.device) -> torch.Tensor:
+        images = channels_first(self.images[self.index[positions]], self.axis_of_images)
+        return send(np.ascontiguousarray(images), device)
+
+    def _resized(self, pixels: torch.Tensor) -> torch.Tensor:
+        resized = F.interpolate(pixels.float(), self.shape[1:], mode="bilinear", antialias=True)
+        resized = resized.round().to(torch.uint8) if pixels.dtype == torch.uint8 else resized
+        return resized.expand(-1, *self.shape).contiguous()
+
+
+class SourceImages(ImageRows):
+    """Images that are decoded, and brought to `shape`, each time a batch is read."""
+
+    channel_axis = 3
+    in_memory = False
+
+    def __init__(self, source: ImageSource, shape: tuple[int, ...], as_uint8: bool) -> None:
+        self.source = source
+        self.index = np.arange(len(source))
+        self.shape = shape
+        self.as_uint8 = as_uint8
+
+    def load(self, positions: np.ndarray, device: torch.device) -> torch.Tensor:
+        channels, height, width = self.shape
+        images = self.source.batch(self.index[positions], (height, width), channels, self.as_uint8)
+        return send(images, device).permute(0, 3, 1, 2).contiguous()
+
+
+class FileImages(SourceImages):
+    """Image files, which a cache knows by their bytes, and so without decoding them."""
+
+    source: ImageFiles
+
+    @property
+    def fingerprint(self) -> tuple:
+        return b"".join(self.source.checksums(self.index)), self.shape, self.as_uint8
+
+    def keyed_batch(self, positions: np.ndarray, device: torch.device) -> KeyedBatch:
+        checksums = self.source.checksums(self.index[positions])
+        settings = (self.shape, self.as_uint8, self.corruption)
+        if not (self.corruption and self.corruption.is_random):
+            prefix = digest(settings).encode()
+            keys = [prefix + checksum for checksum in checksums]
+            return keys, lambda places: self.batch(positions[places], device)
+
+        # What is drawn for a row depends on the seed of its batch, and on its place there.
+        seed = self._next_seed()
+        name = digest((settings, b"".join(checksums), seed, device))
+
+        def corrupt(places: np.ndarray) -> torch.Tensor:
+            pixels = self._corrupt(self.read(positions, device), seed, device)
+            return self.encode(pixels[places], device)
+
+        return [f"{name} {place}".encode() for place in range(len(positions))], corrupt
+
+
+def rows_of(source: ImageSource, shape: tuple[int, ...], pixels: Pixels) -> SourceImages:
+    kind = FileImages if isinstance(source, ImageFiles) else SourceImages
+    return kind(source, shape, as_uint8=pixels == "uint8")

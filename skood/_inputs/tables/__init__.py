@@ -1,0 +1,1 @@
+"""Tables: arrays, sparse matrices, and frames with categories, dates and missing values."""

@@ -1,0 +1,53 @@
+"""A frame of one or two columns of strings may be text, or a table of categories."""
+
+from datetime import date
+from typing import Any
+
+from skood._inputs.containers import has_cells, is_frame, sample_rows
+from skood._inputs.tables.columns import Cells, cells_by_column
+from skood._utils.warnings import warn_caller
+
+# A column of text has longer values than categories do, or repeats them less.
+_MAX_WORDS_OF_CATEGORY = 3
+_MIN_ROWS_OF_CATEGORY = 10
+
+
+def is_frame_of_categories(X: Any) -> bool:
+    """Tell a table of strings from one or two columns of text."""
+    if not is_frame(X) or not len(X):
+        return False
+    if X.shape[1] > 2:
+        return True
+    columns = cells_by_column(X, "X")
+    flat = list(filter(_is_flat, columns))
+    if any(each.distinct and isinstance(each.distinct[0], date) for each in flat):
+        return True
+    if any(each.is_declared and (_repeats(each) or _has_words(each, 1)) for each in flat):
+        return True
+    n_values = len({value for each in flat for value in each.distinct})
+    are_words = len(flat) == len(columns) and all(_has_words(each, 1) for each in flat)
+    return are_words and _MIN_ROWS_OF_CATEGORY * n_values <= len(X)
+
+
+def warn_of_categories_among_texts(X: Any, name: str) -> None:
+    for cells in filter(_is_flat, cells_by_column(X, name) if is_frame(X) else []):
+        is_few = len(cells.distinct) > 1 and _repeats(cells)
+        if is_few and not cells.is_declared and _has_words(cells, _MAX_WORDS_OF_CATEGORY):
+            warn_caller(
+                f"{cells.where} has only {len(cells.distinct)} distinct values, but is read as "
+                "text, as one or two columns of strings are. To make it a category and the frame a "
+                "table, use astype('category') in pandas, or cast(polars.Categorical)."
+            )
+
+
+def _is_flat(cells: Cells) -> bool:
+    """A frame's only column may hold whole pairs of texts."""
+    return not any(map(has_cells, sample_rows(cells.column)))
+
+
+def _repeats(cells: Cells) -> bool:
+    return _MIN_ROWS_OF_CATEGORY * len(cells.distinct) <= len(cells)
+
+
+def _has_words(cells: Cells, most: int) -> bool:
+    return all(len(str(value).split()) <= most for value in cells.distinct)

@@ -1,0 +1,1 @@
+"""BLOOD, which finds shortcuts from environments. Begin with method.py."""

@@ -1,0 +1,1 @@
+"""Cross-risk minimisation (XRM). `method.py` says how the files fit together."""

@@ -1,0 +1,1 @@
+"""`RobustClassifier`: turn knowledge into candidates, try them on held-out rows, and keep one."""

@@ -1,0 +1,294 @@
+"""The estimator: read the rows once, gather the proposals, and fit the candidate that is chosen."""
+
+import copy
+from dataclasses import asdict, replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from skood._estimators.base import BaseClassifier
+from skood._estimators.constraints import AUTO, SHARED_CONSTRAINTS, TRANSFORM
+from skood._estimators.diagnostics import outcome_warnings
+from skood._estimators.feature_names import record_feature_names
+from skood._estimators.shell import Shell
+from skood._fitting.learners.base import MainModel
+from skood._fitting.learners.network import NetworkLearner
+from skood._fitting.problem import Problem
+from skood._fitting.settings import Settings
+from skood._robust.main_models import network_params
+from skood._robust.proposals import Proposal, proposal_steps
+from skood._robust.report import RobustReport
+from skood._robust.selection import select
+from skood._utils.display import progress_bar
+from skood._utils.seeding import Seed
+from skood._utils.sklearn_private import check_constraints
+from skood.modules._loading.text import DEFAULT_ENCODER
+
+
+class RobustClassifier(Shell):
+    """Use whatever you know about a shortcut, try the methods that apply, and keep one.
+
+    You may know nothing, a few rows' nuisance, a corruption, or every row's group. Each method that
+    this allows is tried beside plain training, with the classes counted equally. All are scored on
+    the same held-out rows, and the plainest one that is not clearly beaten trains on all the rows.
+    `report_` says what was found, and what the choice gained and cost.
+
+    Parameters
+    ----------
+    module : torch module, its class, or a Hugging Face model, default=None
+        As in :class:`ERMClassifier`. With None, photos get "facebook/dinov2-small", and text gets
+        "sentence-transformers/all-MiniLM-L6-v2". Images under 48 pixels a side get
+        :class:`~skood.modules.ConvNet`. Tables get a linear model, a network or boosted trees.
+    biased_transform : transformer or list of them, default=None
+        Corruptions that destroy the real signal and keep the shortcut, such as
+        :class:`~skood.corruptions.KeepWords`. Each is tried. None is ever used unless it is here.
+    freeze_backbone : bool or "auto", default="auto"
+        Train only a new last layer. "auto" does so for a pretrained model, and for any module that
+        is passed as an instance, which is taken to be trained. For a new network, pass its class or
+        set False.
+    memory : str, path or joblib.Memory, default=None
+        A folder in which to keep features for later fits. One fit computes them once either way.
+    device : str or torch.device, default="auto"
+        "auto" is a CUDA GPU if there is one, and otherwise the CPU.
+    n_jobs : int, default=None
+        How many candidates to try at once. None is one, and -1 is one for each core.
+    random_state : int, RandomState or None, default=None
+        Seeds every stage. On the CPU, the same seed gives the same model.
+    verbose : int or "auto", default="auto"
+        "auto" shows a progress bar for each stage that takes over ten seconds. 0 shows none, 1 all,
+        and 2 prints the epochs too.
+    **skorch_params
+        `module__*`, as in :class:`ERMClassifier`.
+
+    Attributes
+    ----------
+    best_estimator_ : estimator
+        The fitted :class:`ERMClassifier`, :class:`NURDClassifier`, :class:`BLOODClassifier` or
+        :class:`XRMClassifier` that makes the predictions.
+    report_ : report
+        What was known, found, tried and chosen. It prints, shows in a notebook, and has a `plot`
+        method. docs/robust.md lists its attributes.
+    classes_, n_features_in_, feature_names_in_
+        As in :class:`ERMClassifier`.
+
+    See Also
+    --------
+    skood.inspection.zero_shot_labels : Labels a nuisance in a few rows, from words.
+    skood.model_selection.compare : Compares estimators on rows that chose nothing.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skood import RobustClassifier
+    >>> rng = np.random.default_rng(0)
+    >>> y = rng.integers(2, size=900)
+    >>> ward = y ^ (rng.random(900) < 0.1)
+    >>> X = np.c_[rng.normal(2 * y), ward]
+    >>> known = np.where(np.arange(900) < 200, ward, np.nan)
+    >>> model = RobustClassifier(random_state=0).fit(X, y, nuisance=known)
+    >>> model.report_.method
+    'NURD on the nuisance'
+    """
+
+    __metadata_request__fit = {"groups": True, "nuisance": True, "split_groups": True}
+
+    _parameter_constraints = {
+        **{
+            name: SHARED_CONSTRAINTS[name]
+            for name in ("module", "memory", "device", "random_state")
+        },
+        "biased_transform": [*TRANSFORM, list, tuple],
+        "freeze_backbone": [AUTO, "boolean"],
+        "n_jobs": [None, Integral],
+        "verbose": [AUTO, "verbose"],
+    }
+
+    module: Any
+    biased_transform: Any
+    freeze_backbone: bool | str
+    memory: Any
+    device: str | torch.device
+    n_jobs: int | None
+    random_state: int | np.random.RandomState | None
+    verbose: int | str
+
+    best_estimator_: BaseClassifier
+    report_: RobustReport
+
+    def __init__(
+        self,
+        module: Any = None,
+        *,
+        biased_transform: Any = None,
+        freeze_backbone: bool | str = "auto",
+        memory: Any = None,
+        device: str | torch.device = "auto",
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int | str = "auto",
+        **skorch_params: Any,
+    ) -> None:
+        self._store(locals())
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        nuisance: Any = None,
+        sample_weight: Any = None,
+        split_groups: Any = None,
+    ) -> Self:
+        """Try the candidates, and train the chosen one. If that fails, nothing is changed.
+
+        Parameters
+        ----------
+        X : table of shape (n, n_features), images, or texts
+            In any form that :class:`ERMClassifier` takes.
+        y : array-like of shape (n,)
+            The labels. None takes them from a Dataset of (image, label) items.
+        groups : array-like of shape (n,) or (n, n_columns), default=None
+            Each row's environment, such as its hospital, between which a shortcut may differ. A
+            search passes it on only after `sklearn.set_config(enable_metadata_routing=True)`.
+        nuisance : array-like of shape (n,) or (n, n_columns), default=None
+            What the model should not lean on, such as the scanner. Missing values are inferred from
+            the rows that have one, of which about 200 are enough.
+        sample_weight : array-like of shape (n,), default=None
+            The rows' weights. A row of weight 0 is left out.
+        split_groups : array-like of shape (n,), default=None
+            The unit that no internal split may divide, such as the patient.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        return self._fit(
+            X,
+            y,
+            groups=groups,
+            nuisance=nuisance,
+            sample_weight=sample_weight,
+            split_groups=split_groups,
+        )
+
+    def export(self) -> nn.Module:
+        """Return the chosen network as a torch module, as :meth:`ERMClassifier.export` does."""
+        check_is_fitted(self)
+        if not hasattr(self.best_estimator_, "net_"):
+            raise ValueError(
+                "There is no network to export, as boosted trees were chosen. They are in "
+                "best_estimator_.estimator_. For a network, fit "
+                "clone(best_estimator_).set_params(estimator=None)."
+            )
+        return self.best_estimator_.export()
+
+    def _run_stages(self, X: Any, y: Any, arguments: dict[str, Any]) -> None:
+        seed = Seed.of(copy.deepcopy(self.random_state))
+        prints_epochs = int(self.verbose not in ("auto", 0, 1))
+        settings = Settings(
+            module=self.module,
+            device=self.device,
+            verbose=prints_epochs,
+            skorch_params=self._skorch_params,
+        )
+        with settings.fitting(seed):
+            read = settings.read_rows(X)
+        of_network = network_params(self.module, self.freeze_backbone, *read)
+        settings = replace(settings, **of_network)
+        with settings.fitting(seed):
+            problem = Problem.read(X, y, settings, seed, already_read=read, **arguments)
+            record_feature_names(self, X, None, problem)
+            problem = self._prepared(problem.with_class_weight("auto"), settings)
+            proposals = self._proposals(problem)
+            chosen, self.report_, doubts = select(problem, proposals, self.n_jobs, self.verbose)
+            self._warn(*doubts)
+            if self.module is None and settings.freeze_backbone:
+                backbone = settings.module or DEFAULT_ENCODER
+                self.report_.notes.append(f"The last layer reads the features of {backbone}.")
+
+            best = chosen.unfitted(
+                of_network | self._skorch_params,
+                memory=self.memory,
+                device=self.device,
+                random_state=self.random_state,
+            )
+            record_feature_names(best, X, None, problem)
+            best._train(*chosen.task(problem))
+        self.best_estimator_, self.classes_ = best, best.classes_
+
+    def _prepared(self, problem: Problem, settings: Settings) -> Problem:
+        """Raise for whatever would fail later, before time is spent on features."""
+        data = problem.data
+        if data.groups is not None and len(np.unique(data.groups[data.active])) < 2:
+            raise ValueError(
+                "groups has only one distinct value, which tells nothing. Leave it out."
+            )
+        if settings.freeze_backbone:
+            problem = problem.on_features(self.memory)
+            assert problem.backbone is not None
+            problem.backbone.shows_progress = self.verbose
+        NetworkLearner(warn=self._warn).prepare(problem)
+        return problem
+
+    def _proposals(self, problem: Problem) -> list[Proposal]:
+        # With random_state=None, no later fit could use a cached biased model.
+        memory = None if self.random_state is None else self.memory
+        steps, proposals = proposal_steps(problem, self._transforms, memory), []
+        with progress_bar("Looking for shortcuts", len(steps), "method", self.verbose) as bar:
+            for step in steps:
+                proposals.append(step())
+                # A method that holds back is no cause for a warning here. The report tells of it.
+                outcome = replace(proposals[-1].plan.outcome, reason=None)
+                self._warn(*outcome_warnings(outcome, problem.data, ignored=[]))
+                bar.update()
+        return proposals
+
+    @property
+    def _transforms(self) -> list:
+        given = self.biased_transform
+        return list(given) if isinstance(given, list | tuple) else [given] * (given is not None)
+
+    def _check_params(self) -> None:
+        self._check_skorch_params()
+        check_constraints(self)
+        if others := [name for name in self._skorch_params if not name.startswith("module__")]:
+            raise ValueError(
+                f"RobustClassifier takes no {others[0]}, as it trains each candidate with the "
+                "default settings. Set it on a clone of best_estimator_."
+            )
+        for each in self._transforms:
+            if isinstance(each, type) or not (hasattr(each, "fit") and hasattr(each, "transform")):
+                raise ValueError(
+                    f"biased_transform holds {each!r}, which is not a transformer. Pass instances "
+                    "of corruptions, such as KeepWords(words) or PatchRandomization()."
+                )
+
+    def _main_model(self) -> MainModel:
+        check_is_fitted(self)
+        self.best_estimator_.device, self.best_estimator_.memory = self.device, self.memory
+        return self.best_estimator_._main_model()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "best_estimator_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = self.module is None
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | ({"report_": asdict(self.report_)} if "report_" in state else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "report_" in state:
+            self.report_ = RobustReport(**state["report_"])

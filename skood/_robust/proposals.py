@@ -1,0 +1,223 @@
+"""For each thing that the user knows: what it shows, and the method that could act on it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skood._estimators.base import BaseClassifier
+from skood._fitting.bias.missing_nuisance import infer_nuisance
+from skood._fitting.outcome import Action
+from skood._fitting.plan import Plan
+from skood._fitting.problem import Problem
+from skood._inputs.groups import encode_groups
+from skood._methods.blood.classifier import BLOODClassifier
+from skood._methods.blood.method import BLOOD
+from skood._methods.nurd import NURD, NURDClassifier
+from skood._methods.xrm.classifier import XRMClassifier
+from skood._methods.xrm.method import XRM
+from skood._robust.columns import columns_behind
+from skood._robust.criteria import Criterion, Group, by_flag, by_value, distinct
+
+_LABEL_SOME_ROWS = (
+    "Name what you suspect, such as the scanner or the background. Label it in about 200 rows, "
+    "drawn evenly from the classes, and pass that as nuisance=, with the other rows missing. For "
+    "photos and text, zero_shot_labels can label them from a few words."
+)
+# Below this, more labels are likely to sharpen the inferred values.
+_GOOD_INFERENCE = 0.9
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proposal:
+    """One piece of `knowledge`, and what it showed. Its method has the `plan` and the `params`.
+
+    `criterion` is None if it gives no groups to judge by. `advice` names the knowledge that would
+    help most next, and is None if only more rows would. `is_a_guess` says that nothing but its
+    ease suggests that the pattern is a shortcut.
+    """
+
+    knowledge: str
+    findings: list[str]
+    name: str
+    estimator: type[BaseClassifier]
+    params: dict[str, Any] = field(default_factory=dict)
+    plan: Plan
+    criterion: Criterion | None
+    advice: str | None = None
+    is_a_guess: bool = False
+
+    @property
+    def acts(self) -> bool:
+        return self.plan.outcome.action is not Action.TRAINS_AS_ERM
+
+
+def proposal_steps(problem: Problem, transforms: list, memory: Any) -> list[Callable[[], Proposal]]:
+    """Return a function for each piece of knowledge, which does the slow work of using it."""
+    steps: list[Callable[[], Proposal]] = []
+    if problem.data.nuisance is not None:
+        steps.append(partial(_from_nuisance, without_groups(problem), memory))
+    if problem.data.groups is not None:
+        steps.append(partial(_from_groups, _without_nuisance(problem)))
+    bare = without_groups(_without_nuisance(problem))
+    for number, transform in enumerate(transforms, start=1):
+        name = f"corruption {number}" if len(transforms) > 1 else "the corruption"
+        steps.append(partial(_from_corruption, bare, transform, name, memory))
+    return steps or [partial(_from_nothing, bare)]
+
+
+def without_groups(problem: Problem) -> Problem:
+    return replace(problem, data=replace(problem.data, groups=None, group_labels=None))
+
+
+def _without_nuisance(problem: Problem) -> Problem:
+    return replace(problem, data=replace(problem.data, nuisance=None))
+
+
+def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
+    given = problem.data.nuisance
+    problem, inferences = infer_nuisance(problem)
+    data, nuisance = problem.data, problem.data.nuisance
+    assert given is not None
+    assert nuisance is not None
+    plan = NURD(memory=memory).plan_given(problem, inferences)
+
+    failed = {each.place for each in inferences if not each.succeeded}
+    groups: list[Group] = []
+    for place, column in enumerate(nuisance.columns):
+        if nuisance.is_categorical(place) and place not in failed:
+            codes, values = encode_groups(column, n_rows=len(data), name="nuisance")
+            names = [f"{nuisance.title_of(place)} {_quoted(value)}" for value in values]
+            groups += by_value(codes, names, data)
+    if balance := plan.validation_balance:
+        groups += by_flag(balance.strata, "follows the nuisance", "contradicts the nuisance", data)
+
+    findings = [f"The fit {each}." for each in inferences]
+    if len(failed) < len(nuisance.columns):
+        findings.append(_predicts("The nuisance", plan, problem))
+    else:
+        findings.append("So this report cannot say whether the model leans on the nuisance.")
+    unknown = given.unknown[:, data.active]
+    n_known, advice = np.count_nonzero(~unknown.any(axis=0)), None
+    if inferences and min(each.score for each in inferences) < _GOOD_INFERENCE:
+        advice = (
+            "Label the nuisance in more rows, above all where it is unusual for the class, since "
+            "its inferred values are often wrong."
+        )
+    how_many = "all" if n_known == len(data.active) else f"{n_known:,} of the"
+    in_part = np.count_nonzero(~unknown.all(axis=0)) - n_known
+    return Proposal(
+        knowledge=f"The nuisance of {how_many} {len(data.active):,} rows"
+        + (f", and part of it for {in_part:,} more." if in_part else "."),
+        findings=findings,
+        name="NURD on the nuisance",
+        estimator=NURDClassifier,
+        plan=plan,
+        criterion=Criterion(distinct(groups), are_inferred=bool(inferences)) if groups else None,
+        advice=advice,
+    )
+
+
+def _from_corruption(problem: Problem, transform: Any, name: str, memory: Any) -> Proposal:
+    plan, data = NURD(biased_transform=transform, memory=memory).plan(problem), problem.data
+    criterion = None
+    if balance := plan.validation_balance:
+        # If a corruption keeps the real signal, only a model that guesses does well on the rows
+        # that contradict it. So the worst group would mislead, where these weights only tie.
+        groups = by_flag(balance.strata, f"follows {name}", f"contradicts {name}", data)
+        criterion = Criterion(
+            list(groups),
+            data.weight * balance.factors,
+            are_inferred=True,
+            name="the accuracy on rows weighted so that what a corruption keeps is of no help",
+        )
+    return Proposal(
+        knowledge=f"{name.capitalize()}: {' '.join(repr(transform).split())}.",
+        findings=[_predicts(f"What {name} keeps", plan, problem)],
+        name=f"NURD on {name}",
+        estimator=NURDClassifier,
+        params={"biased_transform": transform},
+        plan=plan,
+        criterion=criterion,
+        advice=_LABEL_SOME_ROWS,
+    )
+
+
+def _from_groups(problem: Problem) -> Proposal:
+    data, plan = problem.data, BLOOD().plan(problem)
+    names = [f"group {_quoted(name)}" for name in data.environment_names]
+    groups = list(by_value(data.environments, names, data))
+    errors = plan.outcome.attributes["shortcut_errors_"]
+    for number, wrong in enumerate(errors.T, start=1):
+        groups += by_flag(
+            wrong, f"follows shortcut {number}", f"contradicts shortcut {number}", data
+        )
+    if plan.validation_balance and not errors.size:
+        is_rare = plan.validation_balance.factors > 1
+        groups += by_flag(is_rare, "where it is common", "where it is rare", data)
+    n_groups = len(np.unique(data.environments[data.active]))
+    return Proposal(
+        knowledge=f"Each row's group. There are {n_groups:,} groups.",
+        findings=list(_between_groups(plan)),
+        name="BLOOD",
+        estimator=BLOODClassifier,
+        plan=plan,
+        criterion=Criterion(distinct(groups), are_inferred=bool(errors.size)),
+        advice=_LABEL_SOME_ROWS if errors.size or not plan.validation_balance else None,
+    )
+
+
+def _from_nothing(problem: Problem) -> Proposal:
+    data, plan = problem.data, XRM().plan(problem)
+    minority = plan.outcome.attributes["inferred_groups_"]
+    finding = f"{minority[data.active].mean():.0%} of the rows contradict the easiest pattern"
+    criterion = None
+    if plan.validation_balance:
+        groups = by_flag(minority, "follows the pattern", "contradicts the pattern", data)
+        criterion = Criterion(list(groups), are_inferred=True)
+        finding += ", and they can be learned. The pattern may be a shortcut, or real signal."
+        if columns := columns_behind(minority, problem):
+            finding += f" It depends most on column {' and column '.join(columns)}."
+    else:
+        finding += ", but they may just be hard or mislabelled. There is no sign of a shortcut."
+    return Proposal(
+        knowledge="Nothing but the rows and their labels.",
+        findings=[finding],
+        name="XRM",
+        estimator=XRMClassifier,
+        plan=plan,
+        criterion=criterion,
+        advice=_LABEL_SOME_ROWS,
+        is_a_guess=True,
+    )
+
+
+def _quoted(value: Any) -> str:
+    return repr(value) if isinstance(value, str | tuple) else str(value)
+
+
+def _predicts(subject: str, plan: Plan, problem: Problem) -> str:
+    if not plan.validation_balance:
+        return f"{subject} says nothing about the label, so there is nothing to cancel."
+    accuracy, chance = plan.outcome.attributes["biased_accuracy_"], problem.data.prior.max()
+    return (
+        f"{subject} predicts the label with a balanced accuracy of {accuracy:.0%}, where always "
+        f"guessing one class gives {chance:.0%}. "
+        f"{plan.outcome.n_contradicting:,} rows contradict it."
+    )
+
+
+def _between_groups(plan: Plan) -> Iterator[str]:
+    accuracies = plan.outcome.attributes["shortcut_accuracy_"]
+    for number, shares in enumerate(accuracies, start=1):
+        yield (
+            f"Shortcut {number} is an easy pattern that gives the right label for "
+            f"{np.nanmax(shares):.0%} of the rows in one group, and {np.nanmin(shares):.0%} in "
+            "another."
+        )
+    if not len(accuracies):
+        yield "No hidden shortcut differs clearly between the groups."
+        if plan.validation_balance:
+            yield "The groups differ in their rows or classes, so the group can be a shortcut."

@@ -1,0 +1,94 @@
+"""Candidates, and their predictions for rows that they did not train on."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils.parallel import Parallel, delayed
+
+from skood._estimators.base import BaseClassifier
+from skood._fitting.features import FeatureRows
+from skood._fitting.learners.classifier import ClassifierLearner
+from skood._fitting.learners.network import NetworkLearner
+from skood._fitting.plan import Plan
+from skood._fitting.problem import Problem
+from skood._fitting.splits import make_folds
+from skood._methods.erm import ERM, ERMClassifier
+from skood._methods.regrouping import by_weights_alone
+from skood._robust.criteria import Group
+from skood._robust.main_models import ModelChoice
+from skood._robust.proposals import Proposal, without_groups
+
+_N_FOLDS = 3
+# Folds are used until this many rows have been held out, in all and of each essential group.
+_ENOUGH_ROWS, _ENOUGH_ROWS_OF_GROUP = 4000, 100
+_MAX_ROWS_OF_FOLD = 20_000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A main model, trained by the method of `proposal`, or else by ERM with balanced classes."""
+
+    model: ModelChoice
+    proposal: Proposal | None = None
+
+    @property
+    def method_name(self) -> str:
+        return self.proposal.name if self.proposal else "ERM"
+
+    def task(self, problem: Problem) -> tuple[Problem, Plan]:
+        """Return what the learner gets. Each call gives a plan that no network has trained by."""
+        if not (self.proposal and self.proposal.estimator._method.needs_environments):
+            problem = without_groups(problem)
+        plan = self.proposal.plan if self.proposal else ERM().plan(problem)
+        if self.proposal and self.model.estimator is not None:
+            plan = by_weights_alone(plan)
+        return self.model.applied_to(problem), replace(
+            plan, objective=copy.deepcopy(plan.objective)
+        )
+
+    def unfitted(self, of_network: dict[str, Any], **params: Any) -> BaseClassifier:
+        """Return the estimator that would do the same from the user's rows."""
+        kind = self.proposal.estimator if self.proposal else ERMClassifier
+        own = self.proposal.params if self.proposal else {}
+        return kind(**self.model.params(of_network), **own, **params, class_weight="auto")
+
+
+def held_out_folds(problem: Problem, groups: list[Group]) -> list[np.ndarray]:
+    """Return as few folds as can tell the candidates apart."""
+    data = problem.data
+    n_folds = max(_N_FOLDS, len(data.active) // _MAX_ROWS_OF_FOLD)
+    essential = [group for group in groups if group.is_essential]
+    rarest_last = sorted(essential, key=lambda group: -len(group.positions))
+    strata = np.zeros(len(data), dtype=np.int64)
+    for number, group in enumerate(rarest_last):
+        strata[group.positions] = number
+    smallest = min((len(group.positions) for group in essential), default=len(data))
+    share = max(_ENOUGH_ROWS / len(data.active), _ENOUGH_ROWS_OF_GROUP / smallest)
+    folds = make_folds(data, n_folds, problem.seed.child("trials").numpy(), strata)
+    usable = [held for rest, held in folds if len(np.unique(data.y[rest])) > 1]
+    return usable[: min(int(np.ceil(share * n_folds)), _N_FOLDS)]
+
+
+def held_out_predictions(
+    candidates: list[Candidate], folds: list[np.ndarray], problem: Problem, n_jobs: int | None
+) -> Iterator[np.ndarray]:
+    """Yield the predicted classes of each fold for each candidate. No model is kept."""
+    if isinstance(rows := problem.data.rows, FeatureRows):
+        # A worker then needs neither the backbone nor the rows that it reads.
+        problem = replace(problem, data=replace(problem.data, rows=rows.table))
+    trials = (delayed(_trial)(*each.task(problem), held) for each in candidates for held in folds)
+    return Parallel(n_jobs, return_as="generator")(trials)
+
+
+def _trial(problem: Problem, plan: Plan, held: np.ndarray) -> np.ndarray:
+    # Rows of weight 0 count as absent, so the plan keeps its positions and no row is copied.
+    data = problem.data
+    weight = data.weight.copy()
+    weight[held] = 0
+    kind = NetworkLearner if problem.estimator is None else ClassifierLearner
+    learner = kind(warn=lambda message: None)
+    model = learner.fit(replace(problem, data=replace(data, weight=weight)), plan).model
+    return model.predict_proba(data.rows.subset(held)).argmax(axis=1)

@@ -1,0 +1,1 @@
+"""What any part of skood may need. Nothing here knows of rows, networks or methods."""

@@ -1,0 +1,123 @@
+"""Cache results in the user's `memory`, under keys that depend on content alone."""
+
+import hashlib
+import io
+import os
+import re
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from importlib.metadata import version
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any, TypeGuard, TypeVar
+
+import cloudpickle
+import torch
+from filelock import FileLock
+from joblib.hashing import NumpyHasher
+from sklearn.utils.validation import check_memory
+from torch.nn.utils import parametrize
+
+T = TypeVar("T")
+
+_VERSION = version("skood")
+
+
+def cached(memory: Any, key: Any, compute: Callable[[], T], *, once: bool = False) -> T:
+    """Return `compute()`, or what it returned before for an equal `key`.
+
+    With `once`, a worker that needs what another is computing waits for it.
+    """
+    if memory is None:
+        return compute()
+    memory = check_memory(os.fspath(memory) if isinstance(memory, os.PathLike) else memory)
+    name, location = digest(key), getattr(memory, "location", None)
+    function = memory.cache(_result, ignore=["compute"])
+    locks = once and isinstance(location, str | os.PathLike) and os.access(location, os.W_OK)
+    with FileLock(Path(str(location), "locks", name)) if locks else nullcontext():
+        return function(name, compute)
+
+
+def digest(value: Any, *, skipping: Iterable = ()) -> str:
+    """Hash a value. An object of skood's that has a `fingerprint` is hashed by that.
+
+    The objects in `skipping` count by their types alone.
+    """
+    hasher = _ContentHasher(coerce_mmap=True)
+    hasher.skipped = set(map(id, skipping))
+    return hasher.hash((value, _VERSION))
+
+
+def digest_file(path: str | Path) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def folder_of(memory: Any) -> Path | None:
+    """Return the folder that joblib keeps results in, and empties on `clear`, if there is one."""
+    if isinstance(memory, str | os.PathLike):
+        return Path(memory, "joblib").expanduser()
+    is_local = getattr(memory, "backend", None) == "local" and memory.store_backend is not None
+    return Path(memory.store_backend.location) if is_local else None
+
+
+def _result(key: str, compute: Callable[[], T]) -> T:
+    return compute()
+
+
+def _is_folder(module: Any) -> TypeGuard[str]:
+    return isinstance(module, str | os.PathLike) and Path(module).expanduser().is_dir()
+
+
+class _CodePickler(cloudpickle.Pickler):
+    """Pickles what a script or notebook defines with its code, and alike in every process."""
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return digest(value)
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        if isinstance(value, CodeType):
+            # Where the code stands in its file is of no account.
+            parts = ("code", "consts", "names", "varnames", "argcount", "flags", "exceptiontable")
+            return [getattr(value, f"co_{part}") for part in parts]
+        return None
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if not isinstance(value, type) or reduced is NotImplemented or len(reduced) < 3:
+            return reduced
+        build, arguments, (attributes, *state), *rest = reduced
+        # cloudpickle tags a class with a random id, and copying an instance adds an attribute.
+        arguments = tuple(a for a in arguments if not re.fullmatch("[0-9a-f]{32}", str(a)))
+        for name in ("__slotnames__", "__firstlineno__"):
+            attributes.pop(name, None)
+        return build, arguments, (attributes, *state), *rest
+
+
+class _ContentHasher(NumpyHasher):
+    skipped: set[int]
+
+    def save(self, value: Any, *args: Any, **kwargs: Any) -> None:
+        kind = type(value)
+        if id(value) in self.skipped:
+            value = kind.__name__
+        elif isinstance(value, torch.nn.Module) and parametrize.is_parametrized(value):
+            # torch refuses to pickle such a module, whose class it has made on the spot.
+            value = (parametrize.type_before_parametrizations(value), vars(value))
+        elif kind.__module__.startswith("skood.") and hasattr(kind, "fingerprint"):
+            value = (kind.__name__, value.fingerprint)
+        elif kind.__module__ == "skood" and _is_folder(folder := getattr(value, "module", None)):
+            files = sorted(path for path in Path(folder).expanduser().rglob("*") if path.is_file())
+            value = (kind.__name__, value.get_params(deep=False), list(map(digest_file, files)))
+        elif isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):
+            # joblib's own hash of a tensor depends on where it lies in memory.
+            data = value.detach().to_dense().cpu().reshape(-1).contiguous().view(torch.uint8)
+            value = (str(value.dtype), tuple(value.shape), value.requires_grad, data.numpy())
+        elif isinstance(value, torch.device):
+            value = value.type  # Workers share results, whichever GPU each has.
+        elif isinstance(value, FunctionType | type):
+            code = io.BytesIO()
+            _CodePickler(code).dump(value)
+            value = code.getvalue()
+        super().save(value, *args, **kwargs)

@@ -1,0 +1,52 @@
+"""Tables as text and as HTML, users' labels in plots, and progress bars."""
+
+import re
+from html import escape
+
+from tqdm import tqdm
+
+_SECONDS_OF_LONG_JOB = 10
+
+# A number, an interval, a number with its spread, or the dash that stands for none.
+_FIGURE = re.compile(r"[-+\[]*(\d[\d\s.,%±+\-\[\]e]*|nan|inf)?")
+
+
+def text_table(header: list[str], rows: list[list[str]]) -> str:
+    """Return padded columns. Those of figures are aligned to the right."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    pads = [str.rjust if right else str.ljust for right in _are_figures(header, rows)]
+    return "\n".join(
+        "  ".join(pad(cell, n) for pad, cell, n in zip(pads, line, widths, strict=True)).rstrip()
+        for line in lines
+    )
+
+
+def html_table(header: list[str], rows: list[list[str]]) -> str:
+    """Return the same table as HTML, with every cell escaped."""
+    sides = ["right" if right else "left" for right in _are_figures(header, rows)]
+
+    def line(tag: str, cells: list[str]) -> str:
+        inner = "".join(
+            f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>'
+            for side, cell in zip(sides, cells, strict=True)
+        )
+        return f"<tr>{inner}</tr>"
+
+    body = "".join(line("td", row) for row in rows)
+    return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
+
+
+def plain(text: str) -> str:
+    """Return a label that matplotlib shows as it is, and does not read as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def progress_bar(title: str, total: int, unit: str, verbose: int | str) -> tqdm:
+    """Return a bar. If `verbose` is "auto", it appears only once the job has proved long."""
+    delay = _SECONDS_OF_LONG_JOB if verbose == "auto" else 0
+    return tqdm(desc=title, total=total, unit=unit, disable=not verbose, delay=delay)
+
+
+def _are_figures(header: list[str], rows: list[list[str]]) -> list[bool]:
+    return [all(_FIGURE.fullmatch(row[i]) for row in rows) for i in range(len(header))]

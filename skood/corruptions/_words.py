@@ -1,0 +1,84 @@
+"""Check a user's list of words or phrases, and find them in texts."""
+
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import regex
+
+# Chinese, Japanese, and Thai and its neighbours mark no ends of words.
+_UNSPACED = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Line_Break=Complex_Context}]"
+_IN_WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]"
+_TOKEN = regex.compile(
+    rf"""
+    {_IN_WORD} (?: \. {_IN_WORD} (?!{_IN_WORD}) )+  # "u.s" is not a word of "u.s.a"
+    | {_IN_WORD}+ (?: 't (?!{_IN_WORD}) )?          # nor "can" of "can't"
+    | . \p{{M}}*
+    """,
+    regex.VERBOSE | regex.VERSION1,
+)
+_INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")
+
+
+def read_phrases(values: Any, name: str) -> tuple[str, ...]:
+    """Return the strings of a list, a set, an array or a series, none of which may be blank."""
+    if isinstance(values, str):
+        raise ValueError(f"{name} is a single string, {values!r:.60}. Pass a list of strings.")
+    # A frame or a dict would give its keys.
+    is_flat = len(getattr(values, "shape", [0])) == 1 and not isinstance(values, Mapping)
+    if not (is_flat and isinstance(values, Collection)):
+        raise ValueError(
+            f"{name} must be a list, a set or one column of strings. Got {values!r:.60}."
+        )
+    for value in values:
+        if not isinstance(value, str) or not fold(value):
+            raise ValueError(
+                f"{name} holds {value!r:.60}, but each entry must be a string that is not blank. "
+                "Remove that entry."
+            )
+    return tuple(map(str, values))
+
+
+def fold(text: str) -> str:
+    r"""Remove differences of case, spacing and encoding.
+
+    >>> fold(" STRASSE\n1"), fold("Straße 1")
+    ('strasse 1', 'strasse 1')
+    """
+    if not text.isascii():
+        text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+        text = _INVISIBLE.sub("", text.replace("\N{ZERO WIDTH SPACE}", " "))
+        # This sign would become the letters "TM", and part of the word before it.
+        text = unicodedata.normalize("NFKC", text.replace("\N{TRADE MARK SIGN}", " "))
+    return " ".join(text.casefold().split())
+
+
+class PhraseFinder:
+    """Looks up each token of a text, so that the time does not grow with the number of phrases."""
+
+    def __init__(self, phrases: tuple[str, ...]) -> None:
+        # Sorting makes the choice among spellings of one phrase the same for a set in any process.
+        self.spellings = {_tokens(phrase): " ".join(phrase.split()) for phrase in sorted(phrases)}
+        self.longest = {tokens[0]: len(tokens) for tokens in sorted(self.spellings, key=len)}
+
+    def find(self, text: str) -> Iterator[str]:
+        """Yield the phrases from left to right, the longest wherever several start together."""
+        tokens, end = _tokens(text), 0
+        for start, token in enumerate(tokens):
+            if start < end or token not in self.longest:
+                continue
+            for stop in range(min(start + self.longest[token], len(tokens)), start, -1):
+                if spelling := self.spellings.get(tokens[start:stop]):
+                    yield spelling
+                    end = stop
+                    break
+
+
+# A corruption keeps no state, and may be called on every batch.
+finder_of = lru_cache(maxsize=8)(PhraseFinder)
+
+
+def _tokens(text: str) -> tuple[str, ...]:
+    """Cut a text into words and single characters, the spaces among them."""
+    return tuple(_TOKEN.findall(fold(text)))

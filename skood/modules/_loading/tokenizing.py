@@ -1,0 +1,94 @@
+"""Find a text model's tokenizer, and make it pad so that a row does not depend on its batch."""
+
+import copy
+import os
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from skood.modules._loading.source import Source
+from skood.modules._pretrained import quiet_transformers
+
+_ADVICE = "Pass one, or its name or folder, as module__tokenizer."
+_SAMPLE = "The cat  runs, a Café's 42 dogs don't."
+
+
+def load_tokenizer(source: Source, given: Any, config: Any) -> Any:
+    """Return a new transformers tokenizer. `given` is `module__tokenizer`."""
+    if given is None or isinstance(given, str | os.PathLike):
+        location, hub = source.locate(given)
+        if not location:
+            raise ValueError(
+                f"{source.label} was not loaded from a name or a folder, so it has no tokenizer. "
+                f"{_ADVICE}"
+            )
+        backend = _load(location, hub)
+    else:
+        location, backend = (
+            "module__tokenizer",
+            _copy(given, source.hub["trust_remote_code"], config),
+        )
+    if len(backend) <= len(backend.all_special_ids):
+        raise ValueError(f"'{location}' has no tokenizer. {_ADVICE}")
+    size = getattr(config.get_text_config(), "vocab_size", None)
+    if given is not None and size and backend.vocab_size > size:
+        raise ValueError(
+            f"module__tokenizer has {backend.vocab_size} tokens, but {source.label} knows {size}. "
+            "Pass the tokenizer that the model was trained with."
+        )
+    return backend
+
+
+def set_padding(backend: Any, config: Any, is_decoder: bool, label: str) -> None:
+    """Give the tokenizer and the model one padding token, and pad where it has no effect."""
+    config = config.get_text_config()
+    own, size = getattr(config, "pad_token_id", None), getattr(config, "vocab_size", None)
+    if backend.pad_token_id is None or (size and backend.pad_token_id >= size):
+        # Padding is masked, so any token will do that no text can spell.
+        choices = own, backend.eos_token_id, backend.unk_token_id, *backend.all_special_ids
+        usable = [i for i in choices if i in backend.all_special_ids and (not size or i < size)]
+        if not usable:
+            raise ValueError(
+                f"The tokenizer of {label} has no special token to pad with. Set its pad_token, "
+                "and pass it as module__tokenizer."
+            )
+        backend.pad_token = backend.convert_ids_to_tokens(usable[0])
+    if own is None or is_decoder:
+        # A decoder's head reads the last token that is not this one.
+        config.pad_token_id = backend.pad_token_id
+    # Padding on the left would shift a row's positions, and take the place of its first token.
+    # XLNet's positions are relative, and its head reads the last one.
+    side = "left" if getattr(config, "summary_type", None) == "last" else "right"
+    backend.padding_side = backend.init_kwargs["padding_side"] = side
+
+
+def _load(location: str, settings: dict[str, Any]) -> Any:
+    with quiet_transformers() as transformers:
+        try:
+            # A user's text that spells a special token, such as "[SEP]", stays text.
+            return transformers.AutoTokenizer.from_pretrained(
+                location, split_special_tokens=True, **settings
+            )
+        except (OSError, ValueError, TypeError) as error:
+            raise ValueError(
+                f"Cannot load the tokenizer of '{location}': {error} {_ADVICE}"
+            ) from error
+
+
+def _copy(tokenizer: Any, trusted: bool, config: Any) -> Any:
+    """Go through files, as a stored model will, so that it cannot read text in another way."""
+    if not hasattr(type(tokenizer), "convert_ids_to_tokens"):
+        raise ValueError(
+            "module__tokenizer must be a transformers tokenizer, or the name or folder of one. "
+            f"Got {tokenizer!r:.100}."
+        )
+    tokenizer = copy.deepcopy(tokenizer)  # Even encoding changes its settings.
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        tokenizer.save_pretrained(folder)
+        backend = _load(folder, {"config": config, "trust_remote_code": trusted})
+    if backend.encode(_SAMPLE, verbose=False) != tokenizer.encode(_SAMPLE, verbose=False):
+        raise ValueError(
+            "module__tokenizer gives other tokens once it is saved and loaded again, so it could "
+            "not be stored. Make your changes through the arguments of from_pretrained."
+        )
+    backend.truncation_side = backend.init_kwargs["truncation_side"] = tokenizer.truncation_side
+    return backend

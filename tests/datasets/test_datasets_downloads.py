@@ -1,0 +1,268 @@
+import gzip
+import hashlib
+import io
+import os
+import shutil
+import stat
+import tarfile
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import miniatures
+import pytest
+from loopback import serve
+
+from skood import datasets
+from skood.datasets import _archives, _cad, _nli, _waterbirds, _wilds
+
+ARCHIVES = {
+    "waterbirds": (_waterbirds, "_WATERBIRDS"),
+    "camelyon17": (_wilds, "_CAMELYON17"),
+    "fmow": (_wilds, "_FMOW"),
+    "multinli": (_nli, "_MULTINLI"),
+    "anli": (_nli, "_ANLI"),
+}
+BIRDS = "waterbird_complete95_forest2water2"
+METADATA = ("metadata.csv", b"img_filename,y,split,place\na.jpg,1,0,1\n")
+
+
+def sha256(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+def files_in(folder):
+    paths = filter(Path.is_file, folder.rglob("*"))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def tar_of(*members):
+    """Pack (name, bytes) as a file, and (name, type, target) as anything else."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name, content, *target in members:
+            info = tarfile.TarInfo(name)
+            if target:
+                info.type, info.linkname, content = content, target[0], b""
+            info.size, info.mode = len(content), 0o4777
+            tar.addfile(info, io.BytesIO(content))
+    return gzip.compress(buffer.getvalue(), compresslevel=1)
+
+
+def zip_of(*members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members:
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+@pytest.fixture(autouse=True)
+def server(monkeypatch):
+    """Point every loader at a loopback server, which has whatever is put in `files`."""
+
+    def change(name, **fields):
+        monkeypatch.setattr(*ARCHIVES[name], replace(getattr(*ARCHIVES[name]), **fields))
+
+    def publish(name, content):
+        state.files[name] = content
+        if getattr(*ARCHIVES[name]).checksum:
+            change(name, checksum=f"sha256:{sha256(content)}")
+
+    with serve() as state:
+        state.change, state.publish = change, publish
+        for name in ARCHIVES:
+            change(name, url=state.url + name)
+        monkeypatch.setattr(_nli, "_HANS_URL", state.url)
+        monkeypatch.setattr(_cad, "_URL", state.url)
+        yield state
+
+
+@pytest.fixture
+def home(tmp_path):
+    (tmp_path / "home").mkdir()
+    return tmp_path / "home"
+
+
+@pytest.mark.parametrize("name", ARCHIVES)
+def test_archive_is_downloaded_once_and_leaves_only_its_folder(server, home, tmp_path, name):
+    source = getattr(miniatures, f"write_{name}")(tmp_path / "source")
+    files = files_in(source)
+    prefix = "./" if name in ("camelyon17", "fmow") else f"{source.name}/"
+    pack = zip_of if "nli" in name else tar_of
+    litter = {"__MACOSX/._README": b"", prefix + "Icon\r": b""}
+    server.publish(name, pack(*{**{prefix + k: v for k, v in files.items()}, **litter}.items()))
+
+    fetch = getattr(datasets, f"fetch_{name}")
+    assert len(fetch(data_home=home).train.y) == len(fetch(data_home=home).train.y) > 100
+    assert server.requests == [name]
+    assert list(home.iterdir()) == [home / source.name]
+    assert files_in(home / source.name) == files
+
+
+@pytest.mark.parametrize("name", [*ARCHIVES, "hans", "cad"])
+def test_nothing_is_fetched_or_written_when_downloads_are_off(server, home, name):
+    with pytest.raises(FileNotFoundError, match="is missing and download_if_missing=False"):
+        getattr(datasets, f"fetch_{name}")(data_home=home, download_if_missing=False)
+    assert server.requests == list(home.iterdir()) == []
+
+
+def test_text_files_are_checksummed_on_download(server, home, tmp_path, monkeypatch):
+    hans, cad = files_in(miniatures.write_hans(tmp_path)), files_in(miniatures.write_cad(tmp_path))
+    server.files.update(hans | cad)
+    for fetch in (datasets.fetch_hans, datasets.fetch_cad):
+        with pytest.raises(OSError, match="Could not download .* SHA256"):
+            fetch(data_home=home)
+    assert files_in(home) == {}
+
+    stems = {"train": "train", "test": "evaluation"}
+    digests = {split: sha256(hans[f"heuristics_{stem}_set.txt"]) for split, stem in stems.items()}
+    monkeypatch.setattr(_nli, "_HANS_SHA256", digests)
+    stems = {"train": "train", "val": "dev", "test": "test"}
+    digests = {
+        folder: {split: sha256(cad[f"{folder}/{stem}.tsv"]) for split, stem in stems.items()}
+        for folder in _cad._SHA256
+    }
+    monkeypatch.setattr(_cad, "_SHA256", digests)
+    datasets.fetch_hans(data_home=home)
+    datasets.fetch_cad(data_home=home)
+    datasets.fetch_cad(data_home=home, task="sentiment")
+    assert (files_in(home / "hans"), files_in(home / "cad")) == (hans, cad)
+
+
+def test_archive_with_a_wrong_checksum_is_not_extracted(server, home):
+    server.files["anli"] = zip_of(("R1/dev.jsonl", b""))
+    with pytest.raises(OSError, match="Could not download .* SHA256"):
+        datasets.fetch_anli(data_home=home)
+    assert list(home.iterdir()) == []
+
+    (home / "anli_v1.0.zip").write_bytes(server.files["anli"])
+    with pytest.raises(OSError, match="anli_v1.0.zip has the SHA256 checksum .* Move it away"):
+        datasets.fetch_anli(data_home=home)
+    assert files_in(home) == {"anli_v1.0.zip": server.files["anli"]}
+
+
+def test_saved_archive_is_extracted_into_an_empty_folder_and_kept(server, home):
+    (home / f"{BIRDS}.tar.gz").write_bytes(tar_of(METADATA))
+    (home / BIRDS).mkdir()
+    assert len(datasets.fetch_waterbirds(data_home=home, download_if_missing=False).train.y) == 1
+    assert set(files_in(home)) == {f"{BIRDS}.tar.gz", f"{BIRDS}/metadata.csv"}
+    assert not (home / BIRDS / "metadata.csv").stat().st_mode & (stat.S_ISUID | stat.S_IXUSR)
+
+
+@pytest.mark.parametrize(("pack", "suffix"), [(tar_of, ".tar.gz"), (zip_of, ".zip")])
+def test_backslashes_in_an_archive_separate_folders(home, pack, suffix):
+    (home / f"data{suffix}").write_bytes(pack(("data\\R1\\dev.jsonl", b"{}")))
+    _archives.fetch_archive(_archives.Archive("", "data", suffix, 2), home, ["R1/dev.jsonl"], False)
+    assert files_in(home / "data") == {"R1/dev.jsonl": b"{}"}
+
+
+def test_users_incomplete_folder_is_reported_and_kept(server, home):
+    (home / BIRDS).mkdir()
+    (home / BIRDS / "notes.txt").write_text("mine")
+    with pytest.raises(FileNotFoundError, match="metadata.csv is missing. Move .* away"):
+        datasets.fetch_waterbirds(data_home=home)
+    assert files_in(home) == {f"{BIRDS}/notes.txt": b"mine"}
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("failure", ["not found", "hang up", "cut", "damaged", "page", "other"])
+def test_failed_download_leaves_nothing(server, home, failure):
+    whole = tar_of(METADATA, ("a.jpg", bytes(range(256)) * 400))
+    contents = {
+        "hang up": whole,
+        "cut": whole[:-20],
+        "damaged": whole[:-8] + bytes(4) + whole[-4:],
+        "page": b"<html>Please sign in</html>",
+        "other": tar_of(("README", b"")),
+    }
+    server.hang_up = failure == "hang up"
+    if failure in contents:
+        server.publish("waterbirds", contents[failure])
+    with pytest.raises(OSError, match="Could not (download|extract) http://127.0.0.1"):
+        datasets.fetch_waterbirds(data_home=home)
+    assert list(home.iterdir()) == []
+
+
+def test_interrupted_extraction_leaves_nothing(server, home, monkeypatch):
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    server.publish("waterbirds", tar_of(METADATA))
+    monkeypatch.setattr(tarfile, "copyfileobj", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        datasets.fetch_waterbirds(data_home=home)
+    assert list(home.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("member", "message"),
+    [
+        (("../../../outside", b""), "outside the folder"),
+        (("a\\..\\..\\outside", b""), "outside the folder"),
+        (("{tmp}/outside", b""), "outside the folder"),
+        (("C:outside", b""), "outside the folder"),
+        (("link", tarfile.SYMTYPE, ".."), "a link or a device"),
+        (("link", tarfile.LNKTYPE, "metadata.csv"), "a link or a device"),
+        (("pipe", tarfile.FIFOTYPE, ""), "a link or a device"),
+        (("zeros", bytes(990)), "over the limit of 1,000 bytes"),
+    ],
+)
+def test_unsafe_tar_is_refused(server, home, tmp_path, member, message):
+    server.change("waterbirds", max_bytes=1000)
+    server.publish("waterbirds", tar_of(METADATA, (member[0].format(tmp=tmp_path), *member[1:])))
+    with pytest.raises(OSError, match=f"Could not extract .*{message}"):
+        datasets.fetch_waterbirds(data_home=home)
+    assert list(tmp_path.rglob("*")) == [home]
+
+
+def test_unsafe_zip_is_refused(server, home, tmp_path, monkeypatch):
+    link = zipfile.ZipInfo("link")
+    link.external_attr = (stat.S_IFLNK | 0o777) << 16
+    server.change("anli", max_bytes=1000)
+    monkeypatch.setattr(_archives, "_MAX_MEMBERS", 2)
+    for members, message in [
+        ([("../../../outside", b"")], "outside the folder"),
+        ([(link, b"..")], "a link or a device"),
+        ([("zeros", bytes(1001))], "over the limit"),
+        ([("a", b""), ("b", b""), ("c", b"")], "over the limit .* 2 files"),
+    ]:
+        server.publish("anli", zip_of(*members))
+        with pytest.raises(OSError, match=f"Could not extract .*{message}"):
+            datasets.fetch_anli(data_home=home)
+        assert list(tmp_path.rglob("*")) == [home]
+
+
+@pytest.mark.parametrize("name", ["waterbirds", "anli"])
+def test_oversized_archive_is_refused_from_its_headers(server, home, monkeypatch, name):
+    if name == "anli":
+        server.change(name, max_bytes=1000)
+        server.publish(name, zip_of(("a", bytes(600)), ("b", bytes(600))))
+    else:
+        info = tarfile.TarInfo("huge")
+        info.size = 2 * 10**9 + 1
+        server.publish(name, gzip.compress(info.tobuf()))
+    for module in (shutil, tarfile):
+        monkeypatch.setattr(module, "copyfileobj", lambda *_: pytest.fail("A member was written."))
+    with pytest.raises(OSError, match="over the limit of (1|2,000,000),000 bytes"):
+        getattr(datasets, f"fetch_{name}")(data_home=home)
+
+
+def test_tar_that_goes_on_after_its_end_is_refused(server, home):
+    server.publish("waterbirds", tar_of(METADATA) + gzip.compress(bytes(2**20)) * 17)
+    with pytest.raises(OSError, match="goes on after its last member"):
+        datasets.fetch_waterbirds(data_home=home)
+
+
+def test_the_slower_of_two_processes_uses_the_others_folder(server, home, monkeypatch):
+    extract = _archives._extract
+
+    def extract_and_be_overtaken(*args):
+        extract(*args)
+        (home / BIRDS).mkdir()
+        (home / BIRDS / "metadata.csv").write_bytes(METADATA[1] + b"b.jpg,0,0,0\n")
+
+    server.publish("waterbirds", tar_of(METADATA))
+    monkeypatch.setattr(_archives, "_extract", extract_and_be_overtaken)
+    assert len(datasets.fetch_waterbirds(data_home=home).train.y) == 2
+    assert os.listdir(home) == [BIRDS]

@@ -1,0 +1,167 @@
+import copy
+import pickle
+import pickletools
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    ALL,
+    BIASED,
+    TESTS,
+    Linear,
+    fit,
+    make_pairs,
+    make_table,
+    modules_named_in,
+    needs_gpu,
+    quick,
+)
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from sklearn.base import clone
+from skorch.callbacks import EpochScoring
+from stored.make import as_files, as_given, observe
+
+from skood import ERMClassifier, NURDClassifier, PoEClassifier, corruptions
+from skood._inputs.text.tokens import Tokenizer
+from skood.corruptions import PatchRandomization
+from skood.datasets import make_colored_digits
+from skood.modules import MLP
+
+STORED = TESTS / "stored"
+# These hold estimators and their probabilities, without the second part that make.py writes.
+BARE = {STORED / "format_1.pkl", STORED / "format_2.pkl"}
+TABLE = make_table(1000)
+DIGITS = make_colored_digits(2000, random_state=0).train
+DIGITS.site = DIGITS.environment
+
+
+def on_digits(cls, **params):
+    if cls in BIASED:
+        params["biased_transform"] = PatchRandomization()
+    return fit(quick(cls, **params), DIGITS)
+
+
+@pytest.mark.parametrize("cls", ALL)
+@pytest.mark.filterwarnings("ignore:.*no better than chance")  # The fit is cut short.
+def test_a_pickle_opens_whole_and_names_only_public_parts(cls):
+    model = on_digits(cls, module__width=8)
+    stored = pickle.dumps(model)
+    rng_state = torch.get_rng_state()
+    loaded = pickle.loads(stored)
+    assert torch.equal(torch.get_rng_state(), rng_state)
+    assert_array_equal(loaded.predict_proba(DIGITS.X), model.predict_proba(DIGITS.X))
+    assert vars(loaded).keys() == vars(model).keys()
+    assert repr(loaded) == repr(model)
+    assert loaded.history_ == model.history_
+    assert_allclose(loaded.net_.predict_proba(DIGITS.X), model.predict_proba(DIGITS.X), atol=1e-6)
+    ours = {name for name in modules_named_in(stored) if not name.startswith("numpy")}
+    assert ours <= {"skood", "skood.corruptions"}
+
+
+@pytest.mark.filterwarnings("ignore:.*no better than chance")  # The fit is cut short.
+def test_a_pickle_holds_no_training_row_and_no_optimizer():
+    X = TABLE.X.astype(np.float32)
+    model = quick(PoEClassifier, module=Linear(), joint=True, callbacks=[EpochScoring("accuracy")])
+    stored = pickle.dumps(fit(model, TABLE, X=X))
+    assert not any(row[:2].tobytes() in stored for row in X)
+    assert not any(name.startswith(("torch.optim", "skood._")) for name in modules_named_in(stored))
+    assert_array_equal(pickle.loads(stored).predict_proba(X), model.predict_proba(X))
+
+
+def test_a_copy_is_independent_and_can_be_refitted():
+    model = fit(quick(NURDClassifier), TABLE)
+    before = model.predict_proba(TABLE.X)
+    copied = copy.deepcopy(model)
+    copied.module_.features.centre += 1
+    assert_array_equal(model.predict_proba(TABLE.X), before)
+    assert_array_equal(fit(copied, TABLE).predict_proba(TABLE.X), before)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.pkl")), ids=lambda path: path.stem)
+def test_what_earlier_releases_stored_opens_whole(path):
+    """Each file holds (estimator, rows, its probabilities), as the release of that format wrote."""
+    for model, rows, expected in pickle.loads(path.read_bytes()).values():
+        X = as_given(rows)
+        assert_allclose(model.predict_proba(X), expected, atol=1e-6)
+        assert_allclose(copy.deepcopy(model).predict_proba(X), expected, atol=1e-6)
+        assert repr(clone(model)) == repr(model)
+        if hasattr(model, "net_"):
+            assert len(model.history_) >= model.best_epoch_ >= 1
+
+
+@pytest.fixture(
+    scope="module", params=sorted(set(STORED.glob("*.pkl")) - BARE), ids=lambda path: path.stem
+)
+def release(request):
+    """The two parts of a file that stored/make.py wrote."""
+    with request.param.open("rb") as file:
+        return pickle.load(file), pickle.load(file)
+
+
+@pytest.mark.usefixtures("routing")
+def test_stored_parameters_attributes_labels_and_scores_are_as_the_release_saw_them(release):
+    stored, seen = release
+    for name, (model, X, _) in stored.items():
+        now = observe(model, X)
+        for key, value in seen[name].items():
+            compare = assert_allclose if key == "score" else assert_equal
+            compare(now[key], value, err_msg=f"{key} of {name}")
+
+
+def test_a_stored_model_of_files_reads_files(release, tmp_path):
+    stored, seen = release
+    model, images, _ = stored["files"]
+    assert_allclose(model.predict_proba(as_files(images, tmp_path)), seen["from files"], atol=1e-6)
+
+
+def test_every_stored_corruption_still_corrupts(release):
+    found = set()
+    for model, X, _ in release[0].values():
+        for part in model.get_params().values():
+            if type(part).__module__ == "skood.corruptions":
+                found.add(type(part).__name__)
+                assert not np.array_equal(part.fit_transform(as_given(X)), as_given(X)), part
+    assert len(found) >= 10  # As many as the first such file holds.
+
+
+def test_every_estimator_and_corruption_has_been_stored():
+    named = set()
+    for path in STORED.glob("*.pkl"):
+        named |= {text for _, text, _ in pickletools.genops(path.read_bytes()) if type(text) is str}
+    assert {*corruptions.__all__, *(cls.__name__ for cls in ALL), "RobustClassifier"} <= named
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")  # scikit-learn's own, if newer.
+def test_stored_results_and_what_else_names_a_private_module_open():
+    stored = pickle.loads((STORED / "results/format_2.pkl").read_bytes())
+    for result, text in stored["results"]:
+        assert str(result) == text
+    model, expected = stored["pipeline"]
+    assert_allclose(model.predict_proba(make_pairs(80).X), expected)
+    assert stored["tokenizer"] is Tokenizer
+
+
+def test_a_newer_format_is_refused():
+    state = ERMClassifier().__getstate__() | {"_format": 1000}
+    with pytest.raises(ValueError, match="format 1000.*Upgrade skood"):
+        ERMClassifier().__setstate__(state)
+
+
+@needs_gpu
+@pytest.mark.parametrize("cls", ALL)
+def test_a_model_from_the_gpu_is_stored_for_the_cpu(cls):
+    model = on_digits(cls)
+    assert next(model.module_.parameters()).is_cuda
+    loaded = pickle.loads(pickle.dumps(model)).set_params(device="cpu")
+    assert not next(loaded.module_.parameters()).is_cuda
+    assert_allclose(loaded.predict_proba(DIGITS.X), model.predict_proba(DIGITS.X), atol=1e-2)
+
+
+def test_an_altered_default_network_is_stored_as_it_is():
+    module = MLP((4,), 2)
+    module.layers[2] = torch.nn.Tanh()
+    model = quick(ERMClassifier, module=module).fit(TABLE.X + 1000, TABLE.y)
+    assert model.module_.mean.min() > 999
+    loaded = pickle.loads(pickle.dumps(model))
+    assert_array_equal(loaded.predict_proba(TABLE.X + 1000), model.predict_proba(TABLE.X + 1000))

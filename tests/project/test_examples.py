@@ -1,0 +1,157 @@
+"""The code in the README and the manual runs as it stands. `make docs` runs the gallery."""
+
+import ast
+import os
+import pickle
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+import torch
+from helpers import ROOT
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+
+from skood import DFLClassifier, ERMClassifier, JTTClassifier, NURDClassifier, PoEClassifier
+from skood.corruptions import FeatureMask
+from skood.inspection import audit_shortcuts
+from skood.metrics import make_group_scorer, worst_group_accuracy
+
+PAGES = {
+    page.name: page.read_text("utf-8")
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+# These have tests of their own, which check what the page says of the outcome too.
+TESTED_APART = {"calibration.md", "metrics.md", "tutorial.md"}
+
+
+def code(page, fence="python"):
+    return "\n".join(re.findall(rf"```{fence}\n(.*?)```", PAGES[page], re.S))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Run a page's code in an empty folder, and return its variables."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(page):
+        variables = {"__name__": "page"}
+        with sklearn.config_context():
+            exec(code(page), variables)
+        return variables
+
+    return run
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if code(p) and p not in TESTED_APART])
+@pytest.mark.filterwarnings("error:.*nearly never predicts")
+def test_a_pages_code_runs_without_a_warning(page, run):
+    run(page)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if code(p, "python skip")])
+def test_code_that_cannot_run_here_parses_and_imports_real_names(page):
+    for node in ast.walk(ast.parse(code(page, "python skip"))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("skood"):
+            exec(ast.unparse(node), {})
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", PAGES["README.md"], re.M))
+    assert listed == set(PAGES) - {"README.md", "index.md"}
+
+
+def test_the_tutorial_finds_the_shortcut_and_removes_it(run):
+    page = run("tutorial.md")
+    assert page["before"].average > 0.85
+    assert page["before"].worst_score < 0.45
+    assert page["audit"].is_relied_on
+    assert page["search"].best_params_ == {"biased_transform__mask_size": 0.5}
+    assert page["after"].worst_score > 0.65
+
+
+@pytest.mark.skipif("SKOOD_DATA" not in os.environ, reason="needs SKOOD_DATA")
+@pytest.mark.usefixtures("routing")
+def test_the_tutorials_road_starts_from_the_raw_csv_of_adult():
+    path = Path(os.environ["SKOOD_DATA"], "adult/adult.data.gz")
+    names = "age work weight school years marriage job family race sex gain loss hours country"
+    table = pd.read_csv(path, names=[*names.split(), "income"], na_values=" ?", nrows=9000)
+    (X, y), (X_test, y_test) = ((part, part.pop("income")) for part in (table[:6000], table[6000:]))
+    quick = {"max_epochs": 4, "class_weight": "balanced", "random_state": 0}
+    short = {"cv": 2, "biased_max_epochs": 3}
+    all_but_sex = FeatureMask(list(X.columns.drop("sex")))
+
+    baseline = ERMClassifier(**quick).fit(X, y)
+    audit = audit_shortcuts(X, y, all_but_sex, metadata=X[["sex"]], random_state=0, **short)
+    assert "explained by 'sex'" in " ".join(str(audit).split())
+
+    grid = {"biased_transform": [all_but_sex]}
+    search = GridSearchCV(NURDClassifier(**short, **quick), grid, scoring=make_group_scorer(), cv=2)
+    model = search.fit(X, y, groups=X.sex).best_estimator_
+    before, after = (
+        worst_group_accuracy(y_test, each.predict(X_test), groups=X_test.sex)
+        for each in (baseline, model)
+    )
+    assert after > max(before, 0.72)
+    restored = pickle.loads(pickle.dumps(model))
+    assert np.array_equal(restored.predict_proba(X_test), model.predict_proba(X_test))
+    exported = restored.export()
+    codes = {k: pd.Index(known).get_indexer(X_test[k]) for k, known in exported.categories.items()}
+    numbers = torch.tensor(X_test.assign(**codes).where(X_test.notna()).to_numpy(dtype=float))
+    assert np.allclose(exported(numbers).detach(), model.predict_proba(X_test), atol=1e-5)
+
+
+def test_the_page_on_calibration_is_right_about_priors(run):
+    page = run("calibration.md")
+    X, y, scanner = page["X_new"], page["y_new"], page["scanner_new"]
+
+    def share(model):
+        return model.predict_proba(X)[:, 1].mean()
+
+    def fitted(cls, **params):
+        model = cls(biased_estimator=LogisticRegression(), max_epochs=5, random_state=0, **params)
+        return model.fit(page["X"], page["y"], nuisance=page["scanner"])
+
+    for cls in (NURDClassifier, JTTClassifier, PoEClassifier, DFLClassifier):
+        assert share(fitted(cls, class_weight=None)) == pytest.approx(0.2, abs=0.04)
+    assert share(fitted(JTTClassifier)) > 0.3
+    assert share(fitted(DFLClassifier, gamma=2)) > 0.3
+
+    tempered = CalibratedClassifierCV(FrozenEstimator(page["model"]), method="temperature")
+    assert share(tempered.fit(page["X_held"], page["y_held"])) > 0.33
+
+    before, after, at_prior = (
+        worst_group_accuracy(y, page[name].predict_proba(X)[:, 1] > threshold, groups=scanner)
+        for name, threshold in [("model", 0.5), ("calibrated", 0.5), ("calibrated", 0.2)]
+    )
+    assert after < min(before, at_prior) - 0.1
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # One epoch on noise learns nothing.
+def test_the_tables_example_runs_on_files_in_the_uci_layout(tmp_path, monkeypatch, capsys):
+    rng = np.random.default_rng(0)
+
+    def write(name, table):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        table = table.astype(object)
+        table.iloc[0, 1] = "?"
+        table.to_csv(tmp_path / name, header=False, index=False)
+
+    for hospital in ("cleveland", "hungarian", "switzerland", "va"):
+        table = pd.DataFrame(rng.integers(3, size=(30, 14)))
+        write(f"heart_disease/processed.{hospital}.data", table)
+    adult = pd.DataFrame(rng.integers(3, size=(300, 15)))
+    adult[9], adult[14] = rng.choice([" Female", " Male"], 300), rng.choice(["<=50K", ">50K"], 300)
+    write("adult/adult.data.gz", adult)
+
+    monkeypatch.setenv("SKOOD_DATA", str(tmp_path))
+    monkeypatch.setattr("sys.argv", ["tables.py", str(tmp_path / "tables.png"), "--quick"])
+    runpy.run_path(str(ROOT / "examples/tables.py"), run_name="__main__")
+    assert capsys.readouterr().out.count("beat ERM") == 2
+    assert (tmp_path / "tables.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,277 @@
+"""`RobustClassifier` makes use of each kind of knowledge, and of each kind of input."""
+
+import gc
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    Counted,
+    as_frame,
+    make_images,
+    make_pairs,
+    make_table,
+    modules_named_in,
+    robust_accuracy,
+)
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skood import BLOODClassifier, ERMClassifier, NURDClassifier, RobustClassifier, XRMClassifier
+from skood._inputs.reading import read_rows
+from skood._robust import main_models, trials
+from skood._training.net import Net
+from skood.corruptions import FeatureMask, KeepWords, ROIMask
+from skood.metrics import make_group_scorer
+from skood.model_selection import compare
+
+pytestmark = pytest.mark.usefixtures("short_fits")
+
+TABLE = make_table(1500)
+A_FEW = np.where(np.arange(1500) < 200, TABLE.shortcut, np.nan)
+SIGNAL, SHORTCUT, EVERYTHING = [0, 1], [2, 3], [0, 1, 2, 3]
+
+
+class Head(torch.nn.Module):
+    """A trained network, whose features are the columns. Its candidates train quickly."""
+
+    def __init__(self):
+        super().__init__()
+        self.fc = torch.nn.Linear(4, 2)
+
+    def forward(self, X):
+        return self.fc(X)
+
+
+def robust(module=Head(), **params):  # noqa: B008
+    return RobustClassifier(module, **{"random_state": 0} | params)
+
+
+@pytest.mark.parametrize(
+    ("params", "known", "kind"),
+    [
+        ({}, {}, XRMClassifier),
+        ({}, {"nuisance": A_FEW}, NURDClassifier),
+        ({}, {"groups": TABLE.site}, BLOODClassifier),
+        ({}, {"groups": TABLE.shortcut}, BLOODClassifier),
+        ({"biased_transform": FeatureMask(SIGNAL)}, {}, NURDClassifier),
+    ],
+    ids=["nothing", "a few labels", "environments", "full labels", "a corruption"],
+)
+@pytest.mark.filterwarnings("ignore:BLOODClassifier only evens out")
+@pytest.mark.filterwarnings("ignore:RobustClassifier gives up")
+def test_each_kind_of_knowledge_defeats_the_shortcut(params, known, kind):
+    model = robust(**params).fit(TABLE.X, TABLE.y, **known)
+    assert type(model.best_estimator_) is kind
+    assert robust_accuracy(model) > 0.68
+    again = clone(model.best_estimator_).fit(TABLE.X, TABLE.y, **known)
+    assert_array_equal(again.predict_proba(TABLE.X), model.predict_proba(TABLE.X))
+
+
+@pytest.mark.parametrize(
+    "known",
+    [{}, {"nuisance": TABLE.site}, {"groups": TABLE.site}],
+    ids=["nothing", "nuisance", "groups"],
+)
+def test_without_a_shortcut_it_is_erm_with_balanced_classes(known):
+    table = make_table(1500, flip=[0.5], prior=[0.7, 0.3], signal=2)
+    y = table.y ^ (np.random.default_rng(1).random(1500) < 0.1)
+    model = robust().fit(table.X, y, **known)
+    erm = ERMClassifier(Head(), freeze_backbone=True, class_weight="balanced", random_state=0)
+    assert model.report_.method == "ERM"
+    assert model.report_.worst_group_gain is None
+    assert_allclose(model.predict_proba(table.X), erm.fit(table.X, y).predict_proba(table.X))
+
+
+def test_of_several_corruptions_it_keeps_the_one_that_exposes_the_shortcut():
+    masks = [FeatureMask(EVERYTHING), FeatureMask([0]), FeatureMask(SIGNAL)]
+    model = robust(biased_transform=masks).fit(TABLE.X, TABLE.y)
+    assert model.best_estimator_.biased_transform.columns == SIGNAL
+    assert "What corruption 1 keeps says nothing" in model.report_.findings[0]
+    assert robust_accuracy(model) > 0.68
+
+
+def test_told_nothing_it_names_the_pattern_and_warns_of_the_cost():
+    with pytest.warns(UserWarning, match=r"gives up \d+ points.*shortcut or real signal"):
+        model = robust(None).fit(as_frame(TABLE)[:900], TABLE.y[:900])
+    assert model.report_.findings[0].endswith("It depends most on column 'scanner'.")
+    assert (
+        f"gives up {-100 * model.report_.accuracy_change[0]:.0f} points" in model.report_.notes[-1]
+    )
+
+
+def test_corruptions_that_cancel_each_other_draw_a_warning():
+    table = make_table(1500, flip=[0.2])
+    model = robust(biased_transform=[FeatureMask(SIGNAL), FeatureMask(SHORTCUT)])
+    with pytest.warns(UserWarning, match="trains as ERM, because the pieces of knowledge disagree"):
+        assert model.fit(table.X, table.y).report_.method == "ERM"
+
+
+def test_sites_as_split_groups_draw_a_warning():
+    site = np.arange(600) % 3
+    with pytest.warns(UserWarning, match="Classifier") as record:
+        robust().fit(TABLE.X[:600], TABLE.y[:600], nuisance=A_FEW[:600], split_groups=site)
+    assert any("too few distinct split_groups" in str(each.message) for each in record)
+
+
+def test_a_nuisance_that_cannot_be_inferred_is_not_said_to_be_harmless():
+    unseen = TABLE.y[:600] ^ (np.random.default_rng(1).random(600) < 0.2)
+    with pytest.warns(UserWarning, match="could not infer"):
+        model = robust().fit(
+            TABLE.X[:600], TABLE.y[:600], nuisance=np.where(np.arange(600) < 200, unseen, np.nan)
+        )
+    assert "cannot say whether" in model.report_.findings[-1]
+
+
+def test_all_pieces_of_knowledge_are_followed_up_together():
+    model = robust(biased_transform=FeatureMask(SIGNAL))
+    model.fit(TABLE.X, TABLE.y, groups=TABLE.site, nuisance=A_FEW)
+    tried = [each["method"] for each in model.report_.candidates]
+    assert tried == ["ERM", "NURD on the nuisance", "BLOOD", "NURD on the corruption"]
+    assert robust_accuracy(model) > 0.68
+
+
+def test_a_raw_frame_gets_three_main_models_and_a_pickle_that_names_only_public_parts():
+    empty = {"never": np.nan, "once": np.where(np.arange(1500) == 7, "high", None)}
+    X = as_frame(TABLE).assign(**empty)
+    model = robust(None).fit(X, TABLE.y, nuisance=TABLE.shortcut)
+    tried = [each["model"] for each in model.report_.candidates]
+    assert tried == ["linear model", "network", "boosted trees"] * 2
+    assert model.report_.method == "NURD on the nuisance"
+    flipped = make_table(1500, flip=[0.9], seed=1)
+    assert model.score(as_frame(flipped).assign(**empty), flipped.y) > 0.68
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(X[X.columns[::-1]])
+
+    stored = pickle.dumps(model)
+    loaded = pickle.loads(stored)
+    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert loaded.report_ == model.report_
+    assert {name for name in modules_named_in(stored) if not name.startswith("numpy")} == {"skood"}
+
+
+def test_boosting_wins_where_the_label_needs_trees_and_has_no_network_to_export():
+    X = np.random.default_rng(0).random((1000, 12))
+    y = (X[:, 0] > 0.5) ^ (X[:, 1] > 0.2) ^ (X[:, 2] > 0.8)
+    X[:, -1] = np.nan
+    model = robust(None).fit(X, y)
+    assert model.report_.model == "boosted trees"
+    assert pickle.loads(pickle.dumps(model)).score(X, y) > 0.97
+    with pytest.raises(ValueError, match="no network to export"):
+        model.export()
+
+
+def test_a_trained_network_sees_each_row_once_for_each_view_and_exports():
+    images, network = make_images(600, flip=[0.15], noise=0.2), Counted()
+    before, Counted.n_rows = network.fc.weight.clone(), 0
+    model = robust(network, biased_transform=ROIMask(8))
+    model.fit(images.X, images.y, nuisance=images.shortcut)
+    assert len(model.report_.candidates) == 3
+    assert model.report_.method.startswith("NURD")
+    assert 2 * 600 <= Counted.n_rows < 2 * 600 + 30  # A few rows test the network first.
+    assert torch.equal(network.fc.weight, before)
+    with torch.no_grad():
+        exported = model.export()(torch.from_numpy(images.X))
+    assert_allclose(exported, model.predict_proba(images.X), atol=1e-5)
+
+
+def test_words_are_enough_for_text(tiny):
+    train, flipped = make_pairs(800, flip=[0.1], noise=0.2), make_pairs(400, flip=[0.9], seed=1)
+    model = robust(tiny["bert"], biased_transform=KeepWords(["zed", "qux"])).fit(train.X, train.y)
+    assert model.report_.method == "NURD on the corruption"
+    assert model.score(flipped.X, flipped.y) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("X", "freezes", "expected"),
+    [
+        (np.zeros((2, 64, 96, 3), np.uint8), True, {"image_size": (70, 98)}),
+        (np.zeros((2, 448, 448), np.uint8), True, {"image_size": (224, 224)}),
+        (np.zeros((2, 28, 28, 3), np.uint8), False, None),
+        (np.zeros((2, 64, 64, 5), np.uint8), False, None),
+        (["a short text", "and another"], True, None),
+        (np.zeros((2, 3)), False, None),
+    ],
+    ids=["photos", "large scans", "digits", "five channels", "text", "table"],
+)
+def test_photos_and_text_get_a_frozen_backbone(X, freezes, expected):
+    params = main_models.network_params(None, "auto", *read_rows(X, channel_axis="auto"))
+    photos = {"module": main_models.PHOTO_BACKBONE} | expected if expected else {"module": None}
+    assert params == photos | {"freeze_backbone": freezes}
+
+
+def test_no_candidate_is_kept_or_trained_on_the_rows_that_judge_it(monkeypatch):
+    alive, trial = [], trials._trial
+
+    def watched(problem, plan, held):
+        gc.collect()
+        alive.append(sum(type(each) is Net for each in gc.get_objects()))
+        # Were the held-out labels used, changing them would change the predictions.
+        predicted, y = trial(problem, plan, held), problem.data.y.copy()
+        if len(alive) == 1:
+            y[held] = 1 - y[held]
+            altered = trials.replace(problem, data=trials.replace(problem.data, y=y))
+            assert_array_equal(trial(altered, plan, held), predicted)
+        return predicted
+
+    monkeypatch.setattr(trials, "_trial", watched)
+    robust().fit(TABLE.X, TABLE.y, nuisance=TABLE.shortcut)
+    assert len(alive) == 6
+    assert len(set(alive)) == 1
+
+
+@pytest.mark.usefixtures("routing")
+def test_a_search_over_a_pipeline_routes_the_knowledge():
+    pipeline = make_pipeline(StandardScaler(), robust())
+    split = [(np.arange(1000), np.arange(1000, 1500))]
+    grid = {"robustclassifier__random_state": [1]}
+    search = GridSearchCV(pipeline, grid, scoring=make_group_scorer(), cv=split)
+    search.fit(TABLE.X, TABLE.y, groups=TABLE.shortcut, nuisance=A_FEW)
+    assert len(search.best_estimator_[-1].report_.knowledge) == 2
+    assert search.best_score_ > 0.6
+
+
+def test_compare_gives_it_the_few_labels():
+    erm = ERMClassifier(Head(), freeze_backbone=True)
+    result = compare(
+        [erm, robust()], TABLE.X, TABLE.y, groups=TABLE.shortcut, nuisance=A_FEW, cv=2, seeds=1
+    )
+    assert result.winners == ["Robust"]
+
+
+def test_too_few_rows_to_compare_on_draw_a_warning():
+    table = make_table(90, flip=[0.1])
+    with pytest.warns(UserWarning, match="RobustClassifier") as record:
+        model = robust().fit(table.X, table.y, nuisance=table.shortcut)
+    assert "trains as ERM, because it needs to hold out rows" in str(record[-1].message)
+    assert type(model.best_estimator_) is ERMClassifier
+    assert "Too few rows" in str(model.report_)
+
+
+def test_progress_shows_when_asked_for_and_not_in_a_short_fit(capsys):
+    robust().fit(TABLE.X[:300], TABLE.y[:300], nuisance=A_FEW[:300])
+    assert capsys.readouterr() == ("", "")
+    robust(verbose=1).fit(TABLE.X[:300], TABLE.y[:300], nuisance=A_FEW[:300])
+    assert "Trying candidates: 100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("params", "known", "message"),
+    [
+        ({"max_epochs": 3}, {}, "takes no argument 'max_epochs'"),
+        ({"optimizer__lr": 3}, {}, "takes no optimizer__lr"),
+        ({"biased_transform": ["muslim", "jewish"]}, {}, "holds 'muslim'.*KeepWords"),
+        ({"biased_transform": [ROIMask]}, {}, "not a transformer"),
+        ({}, {"groups": np.zeros(1500)}, "only one distinct value"),
+        ({}, {"nuisance": A_FEW[:200]}, "nuisance has 200.*None where it is unknown"),
+    ],
+)
+def test_bad_input_is_named_and_leaves_nothing_fitted(params, known, message):
+    model = robust(**params)
+    with pytest.raises(ValueError, match=message):
+        model.fit(TABLE.X, TABLE.y, **known)
+    assert not hasattr(model, "best_estimator_")

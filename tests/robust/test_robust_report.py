@@ -1,0 +1,81 @@
+"""The report tells the truth, and users' names stay text in it."""
+
+import re
+from dataclasses import replace
+from html import unescape
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import Linear, make_table
+from matplotlib import pyplot
+
+from skood import ERMClassifier, RobustClassifier
+from skood.metrics import worst_group_accuracy
+
+NAMES = np.array(["<b>old</b>", r"$\new$"])
+TABLE, FRESH = make_table(3000), make_table(40_000, seed=1)
+
+
+@pytest.fixture(scope="module")
+def model():
+    scanner = pd.Series(NAMES[TABLE.shortcut], name="scanner").where(np.arange(3000) < 200)
+    return RobustClassifier(Linear(), random_state=0).fit(TABLE.X, TABLE.y, nuisance=scanner)
+
+
+def test_the_intervals_hold_the_gain_and_the_cost_on_fresh_rows(model):
+    erm = ERMClassifier(Linear(), freeze_backbone=True, class_weight="balanced", random_state=0)
+    before, after = (each.predict(FRESH.X) for each in (erm.fit(TABLE.X, TABLE.y), model))
+    worst = [worst_group_accuracy(FRESH.y, each, groups=FRESH.shortcut) for each in (before, after)]
+    (_, low, high), gain = model.report_.worst_group_gain, worst[1] - worst[0]
+    assert 0.1 < low < gain < high < low + 0.15
+    (_, low, high), change = model.report_.accuracy_change, np.mean(after == FRESH.y)
+    assert low < change - np.mean(before == FRESH.y) < high < 0
+
+
+def test_the_groups_are_counted_and_named_as_the_user_named_them(model):
+    counts = {group["name"]: group["rows"] for group in model.report_.groups}
+    assert counts == {
+        f"class {y}, scanner {str(NAMES[z])!r}": np.sum((TABLE.y == y) & (TABLE.shortcut == z))
+        for y in (0, 1)
+        for z in (0, 1)
+    }
+
+
+def test_the_text_answers_each_question_in_order(model):
+    text = str(model.report_)
+    titles = re.findall(r"^What (.*)", text, re.M)
+    assert titles == ["was known", "was found", "was tried", "was chosen", "would help most"]
+    words = " ".join(text.split())
+    assert "The nuisance of 200 of the 3,000 rows." in words
+    assert f"{np.sum(TABLE.shortcut != TABLE.y)} rows contradict it" in words
+    assert f"changes by {100 * model.report_.worst_group_gain[0]:+.1f} points" in words
+    assert "The groups are inferred" in words
+
+
+def test_names_stay_text_in_a_notebook(model):
+    html = model.report_._repr_html_()
+    assert "<b>" not in html
+    assert "'<b>old</b>'" in unescape(html)
+
+
+def test_the_plot_draws_each_estimate_and_keeps_names_as_text(model):
+    figure = model.report_.plot()
+    figure.canvas.draw()  # This fails if a name is typeset as mathematics.
+    pyplot.close(figure)
+    for line, key in zip(figure.axes[0].lines, ["baseline", "chosen"], strict=True):
+        assert list(line.get_xdata()) == [100 * group[key][0] for group in model.report_.groups]
+
+
+def test_many_groups_are_cut_to_the_worst(model):
+    report = replace(model.report_, groups=model.report_.groups * 5)
+    assert "8 more groups" in str(report)
+    with pytest.raises(ValueError, match="nothing to plot"):
+        replace(report, groups=[]).plot()
+
+
+def test_jobs_do_not_change_the_result():
+    X, y, shortcut = TABLE.X[:200], TABLE.y[:200], TABLE.shortcut[:200]
+    one, two = (RobustClassifier(Linear(), n_jobs=n, random_state=0) for n in (1, 2))
+    assert one.fit(X, y, nuisance=shortcut).report_.candidates
+    assert one.report_ == two.fit(X, y, nuisance=shortcut).report_
