@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -122,8 +123,8 @@ def spread(values: np.ndarray) -> str:
 
 
 def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(row) + " |")
+    for row in chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(row) + " |", flush=True)
     print()
 
 

@@ -9,7 +9,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn import metrics
 
+from skood._utils.warnings import warn_caller
+from skood.metrics._own_functions import asks_for_scores, reads_more_than_labels
 from skood.metrics._predictions import Predictions
+from skood.metrics._sensitivity import check_specificity, positive_of, sensitivity_at_specificity
 
 # Means of one value a row, which are as meaningful on one class as on several.
 _ROW_MEANS = (
@@ -23,7 +26,7 @@ _ROW_MEANS = (
     metrics.zero_one_loss,
 )
 
-# A bare function does not say what it scores. Those not listed here score predicted labels.
+# A bare function does not say what it scores. scikit-learn's others score predicted labels.
 _RESPONSE_METHODS = {
     metrics.average_precision_score: ("decision_function", "predict_proba"),
     metrics.brier_score_loss: ("predict_proba",),
@@ -33,6 +36,7 @@ _RESPONSE_METHODS = {
     metrics.log_loss: ("predict_proba",),
     metrics.roc_auc_score: ("decision_function", "predict_proba"),
     metrics.top_k_accuracy_score: ("decision_function", "predict_proba"),
+    sensitivity_at_specificity: ("predict_proba", "decision_function"),
 }
 
 
@@ -45,9 +49,12 @@ class Metric:
     sign: int = 1  # -1 for a scorer that negates a loss
     greater_is_better: bool = True  # once the sign is applied
     classes: np.ndarray | None = None  # the columns of the scores, known after `bind`
+    is_bare: bool = False  # whether it came as a function, with nothing to say what it scores
 
     @classmethod
     def resolve(cls, metric: str | Callable) -> Self:
+        if metric == sensitivity_at_specificity.__name__:
+            metric = sensitivity_at_specificity
         scorer = metrics.get_scorer(metric) if isinstance(metric, str) else metric
         if not callable(scorer):
             raise TypeError(
@@ -59,12 +66,12 @@ class Metric:
 
         # A scorer has no public way to tell its parts, or to score predictions already made.
         parts = vars(scorer)
-        inner = cls._from_function(parts["_score_func"])
+        inner = cls._from_function(partial(parts["_score_func"], **parts["_kwargs"]))
         methods, sign = parts["_response_method"], parts["_sign"]
         return cls(
             name=metric if isinstance(metric, str) else ("neg_" if sign < 0 else "") + inner.name,
             func=inner.func,
-            kwargs=inner.kwargs | parts["_kwargs"],
+            kwargs=inner.kwargs,
             response_methods=(methods,) if isinstance(methods, str) else tuple(methods),
             sign=sign,
         )
@@ -78,8 +85,33 @@ class Metric:
         methods = _RESPONSE_METHODS.get(func, ("predict",))
         if func is metrics.roc_auc_score and "multi_class" in kwargs:
             methods = ("predict_proba",)
+        if func is sensitivity_at_specificity:
+            check_specificity(specificity := kwargs.get("specificity", 0.9))
+            name = f"sensitivity at {100 * specificity:g}% specificity"
         is_loss = name.rpartition("_")[2] in ("loss", "error", "deviance")
-        return cls(name, func, kwargs, methods, greater_is_better=not is_loss)
+        return cls(name, func, kwargs, methods, greater_is_better=not is_loss, is_bare=True)
+
+    def for_classes(self, classes: np.ndarray) -> Self:
+        """Decide which of an estimator's outputs a user's function gets, and warn if in doubt."""
+        if not self.takes_labels:
+            return self
+        wants_scores = self.is_meant_for_scores(classes)
+        if wants_scores and self.is_bare:
+            return replace(self, response_methods=("predict_proba", "decision_function"))
+        is_unknown = self.is_bare and not self._is_known
+        if wants_scores or (is_unknown and reads_more_than_labels(self._with_settings, classes)):
+            keep = " To keep the labels, pass make_scorer(function)." if self.is_bare else ""
+            warn_caller(
+                f"The metric {self.name} is given predicted labels, but it seems to be meant for "
+                "scores, so its value may be wrong. To give it probabilities, pass "
+                f"make_scorer(function, response_method='predict_proba').{keep}"
+            )
+        return self
+
+    def is_meant_for_scores(self, classes: np.ndarray) -> bool:
+        if self._is_known:
+            return self.func in _RESPONSE_METHODS
+        return asks_for_scores(self._with_settings, classes)
 
     @property
     def takes_labels(self) -> bool:
@@ -96,19 +128,20 @@ class Metric:
     @property
     def compares_classes(self) -> bool:
         """Whether this is known to need two classes. A user's function is taken on trust."""
-        module = getattr(self.func, "__module__", None) or ""
-        return module.startswith("sklearn.") and not self.is_row_mean
+        return self._is_known and not self.is_row_mean
 
     def can_score(self, y_true: np.ndarray) -> bool:
         # Only the labels decide, so a model cannot hide a group by what it predicts there.
         if not self.compares_classes or np.any(y_true != y_true[0]):
             return True
-        is_recall = self.func is metrics.recall_score and self._setting("average") == "binary"
-        return is_recall and y_true[0] == self._setting("pos_label")
+        is_recall = self.func is metrics.recall_score and self.setting("average") == "binary"
+        return is_recall and y_true[0] == self.setting("pos_label")
 
     def positive_column(self, classes: np.ndarray) -> int:
         """Return which of two classes a single column of scores is for."""
-        pos_label = self._setting("pos_label")
+        pos_label = self.setting("pos_label")
+        if self.func is sensitivity_at_specificity:
+            return positive_of(classes, pos_label)
         if pos_label is None:
             return 1
         if pos_label not in classes.tolist():
@@ -119,10 +152,20 @@ class Metric:
             )
         return classes.tolist().index(pos_label)
 
+    def check_positive_class(self, classes: np.ndarray) -> None:
+        if self.func is sensitivity_at_specificity or (len(classes) == 2 and not self.takes_labels):
+            self.positive_column(classes)
+
+    def positive_of(self, classes: np.ndarray) -> Any:
+        """Return the label that counts as positive, of two."""
+        labels, pos_label = classes.tolist(), self.setting("pos_label")
+        return pos_label if pos_label in labels else labels[1]
+
     def bind(self, data: Predictions, classes: np.ndarray | None) -> tuple[Self, Predictions]:
         """Fix what each column of scores means, which a group that lacks a class cannot tell."""
         if self.takes_labels:
             return self, data
+        data = data.as_scores(self.name)
         if classes is None:
             labels = self.kwargs.get("labels")
             classes = np.unique(data.y_true if labels is None else labels)
@@ -141,7 +184,7 @@ class Metric:
             )
 
         known: dict[str, Any] = {"labels": classes}
-        if len(classes) == 2:
+        if len(classes) == 2 or self.func is sensitivity_at_specificity:
             column = self.positive_column(classes)
             known["pos_label"] = classes.tolist()[column]
             if data.y_pred.ndim == 2:
@@ -174,11 +217,20 @@ class Metric:
         self.func(*map(np.concatenate, zip(*((p.y_true, p.y_pred) for p in parts), strict=True)))
         return [float(np.average(p.y_true == p.y_pred, weights=p.weights)) for p in parts]
 
+    @property
+    def _with_settings(self) -> Callable:
+        return partial(self.func, **self.kwargs)
+
+    @property
+    def _is_known(self) -> bool:
+        module = getattr(self.func, "__module__", None) or ""
+        return module.startswith("sklearn.") or self.func is sensitivity_at_specificity
+
     def _is_one_vs_rest(self) -> bool:
         if self.func is metrics.roc_auc_score:
             return self.kwargs.get("multi_class") == "ovr"
         return self.func is metrics.average_precision_score
 
-    def _setting(self, name: str) -> Any:
+    def setting(self, name: str) -> Any:
         parameters = signature(self.func).parameters
         return self.kwargs.get(name, parameters[name].default if name in parameters else None)

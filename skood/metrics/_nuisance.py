@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Lock
 from typing import Any
 
@@ -15,8 +15,7 @@ from skood._utils.caching import digest
 from skood._utils.warnings import warn_caller
 from skood.metrics._biased_models import check_biased_model_params, fit_biases, name_transforms
 from skood.metrics._metric import Metric
-from skood.metrics._predictions import Predictions
-from skood.metrics._scorer import predict_for
+from skood.metrics._scorer import predict_and_bind
 
 # A search pickles its scorer for each task, so the weights of the latest folds are kept by process.
 _WEIGHTS: OrderedDict[str, list[np.ndarray]] = OrderedDict()
@@ -38,19 +37,14 @@ class NuisanceScorer:
 
     def __call__(self, estimator: Any, X: Any, y_true: Any) -> float:
         """Return the mean over the references of the reweighted score. Higher is better."""
-        metric = Metric.resolve(self.metric)
-        predicted = predict_for(metric, estimator, X)
-        classes = None if metric.takes_labels else estimator.classes_
+        metric, data = predict_and_bind(Metric.resolve(self.metric), estimator, X, y_true)
         if not (references := self._weights(X, y_true)):
             warn_caller(
                 "Every reference of the nuisance scorer is at chance on these rows, so the score "
                 "is unweighted, and rewards any shortcut. Add milder corruptions, or use larger "
                 "folds."
             )
-        scores = []
-        for weight in references or [np.ones(len(y_true))]:
-            bound, data = metric.bind(Predictions.check(y_true, predicted, weight), classes)
-            scores.append(bound(data))
+        scores = [metric(replace(data, weights=w)) for w in references or [np.ones(len(data))]]
         return float(np.mean(scores)) * (1 if metric.greater_is_better else -1)
 
     def get_metadata_routing(self) -> MetadataRequest:

@@ -1,6 +1,6 @@
 """Labels, predictions and weights, checked once and then sliced by group."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from skood._inputs.containers import as_container
 from skood._inputs.data import sklearn_takes
 from skood._inputs.groups import as_columns, encode_groups
+from skood._utils.warnings import warn_caller
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Predictions:
     y_true: np.ndarray
     y_pred: np.ndarray  # labels, or scores with one column or one for each class
     weights: np.ndarray | None
+    clusters: np.ndarray | None = None  # a code for each row's split group, such as its patient
 
     @classmethod
     def check(cls, y_true: Any, y_pred: Any, sample_weight: Any) -> Self:
@@ -42,7 +44,42 @@ class Predictions:
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         weights = None if self.weights is None else self.weights[rows]
-        return type(self)(self.y_true[rows], self.y_pred[rows], weights)
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return type(self)(self.y_true[rows], self.y_pred[rows], weights, clusters)
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def cluster_codes(self) -> np.ndarray:
+        """Without split groups, each row is a cluster."""
+        return np.arange(len(self)) if self.clusters is None else self.clusters
+
+    def clustered_by(self, split_groups: Any) -> Self:
+        if split_groups is None:
+            return self
+        codes = encode_groups(split_groups, n_rows=len(self), name="split_groups")[0]
+        return replace(self, clusters=codes)
+
+    def renumbered(self) -> Self:
+        """Number the clusters among these rows from 0."""
+        if self.clusters is None:
+            return self
+        return replace(self, clusters=np.unique(self.clusters, return_inverse=True)[1])
+
+    def as_scores(self, metric: str) -> Self:
+        """Make floats of the predictions, for a metric that would misread predicted labels."""
+        advice = "Pass the output of predict_proba or decision_function, not of predict."
+        if self.y_pred.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{metric} needs scores, but got values such as {self.y_pred.item(0)!r}. {advice}"
+            )
+        # A tree's probabilities may be all 0 and 1, but they are floats where its labels are not.
+        has_type_of_labels = self.y_pred.dtype.kind != "f" or self.y_true.dtype.kind == "f"
+        if self.y_pred.ndim == 1 and has_type_of_labels and np.isin(self.y_pred, self.y_true).all():
+            warn_caller(f"{metric} needs scores, but these look like predicted labels. {advice}")
+        return replace(self, y_pred=self.y_pred.astype(np.float64, copy=False))
 
 
 def _as_array(values: Any, n_rows: int, name: str) -> np.ndarray:

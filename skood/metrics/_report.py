@@ -14,7 +14,7 @@ from sklearn.utils import check_scalar
 from skood._utils.display import html_table, plain
 from skood._utils.extras import require
 from skood.metrics._grouping import Grouping
-from skood.metrics._intervals import bootstrap_interval, wilson_interval
+from skood.metrics._intervals import group_interval
 from skood.metrics._metric import Metric
 from skood.metrics._predictions import Predictions
 
@@ -36,6 +36,9 @@ class GroupReport:
     balanced_average: float
     worst_group: Any
     worst_score: float
+    # Reports stored without these fields take the defaults.
+    positives: dict[Any, int] | None = None
+    _notes: tuple[tuple[str, str], ...] = ()
 
     def to_dict(self) -> dict[str, list]:
         """Return the table as columns, ready for ``pandas.DataFrame`` or ``polars.DataFrame``."""
@@ -43,10 +46,10 @@ class GroupReport:
         groups = [label[0] for label in labels] if self.by_class else labels
         intervals = [self.intervals.get(label, (math.nan, math.nan)) for label in labels]
         return {
-            # A tuple of mixed types cannot be a cell of every kind of frame.
-            "group": [", ".join(map(str, g)) if isinstance(g, tuple) else g for g in groups],
+            "group": list(map(name_group, groups)),
             **({"class": [label[1] for label in labels]} if self.by_class else {}),
             "count": list(self.counts.values()),
+            **({"positives": list(self.positives.values())} if self.positives else {}),
             "score": [self.scores.get(label, math.nan) for label in labels],
             "low": [low for low, _ in intervals],
             "high": [high for _, high in intervals],
@@ -58,9 +61,9 @@ class GroupReport:
         This needs matplotlib, from the `plot` extra. With `ax=None` it makes a new figure.
         """
         if ax is None:
-            size = (7, 1.3 + 0.35 * len(self.counts))
             pyplot = require("matplotlib.pyplot", extra="plot")
-            ax = pyplot.subplots(figsize=size, layout="constrained")[1]
+            height = 1.3 + 0.35 * len(self.counts)
+            ax = pyplot.subplots(figsize=(7, height), layout="constrained")[1]
         table, ticks = self.to_dict(), []
         ax.axvline(self.average, color="0.6", linestyle="--", linewidth=1, zorder=0)
         for i, label in enumerate(self.counts):
@@ -69,17 +72,19 @@ class GroupReport:
             ax.hlines(i, table["low"][i], table["high"][i], color=colour, linewidth=2)
             ax.plot(table["score"][i], i, marker, color=colour)
             name = f"{table['group'][i]}" + (f", class {label[1]}" if self.by_class else "")
-            ticks.append(plain(f"{remark}{': ' if remark else ''}{name} (n={self.counts[label]})"))
+            size = describe_size(self.counts[label], (self.positives or {}).get(label))
+            ticks.append(plain(f"{remark}{': ' if remark else ''}{name} ({size})"))
         ax.set_yticks(range(len(ticks)), ticks)
         ax.set_ylim(len(ticks) - 0.5, -0.5)
         interval = f"{100 * self.confidence_level:g}% interval"
-        ax.set_xlabel(plain(f"{self.metric}, with {interval} (dashed: average)"))
+        ax.set_xlabel(plain(f"{self.metric}\nwith {interval} (dashed: average)"))
         return ax
 
     def __repr__(self) -> str:
         header, rows = self._table()
         # Numbers that name a group or a class are labels, so they are aligned to the left.
-        pads = [*[str.ljust] * (1 + self.by_class), *[str.rjust] * 3, str.ljust]
+        pads = [*[str.ljust] * (1 + self.by_class), *[str.rjust] * len(header)]
+        pads[len(header) - 1] = str.ljust
         columns = map(_pad, zip(header, *rows, strict=True), pads)
         lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
         summary = [f"{name:<18}{value}" for name, value in self._summary().items()]
@@ -91,7 +96,7 @@ class GroupReport:
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         table = self.to_dict()
-        names = [key for key in ("group", "class", "count") if key in table]
+        names = [key for key in ("group", "class", "count", "positives") if key in table]
         header = [*names, self.metric, f"{100 * self.confidence_level:g}% interval", ""]
         bounds = zip(self.counts, table["low"], table["high"], strict=True)
         return header, [
@@ -109,12 +114,32 @@ class GroupReport:
             "average": f"{self.average:.3f}",
             "balanced average": f"{self.balanced_average:.3f}",
             "worst group": f"{self.worst_score:.3f}  {self.worst_group!r}",
+            **dict(self._notes),
         }
 
     def _remark(self, label: Any) -> str:
         if label not in self.scores:
             return "left out"
         return "worst" if label == self.worst_group else ""
+
+
+def name_group(group: Any) -> Any:
+    # A tuple of mixed types cannot be a cell of every kind of frame.
+    return ", ".join(map(str, group)) if isinstance(group, tuple) else group
+
+
+def describe_size(count: int, positives: int | None) -> str:
+    return f"n={count}" + ("" if positives is None else f", {positives} positive")
+
+
+def count_positives(
+    metric: Metric, classes: np.ndarray, parts: dict[Any, Predictions], by_class: bool
+) -> dict[Any, int] | None:
+    """Return each group's number of positive rows, where its count does not say so already."""
+    if by_class or len(classes) != 2:
+        return None
+    positive = metric.positive_of(classes)
+    return {label: int(np.sum(part.y_true == positive)) for label, part in parts.items()}
 
 
 def _pad(cells: tuple[str, ...], justify: Callable[[str, int], str]) -> list[str]:
@@ -136,6 +161,7 @@ def group_report(
     overlapping: bool | None = None,
     min_group_size: int = 1,
     sample_weight: Any = None,
+    split_groups: Any = None,
     confidence_level: float = 0.95,
     n_resamples: int = 500,
     random_state: int | None = 0,
@@ -152,9 +178,9 @@ def group_report(
     groups : array-like of shape (n_samples,) or (n_samples, n_columns)
         The group of each row, such as its site or background.
     metric : str or callable, default="accuracy"
-        A scikit-learn scorer's name, the result of ``make_scorer``, or a function of
-        ``(y_true, y_pred)``. Higher is better, except for a function whose name ends in
-        ``loss``, ``error`` or ``deviance``.
+        A scikit-learn scorer's name, "sensitivity_at_specificity", the result of ``make_scorer``,
+        or a function of ``(y_true, y_pred)``. Higher is better, except for a function whose name
+        ends in ``loss``, ``error`` or ``deviance``.
     by_class : bool or "auto", default="auto"
         Score each class within each group apart. "auto" does so for means over rows, such as
         accuracy and log loss, and not for metrics that compare classes, such as AUC and F1.
@@ -166,8 +192,11 @@ def group_report(
         Leave out the groups with fewer rows than this, counted after the split by class.
     sample_weight : array-like of shape (n_samples,), default=None
         The weight of each row within its group. Rows of weight 0 are dropped.
+    split_groups : array-like of shape (n_samples,), default=None
+        The patient, or other unit, to which each row belongs. One patient's rows are alike, so
+        intervals that take them as independent are too narrow. The scores do not change.
     confidence_level : float, default=0.95
-        The level of each interval: Wilson's for accuracy, a percentile bootstrap otherwise.
+        The level of each interval. That of accuracy has a formula, and the rest use a bootstrap.
     n_resamples : int, default=500
         The number of bootstrap resamples of each group. 0 skips the bootstrap.
     random_state : int or None, default=0
@@ -182,6 +211,9 @@ def group_report(
 
         counts : dict
             The number of rows of each group that has any, by label.
+        positives : dict or None
+            The number of positive rows of each group. None if there are not two classes, or if
+            the groups are split by class, as `counts` then has them.
         scores, intervals : dict
             The score and ``(low, high)`` of each group that is not left out, by label.
         average : float
@@ -235,16 +267,23 @@ def group_report(
     rng = np.random.default_rng(random_state)
     measure = Metric.resolve(metric)
     grouping = Grouping.check(measure, by_class, overlapping, min_group_size)
-    measure, data = measure.bind(Predictions.check(y_true, y_pred, sample_weight), classes=None)
+    data = Predictions.check(y_true, y_pred, sample_weight).clustered_by(split_groups)
+    classes = np.unique(data.y_true)
+    if measure.takes_labels and measure.is_meant_for_scores(classes):
+        data = data.as_scores(measure.name)
+    measure, data = measure.bind(data, classes=None)
 
     parts = grouping.split(data, groups)
     scores = grouping.score(measure, parts)
     intervals = {
-        label: wilson_interval(score, parts[label], confidence_level)
-        if measure.is_accuracy
-        else bootstrap_interval(measure, parts[label], confidence_level, n_resamples, rng)
+        label: group_interval(measure, score, parts[label], confidence_level, n_resamples, rng)
         for label, score in scores.items()
     }
+    positives, notes = count_positives(measure, classes, parts, grouping.by_class), []
+    if positives and measure.positive_of(classes) != 1:
+        notes.append(("positive class", repr(measure.positive_of(classes))))
+    if data.clusters is not None:
+        notes.append(("intervals", f"over {data.clusters.max() + 1} split_groups, not over rows"))
     worst = (min if measure.greater_is_better else max)(scores, key=scores.__getitem__)
     return GroupReport(
         metric=measure.name,
@@ -257,4 +296,6 @@ def group_report(
         balanced_average=fmean(scores.values()),
         worst_group=worst,
         worst_score=scores[worst],
+        positives=positives,
+        _notes=tuple(notes),
     )

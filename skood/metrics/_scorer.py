@@ -41,8 +41,7 @@ class GroupScorer:
         if groups is None:
             raise ValueError(self._explain_missing_groups())
         metric, grouping = self._resolve()
-        data = Predictions.check(y_true, predict_for(metric, estimator, X), sample_weight)
-        metric, data = metric.bind(data, None if metric.takes_labels else estimator.classes_)
+        metric, data = predict_and_bind(metric, estimator, X, y_true, sample_weight)
         parts = grouping.split(data, groups)
         if not self.overlapping:
             warn_if_groups_are_tiny(encode_groups(groups, n_rows=len(data))[0], self.groups)
@@ -85,18 +84,33 @@ class GroupScorer:
         )
 
 
-def predict_for(metric: Metric, estimator: Any, X: Any) -> Any:
-    """Return the output of `estimator` that `metric` scores."""
+def predict_and_bind(
+    metric: Metric, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None
+) -> tuple[Metric, Predictions]:
+    """Return the output of `estimator` that `metric` scores, and the metric made ready for it."""
+    classes = np.unique(Predictions.check(y_true, y_true, None).y_true)
+    metric = metric.for_classes(classes)
+    method = method_for(metric, estimator)
+    output = oriented(metric, method, getattr(estimator, method)(X), estimator)
+    data = Predictions.check(y_true, output, sample_weight)
+    return metric.bind(data, None if metric.takes_labels else estimator.classes_)
+
+
+def method_for(metric: Metric, estimator: Any) -> str:
+    """Return the name of the method of `estimator` whose output `metric` scores."""
     method = next((name for name in metric.response_methods if hasattr(estimator, name)), None)
     if method is None:
         raise AttributeError(
             f"{metric.name} needs {' or '.join(metric.response_methods)}, which "
             f"{type(estimator).__name__} lacks. Use a metric of labels, such as 'accuracy'."
         )
-    y_pred = getattr(estimator, method)(X)
-    # A binary decision function speaks for the second class.
-    is_margin = method == "decision_function" and np.ndim(y_pred) == 1
-    return -y_pred if is_margin and metric.positive_column(estimator.classes_) == 0 else y_pred
+    return method
+
+
+def oriented(metric: Metric, method: str, output: Any, estimator: Any) -> Any:
+    """Turn a binary decision function, which speaks for the second class, to the positive one."""
+    is_margin = method == "decision_function" and np.ndim(output) == 1
+    return -output if is_margin and metric.positive_column(estimator.classes_) == 0 else output
 
 
 def make_group_scorer(
@@ -118,8 +132,9 @@ def make_group_scorer(
     metric : str or callable, default="accuracy"
         A scikit-learn scorer's name, the result of ``make_scorer``, or a function of
         ``(y_true, y_pred)``. A function whose name ends in ``loss``, ``error`` or ``deviance``
-        is negated. A function of your own is given predicted labels, unless it is wrapped in
-        ``make_scorer`` with a `response_method`.
+        is negated. A function of your own is given probabilities if the name of its second argument
+        says so, as `y_score` and `y_proba` do, and otherwise predicted labels. ``make_scorer``
+        with a `response_method` overrides that.
     groups : str, default="groups"
         The keyword under which the search is given the groups. Use another, such as "site",
         when the splitter's `groups` are something else, such as patients.

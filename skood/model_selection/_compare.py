@@ -2,28 +2,29 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.model_selection import LeaveOneGroupOut, LeavePGroupsOut
+from sklearn.utils import check_scalar
 from skorch.helper import SliceDataset
 from torch.utils.data import Dataset
 
 from skood._inputs.containers import as_container
-from skood._inputs.groups import as_columns, as_columns_with_gaps, encode_groups
+from skood._inputs.groups import as_columns, as_columns_with_gaps
 from skood._inputs.images.detection import labels_of
 from skood.metrics._grouping import Grouping
 from skood.metrics._metric import Metric
 from skood.metrics._predictions import Predictions
 from skood.model_selection._candidates import Candidate, find_baseline, name_estimators
-from skood.model_selection._comparison import CONFIDENCE_LEVEL, Comparison
-from skood.model_selection._fitting import Fit, count_warnings, fit_and_predict, recording
-from skood.model_selection._folds import Fold, make_folds
-from skood.model_selection._interval import WorstScore
-from skood.model_selection._pooling import Pooled
-from skood.model_selection._summary import mean_by_group, summarise
+from skood.model_selection._comparison import Comparison
+from skood.model_selection._fitting import fit_all, recording
+from skood.model_selection._folds import make_folds
+from skood.model_selection._trial import Trial
+from skood.model_selection._truth import Truth
 
 
 def compare(
@@ -36,10 +37,12 @@ def compare(
     seeds: int | Iterable[int] = 3,
     split_groups: Any = None,
     nuisance: Any = None,
-    metric: str | Callable = "accuracy",
+    metric: str | Callable | Sequence | Mapping = "accuracy",
     by_class: bool | Literal["auto"] = "auto",
+    overlapping: bool = False,
     baseline: str | None = None,
     n_jobs: int | None = None,
+    verbose: int | Literal["auto"] = "auto",
 ) -> Comparison:
     """Compare classifiers by their worst group, on the same folds and seeds.
 
@@ -72,17 +75,24 @@ def compare(
     nuisance : array-like of shape (n_samples,) or (n_samples, n_columns), default=None
         Known nuisance values, for each NURD, JTT, PoE and DFL that has no `biased_transform`.
         ``set_fit_request(nuisance=False)`` declines them.
-    metric : str or callable, default="accuracy"
+    metric : str or callable, or a list or dict of them, default="accuracy"
         A scorer's name, the result of ``make_scorer``, or a function of ``(y_true, y_pred)``, as
-        in :func:`skood.metrics.make_group_scorer`.
+        in :func:`skood.metrics.make_group_scorer`. Several metrics share one set of fits, and a
+        dict gives them names.
     by_class : bool or "auto", default="auto"
         Score each class within each group apart. "auto" does so for means over rows, such as
         accuracy and log loss, and not for metrics that compare classes, such as AUC and F1.
+    overlapping : bool, default=False
+        How to read the columns of `groups`. If True, each column marks the members of one
+        group. If False, each combination of values is a group.
     baseline : str, default=None
         The name of the estimator to beat. None takes the first `ERMClassifier`, and raises an
         error if there is none.
     n_jobs : int, default=None
         The number of processes, as in scikit-learn.
+    verbose : int or "auto", default="auto"
+        "auto" says how many fits it will make, and shows a progress bar after 10 seconds. 1 shows
+        the bar at once, and 0 shows nothing.
 
     Returns
     -------
@@ -95,8 +105,17 @@ def compare(
         winners : list of str
             The estimators whose whole interval is better than the baseline. The intervals are
             widened so that all hold together at 95%.
-        group_scores : dict
-            By estimator, each group's mean score over the seeds.
+        by_group : GroupTable
+            Each group's size, score and interval, for every estimator and metric. It prints as
+            a table, and has ``to_dict()`` and ``plot()``.
+        group_scores, group_intervals : dict
+            By estimator, each group's mean score over the seeds, and its ``(low, high)``.
+        predictions : dict
+            By estimator and seed, the out-of-fold predictions in the order of the rows: a dict of
+            the arrays `row`, `fold`, `y_pred` and, if the estimator has scores, `y_score`.
+        by_metric : dict
+            The comparison on each metric alone. With several metrics, `winners`, `metric`,
+            `group_scores`, `group_intervals` and ``plot`` are those of the first.
         warnings : dict
             By estimator, each warning and the number of fits that gave it.
         metric, baseline, seeds
@@ -125,70 +144,60 @@ def compare(
     named = name_estimators(estimators)
     baseline = find_baseline(named, baseline)
     seeds = _check_seeds(seeds)
-    measure = Metric.resolve(metric)
-    grouping = Grouping.check(measure, by_class, overlapping=False, min_group_size=1)
+    if overlapping not in (True, False):
+        raise ValueError(f"overlapping must be True or False; got {overlapping!r}.")
+    if overlapping and isinstance(cv, LeaveOneGroupOut | LeavePGroupsOut):
+        raise ValueError(
+            f"{type(cv).__name__} cannot leave out a group whose rows are in other groups too. "
+            "With overlapping=True, pass a number of folds, or a list of (train, test) positions."
+        )
+    if verbose != "auto":
+        check_scalar(verbose, "verbose", Integral, min_val=0)
+    metrics = _resolve_metrics(metric)
+    groupings = [Grouping.check(each, by_class, overlapping, min_group_size=1) for each in metrics]
 
     X = X.tocsr() if issparse(X) else as_container(X, "X")
     groups, nuisance = as_container(groups, "groups"), as_container(nuisance, "nuisance")
     split_groups = as_container(split_groups, "split_groups")
     y = _check_labels(X, y)
-    if groups is None:
-        raise ValueError("groups is None. Pass the group of each row, such as its site.")
-    codes, labels = encode_groups(groups, n_rows=len(y))
-    if not any(measure.can_score(y[codes == code]) for code in range(len(labels))):
-        raise ValueError(
-            f"{measure.name} compares classes, but each group holds only one. Leave the class out "
-            "of groups, or use a metric that is defined on one class, such as accuracy."
-        )
-    clusters = np.arange(len(y))
-    if split_groups is not None:
-        clusters = encode_groups(split_groups, n_rows=len(y), name="split_groups")[0]
+    truth = Truth.check(y, groups, split_groups, overlapping)
+    metrics = [each.for_classes(np.unique(y)) for each in metrics]
+    for measure, grouping in zip(metrics, groupings, strict=True):
+        truth.check_scorable(measure, grouping)
     if nuisance is not None:
         as_columns_with_gaps(nuisance, n_rows=len(y), name="nuisance")
     metadata = {"groups": groups, "split_groups": split_groups, "nuisance": nuisance}
     candidates = _make_candidates(named, [k for k, value in metadata.items() if value is not None])
-    folds = make_folds(cv, seeds, X, y, codes, None if split_groups is None else clusters)
-    row_groups = np.fromiter(labels, dtype=object, count=len(labels))[codes]
+    units = None if split_groups is None else truth.clusters
+    folds = make_folds(cv, seeds, X, y, truth.codes, units)
 
-    with Parallel(n_jobs) as parallel:
-        fits = _fit_all(parallel, candidates, folds, X, y, metadata, measure)
-        pooled: dict[str, list[Pooled]] = {name: [] for name in named}
-        with recording() as caught:
-            for seed in seeds:
-                rows = np.concatenate([test for _, test in folds[seed]])
-                for name in named:
-                    y_pred = np.concatenate([fit.y_pred for fit in fits[name][seed]])
-                    bound, data = measure.bind(
-                        Predictions.check(y[rows], y_pred, None), np.unique(y)
-                    )
-                    pooled[name].append(
-                        Pooled.of(data, row_groups[rows], clusters[rows], bound, grouping)
-                    )
-        for warning in {str(each.message): each for each in caught}.values():
-            warnings.warn(warning.message, stacklevel=2)
-        worst = {
-            name: WorstScore.of(
-                runs, parallel(delayed(r.resample)(clusters.max() + 1) for r in runs)
-            )
-            for name, runs in pooled.items()
-        }
+    fits = fit_all(candidates, folds, X, y, metadata, metrics, n_jobs, verbose)
+    unit = "rows" if split_groups is None else "split_groups"
+    trial = Trial(candidates, baseline, folds, fits, truth, unit)
+    with recording() as caught:
+        first, *others = (
+            trial.score(number, measure, grouping, n_jobs)
+            for number, (measure, grouping) in enumerate(zip(metrics, groupings, strict=True))
+        )
+    for warning in {str(each.message): each for each in caught}.values():
+        warnings.warn(warning.message, stacklevel=2)
+    return replace(first, _others=tuple(others))
 
-    every_fit = {name: [fit for run in fits[name].values() for fit in run] for name in named}
-    # Bonferroni's correction: among many methods, one would otherwise win by luck.
-    level = 1 - (1 - CONFIDENCE_LEVEL) / (len(named) - 1)
-    return Comparison(
-        metric=measure.name,
-        baseline=baseline,
-        seeds=seeds,
-        group_scores={name: mean_by_group(runs) for name, runs in pooled.items()},
-        warnings={name: counts for name in named if (counts := count_warnings(every_fit[name]))},
-        _rows=[
-            summarise(candidate, every_fit[name], pooled[name], worst[name], worst[baseline], level)
-            for name, candidate in candidates.items()
-        ],
-        _n_fits=len(every_fit[baseline]),
-        _unit="rows" if split_groups is None else "split_groups",
-    )
+
+def _resolve_metrics(metric: Any) -> list[Metric]:
+    if isinstance(metric, Mapping):
+        metrics = [replace(Metric.resolve(each), name=str(name)) for name, each in metric.items()]
+    else:
+        metrics = list(
+            map(Metric.resolve, metric if isinstance(metric, list | tuple) else [metric])
+        )
+    names = [each.name for each in metrics]
+    if not names or len(set(names)) < len(names):
+        raise ValueError(
+            f"metric must hold at least one metric, each with a name of its own; got {names}. A "
+            "dict names them, as in {'AUROC': 'roc_auc'}."
+        )
+    return metrics
 
 
 def _check_seeds(seeds: Any) -> list[int]:
@@ -221,27 +230,3 @@ def _make_candidates(named: dict[str, Any], given: list[str]) -> dict[str, Candi
             "DFL that has no biased_transform. Add one, or leave nuisance out."
         )
     return candidates
-
-
-def _fit_all(
-    parallel: Parallel,
-    candidates: dict[str, Candidate],
-    folds: dict[int, list[Fold]],
-    X: Any,
-    y: np.ndarray,
-    metadata: dict[str, Any],
-    metric: Metric,
-) -> dict[str, dict[int, list[Fit]]]:
-    """Return the fits by name, seed and fold."""
-    # The estimators take turns, so that one that cannot fit says so early.
-    tasks = [
-        (candidate, seed, number, fold)
-        for seed in folds
-        for number, fold in enumerate(folds[seed])
-        for candidate in candidates.values()
-    ]
-    done = parallel(delayed(fit_and_predict)(*task, X, y, metadata, metric) for task in tasks)
-    fits: dict[str, dict[int, list[Fit]]] = {n: {seed: [] for seed in folds} for n in candidates}
-    for (candidate, seed, _, _), fit in zip(tasks, done, strict=True):
-        fits[candidate.name][seed].append(fit)
-    return fits

@@ -2,12 +2,13 @@
 
 import math
 import textwrap
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 from skood._utils.display import html_table, plain, text_table
 from skood._utils.extras import require
+from skood.model_selection._group_table import GroupTable, Score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,6 +44,32 @@ class Comparison:
     _rows: list[Row]
     _n_fits: int  # of each estimator
     _unit: str
+    # Comparisons stored without these fields take the defaults.
+    group_intervals: dict[str, dict[Any, tuple[float, float]]] | None = None
+    predictions: dict[str, dict[int, dict[str, Any]]] | None = None
+    _scores: list[Score] | None = None
+    _others: tuple["Comparison", ...] = ()  # on the metrics after the first
+
+    @property
+    def by_metric(self) -> dict[str, "Comparison"]:
+        """The comparison on each metric alone, by the metric's name."""
+        return {each.metric: each for each in (replace(self, _others=()), *self._others)}
+
+    @property
+    def by_group(self) -> GroupTable:
+        """Each group's size, score and interval, for every estimator and metric."""
+        if self._scores is None:
+            raise AttributeError(
+                "This comparison was stored by skood 0.1, which kept no intervals by group. Its "
+                "scores are in group_scores."
+            )
+        n_seeds = len(self.seeds)
+        scores = f"Mean over {n_seeds} seeds" if n_seeds > 1 else "One seed"
+        return GroupTable(
+            [score for each in self.by_metric.values() for score in each._scores or []],
+            f"{scores}, with {CONFIDENCE_LEVEL:.0%} intervals. Each interval is for one score, and "
+            f"covers the draw of test {self._unit}{' and seeds' * (n_seeds > 1)}.",
+        )
 
     @property
     def winners(self) -> list[str]:
@@ -56,11 +83,13 @@ class Comparison:
         verdict = f"{winners} beat {self.baseline} on worst-group {self.metric}."
         if losers := self._with_outcome("worse"):
             verdict += f" {_join(losers)} did worse."
-        return verdict
+        return " ".join([verdict, *(each.verdict for each in self._others)])
 
     def to_dict(self) -> dict[str, list]:
         """Return the table as columns, ready for ``pandas.DataFrame`` or ``polars.DataFrame``."""
-        return {f.name: [getattr(row, f.name) for row in self._rows] for f in fields(Row)}
+        rows = [(name, row) for name, each in self.by_metric.items() for row in each._rows]
+        metrics = {"metric": [name for name, _ in rows]} if self._others else {}
+        return metrics | {f.name: [getattr(row, f.name) for _, row in rows] for f in fields(Row)}
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each difference from the baseline with its interval, and return the axes.
@@ -83,17 +112,25 @@ class Comparison:
         ax.secondary_yaxis("right").set_ticks(range(len(rows)), scores, size="small")
         label = f"worst-group {self.metric} minus {self.baseline}'s"
         ax.set_xlabel(plain(f"{label}, with {CONFIDENCE_LEVEL:.0%} interval"))
-        ax.set_title(plain(textwrap.fill(self.verdict, 60)), size="medium")
+        ax.set_title(plain(textwrap.fill(self.by_metric[self.metric].verdict, 60)), size="medium")
         return ax
 
     def __repr__(self) -> str:
         notes = (textwrap.fill(note, 100) for note in self._notes())
-        return "\n".join([text_table(*self._table()), "", self.verdict, "", *notes])
+        parts = [
+            f"{name}\n" * bool(self._others) + f"{text_table(*each._table())}\n\n{each.verdict}\n"
+            for name, each in self.by_metric.items()
+        ]
+        return "\n".join([*parts, *notes])
 
     def _repr_html_(self) -> str:
         notes = "".join(f"<p>{escape(note)}</p>" for note in self._notes())
-        verdict = f"<p><strong>{escape(self.verdict)}</strong></p>"
-        return f"<div>{html_table(*self._table())}{verdict}{notes}</div>"
+        parts = [
+            f"<p>{escape(name)}</p>" * bool(self._others)
+            + f"{html_table(*each._table())}<p><strong>{escape(each.verdict)}</strong></p>"
+            for name, each in self.by_metric.items()
+        ]
+        return f"<div>{''.join(parts)}{notes}</div>"
 
     def _with_outcome(self, outcome: str) -> list[str]:
         return [row.estimator for row in self._rows if row.outcome == outcome]
@@ -122,13 +159,17 @@ class Comparison:
         else:
             scores = "One seed."
             covered, left = self._unit, "other seeds, new sites or other training data"
-        intervals = f"The {n_others} intervals hold together. They cover"
+        if n_others > 1:
+            which = " of each metric" * bool(self._others)
+            intervals = f"The {n_others} intervals{which} hold together. They cover"
+        else:
+            intervals = "Each interval covers" if self._others else "The interval covers"
         notes = [
             f"{scores} Differences are in the worst group's score, from {self.baseline}'s.",
-            f"{intervals if n_others > 1 else 'The interval covers'} the draw of test {covered}, "
-            f"not {left}.",
+            f"{intervals} the draw of test {covered}, not {left}.",
         ]
-        if unknown := self._with_outcome("no interval"):
+        lacking = (each._with_outcome("no interval") for each in self.by_metric.values())
+        if unknown := list(dict.fromkeys(name for names in lacking for name in names)):
             notes.append(
                 f"No interval for {_join(unknown)}: a group that may be the worst has only one of "
                 f"the {self._unit}. Merge small groups, or pass by_class=False."

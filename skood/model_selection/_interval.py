@@ -32,7 +32,7 @@ class WorstScore:
             sign = 1 if pooled.metric.greater_is_better else -1
             scores = sign * np.array(list(pooled.scores.values()))
             noise = np.nan_to_num(sign * resampled - scores)
-            n_clusters = np.array([len(np.unique(clusters)) for clusters in pooled.clusters])
+            n_clusters = np.array([len(np.unique(part.cluster_codes)) for part in pooled.parts])
             variance = noise.var(axis=0) + _least_variance(n_clusters)
             gaps = scores - scores.min()
             contends = gaps <= _CONTENDING * np.sqrt(variance + variance[scores.argmin()])

@@ -1,4 +1,4 @@
-"""Each estimator's pooled scores -> its row of the table."""
+"""Each estimator's pooled scores -> its row of the table, and its score in each group."""
 
 import math
 from collections import defaultdict
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from skood.metrics._intervals import from_resamples
 from skood.model_selection._candidates import Candidate
-from skood.model_selection._comparison import Row
+from skood.model_selection._comparison import CONFIDENCE_LEVEL, Row
 from skood.model_selection._fitting import Fit
 from skood.model_selection._interval import WorstScore, paired_interval
 from skood.model_selection._pooling import Pooled
@@ -49,12 +50,31 @@ def summarise(
     )
 
 
-def mean_by_group(seeds: list[Pooled]) -> dict[Any, float]:
-    scores = defaultdict(list)
-    for pooled in seeds:
-        for label, score in pooled.scores.items():
-            scores[label].append(score)
-    return {label: fmean(values) for label, values in scores.items()}
+def summarise_groups(
+    seeds: list[Pooled], resamples: list[np.ndarray]
+) -> tuple[dict[Any, float], dict[Any, tuple[float, float]]]:
+    """Return each group's mean score over the seeds, and its interval."""
+    by_group = defaultdict(list)
+    for pooled, resampled in zip(seeds, resamples, strict=True):
+        for (label, score), *rest in zip(
+            pooled.scores.items(), pooled.parts, resampled.T, strict=True
+        ):
+            by_group[label].append((score, *rest))
+    means, intervals = {}, {}
+    for label, runs in by_group.items():
+        scores, parts, resampled = zip(*runs, strict=True)
+        means[label] = fmean(scores)
+        # All seeds meet the same resamples of the rows, so more seeds shrink only their own part.
+        of_seeds = np.var(scores, ddof=1) / len(scores) if len(scores) > 1 else 0.0
+        intervals[label] = from_resamples(
+            seeds[0].metric,
+            means[label],
+            parts[0],
+            np.mean(resampled, axis=0),
+            CONFIDENCE_LEVEL,
+            float(of_seeds),
+        )
+    return means, intervals
 
 
 def _spread(values: np.ndarray) -> float:

@@ -160,11 +160,12 @@ def test_labels_in_the_metric_name_the_columns_when_y_true_lacks_a_class():
 def test_a_one_class_group_is_left_out_by_name(metric):
     groups = list("aaabbbbbbb")
     with pytest.warns(UndefinedMetricWarning, match=r"1 of 2 groups \('a'\)"):
-        report = quick_report(Y_TRUE, Y_PRED, groups=groups, metric=metric)
+        y_pred = PROBA if metric == "roc_auc" else Y_PRED
+        report = quick_report(Y_TRUE, y_pred, groups=groups, metric=metric)
     assert report.counts == {"a": 3, "b": 7}
     assert list(report.scores) == ["b"]
     assert report.balanced_average == report.worst_score == report.scores["b"]
-    assert str(report).splitlines()[1].split() == ["a", "3", "-", "-", "left", "out"]
+    assert str(report).splitlines()[1].split() == ["a", "3", "0", "-", "-", "left", "out"]
 
 
 def test_recall_is_defined_on_a_group_of_positives():
@@ -251,7 +252,11 @@ def test_the_bootstrap_of_a_mean_is_near_the_normal_interval_and_is_seeded():
 
 def test_the_bootstrap_passes_over_resamples_that_lose_a_class():
     report = group_report(Y_TRUE, PROBA, groups=GROUPS, metric="roc_auc", n_resamples=60)
-    assert report.intervals == {"a": (1, 1), "b": (0, 1)}
+    # Group a is ranked perfectly, but it has only two positives.
+    assert report.intervals["a"] == pytest.approx(
+        tuple(binomtest(2, 2).proportion_ci(0.95, "wilson"))
+    )
+    assert report.intervals["b"][0] < 0.1 < 0.9 < report.intervals["b"][1]
 
 
 def test_one_row_has_no_bootstrap_interval():
