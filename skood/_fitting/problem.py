@@ -73,7 +73,7 @@ class Problem:
         rows, input_format = already_read or settings.read_rows(X)
         data = read_training_data(
             rows,
-            _labels(X, y),
+            labels_or_own(X, y),
             groups=groups,
             sample_weight=sample_weight,
             split_groups=split_groups,
@@ -190,7 +190,8 @@ def _takes_sequences(settings: Settings, rows: Rows, trainer: Trainer, seed: See
     return settings.image_size == "auto" and not runs_on(rows) and runs_on(TableRows(rows.images))
 
 
-def _labels(X: Any, y: Any) -> Any:
+def labels_or_own(X: Any, y: Any) -> Any:
+    """Return `y`, or without it the labels that a Dataset holds."""
     return labels_of(X) if y is None and isinstance(X, Dataset | SliceDataset) else y
 
 
@@ -201,5 +202,5 @@ def _read_validation(
         if given := [name for name, value in arguments.items() if value is not None]:
             raise ValueError(f"{given[0]} was given without X_val. Pass both, or neither.")
         return None
-    arguments = arguments | {"y_val": _labels(X_val, arguments.get("y_val"))}
+    arguments = arguments | {"y_val": labels_or_own(X_val, arguments.get("y_val"))}
     return read_validation_data(preprocessor(X_val, "X_val"), **arguments, classes=classes)

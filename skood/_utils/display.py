@@ -1,6 +1,7 @@
 """Tables as text and as HTML, users' labels in plots, and progress bars."""
 
 import re
+import textwrap
 from html import escape
 
 from tqdm import tqdm
@@ -35,6 +36,16 @@ def html_table(header: list[str], rows: list[list[str]]) -> str:
 
     body = "".join(line("td", row) for row in rows)
     return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
+
+
+def wrapped(paragraph: str) -> str:
+    """Break a paragraph into lines, but never within a user's word."""
+    return textwrap.fill(paragraph, 96, break_long_words=False, break_on_hyphens=False)
+
+
+def listed(names: list[str]) -> str:
+    """Join names as in "a, b and c"."""
+    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
 
 
 def plain(text: str) -> str:

@@ -59,12 +59,12 @@ class PhraseFinder:
 
     def __init__(self, phrases: tuple[str, ...]) -> None:
         # Sorting makes the choice among spellings of one phrase the same for a set in any process.
-        self.spellings = {_tokens(phrase): " ".join(phrase.split()) for phrase in sorted(phrases)}
+        self.spellings = {tokens_of(phrase): " ".join(phrase.split()) for phrase in sorted(phrases)}
         self.longest = {tokens[0]: len(tokens) for tokens in sorted(self.spellings, key=len)}
 
     def find(self, text: str) -> Iterator[str]:
         """Yield the phrases from left to right, the longest wherever several start together."""
-        tokens, end = _tokens(text), 0
+        tokens, end = tokens_of(text), 0
         for start, token in enumerate(tokens):
             if start < end or token not in self.longest:
                 continue
@@ -79,6 +79,6 @@ class PhraseFinder:
 finder_of = lru_cache(maxsize=8)(PhraseFinder)
 
 
-def _tokens(text: str) -> tuple[str, ...]:
+def tokens_of(text: str) -> tuple[str, ...]:
     """Cut a text into words and single characters, the spaces among them."""
     return tuple(_TOKEN.findall(fold(text)))

@@ -1,40 +1,38 @@
 """Is a shortcut available, does a model lean on it, and what is it?"""
 
-from collections.abc import Mapping
+import copy
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from torch import nn
 
-from skood._fitting.bias.result import Bias
-from skood._inputs.containers import as_container, columns_of, is_frame
-from skood._inputs.formats import ImageFormat, TextFormat
-from skood._inputs.groups import as_columns
+from skood._fitting.problem import labels_or_own
+from skood._inputs.containers import as_container
+from skood._inputs.data import Data, read_training_data
+from skood._inputs.images.rows import ImageRows
 from skood._inputs.reading import read_rows
+from skood._inputs.rows import PlainRows
 from skood._inputs.tables.reading import is_raw_table
-from skood._utils.sklearn_private import HasMethods, Interval, validate_params
-from skood.corruptions import NGramRandomization, PatchRandomization, PremiseMask, ROIMask
+from skood._inputs.tables.rows import TableRows
+from skood._inputs.text.rows import TextRows
+from skood._utils.seeding import Seed
+from skood._utils.sklearn_private import HasMethods, Interval, StrOptions, validate_params
+from skood.inspection._columns import Outcomes, examine_columns
 from skood.inspection._findings import Audit, Finding
-from skood.inspection._statistics import (
-    Column,
-    contrast,
-    read_column,
-    sets_a_class_apart,
-    share_explained,
-)
-from skood.metrics._biased_models import check_biased_model_params, fit_biases, name_transforms
-
-# A class's accuracies are compared only if the view is right, and wrong, about this many rows.
-_MIN_ROWS = 5
-# The paper's largest mask, which leaves a frame a sixteenth of the side wide.
-_WIDE_MASK = 0.875
+from skood.inspection._metadata import read_metadata
+from skood.inspection._model import doubt_of, predicted_classes
+from skood.inspection._pictures import Pictures
+from skood.inspection._views import default_transforms, examine_views
+from skood.inspection._words import Vocabulary
+from skood.metrics._biased_models import check_biased_model_params, fit_biases
 
 
 @validate_params(
     {
-        "estimator": [None, HasMethods(["predict"])],
-        "min_gap": [Interval(Real, 0, 1, closed="left")],
+        "estimator": [None, HasMethods(["predict"]), nn.Module],
+        "min_gap": [StrOptions({"auto"}), Interval(Real, 0, 1, closed="left")],
         "confidence_level": [Interval(Real, 0, 1, closed="neither")],
     },
     prefer_skip_nested_validation=False,
@@ -45,65 +43,93 @@ def audit_shortcuts(
     biased_transforms: Any = None,
     *,
     estimator: Any = None,
+    y_pred: Any = None,
     metadata: Any = None,
     split_groups: Any = None,
-    min_gap: float = 0.15,
+    min_gap: float | Literal["auto"] = "auto",
     confidence_level: float = 0.95,
     random_state: int | np.random.RandomState | None = 0,
     **params: Any,
 ) -> Audit:
-    """Look for shortcuts in data, and for a fitted classifier's reliance on them.
+    """Look for shortcuts in data, and for a model's reliance on them.
 
-    For each corruption, a biased model is cross-fitted on the corrupted rows: a *view*. If it beats
-    chance, a shortcut is available, or the corruption has kept some real signal. A classifier leans
-    on the view if it is much less accurate on the rows that the view gets wrong.
+    The suspects are the columns of `metadata`, and whatever each corruption leaves of the rows. The
+    audit asks two things of each. Does it predict the label? And within a class, do the model's
+    errors follow it? The result ends with the code to run next.
 
     Parameters
     ----------
-    X, y
-        Rows and labels, in any form that the estimators take. To audit `estimator`, use rows like
-        its training rows, in which the shortcut holds, but not those: it may have memorised them.
+    X : table, images, texts or None
+        The rows, in any form that the estimators take. To audit a model, use held-out rows that are
+        like its training rows. None will do with `y_pred` and `metadata`.
+    y : array-like of shape (n,)
+        The labels. None takes them from a Dataset of (image, label) items.
     biased_transforms : transformer, or list or dict of them, default=None
-        The corruptions. None is patch randomization and the ROI mask for images, n-gram
-        randomization for text, and the premise mask too for pairs. Tables have no default.
-        Reliance on the default mask's view counts only if that view survives a larger mask.
-    estimator : fitted classifier, default=None
-        Anything with `predict`. It gets `X` as it is.
+        The corruptions. For each, a biased model is cross-fitted on the corrupted rows. None is
+        patch randomization and the ROI mask for images, n-gram randomization for text, the premise
+        mask too for pairs, and nothing for tables. ``[]`` examines `metadata` alone, and trains
+        nothing. Reliance on the default mask counts only if it survives a larger mask.
+    estimator : fitted classifier or torch module, default=None
+        Anything with `predict` gets `X` as it is. A torch module, or a loaded Hugging Face model,
+        gets the batches that it would as an estimator's `module`, and is left unchanged.
+    y_pred : array-like of shape (n,) or (n, n_classes), default=None
+        Saved predictions, in place of `estimator`: labels, or probabilities or logits with the
+        classes in sorted order. A single column of scores is for the second of two classes. It is
+        cut at 0.5 if it lies from 0 to 1, and otherwise at 0.
     metadata : frame, series or dict of columns, default=None
         What else is known of each row, such as its site, scanner or date.
     split_groups : array-like of shape (n,), default=None
         The unit that no fold may divide, such as the patient. The intervals allow for it too.
-    min_gap : float, default=0.15
-        The fall in accuracy, from where a view is right to where it is wrong, that the interval
-        must clear to count as reliance. A smaller one is usual where a view keeps some real signal.
+    min_gap : float or "auto", default="auto"
+        The fall in the model's accuracy that a whole interval must exceed to count as reliance.
+        "auto" is 0.15 for a corruption, which may keep some real signal. For a column it is 0.05,
+        or less where errors are rare: it is then enough that they double, and rise by 0.01.
     confidence_level : float, default=0.95
-        The intervals' level, over all the views together.
+        The intervals' level, over all the columns together and over all the corruptions together.
     random_state : int, RandomState instance or None, default=0
         Seeds the folds and the biased models.
     **params
-        Settings of the biased models, as in :func:`~skood.metrics.make_nuisance_scorer`.
+        Settings of the biased models, as in :func:`~skood.metrics.make_nuisance_scorer`. A torch
+        module that is audited shares their `image_size`, `channel_axis` and `device`.
 
     Returns
     -------
     audit : Audit
-        It prints, shows in a notebook, and has ``plot()``. Its attributes are `is_available` and
-        `is_relied_on`; `chance`; `confounded`, the metadata columns that coincide with the label;
-        and `views`, a dict by name whose values have:
+        It prints, shows in a notebook, and has ``plot()``. The attributes are:
 
-        accuracy
-            The view's balanced accuracy, as (value, low, high).
-        is_available, is_relied_on
-            The verdicts. The second is None without `estimator`.
-        accuracy_by_class
-            For each class, the accuracy of `estimator` where the view is (right, wrong).
-        gap
-            The mean fall between the two, as (value, low, high), or None if no class has both
-            or the view is at chance.
-        contradicting_rows
-            The positions of the rows that the view gets wrong, the most confident error first.
-        tracked_by
-            For each metadata column, the share of the view's output within a class that it
+        is_available, is_relied_on : bool
+            Whether any suspect predicts the label, and whether the model leans on any. The second
+            is None without a model. If you name corruptions, both are about those alone.
+        columns, views : dict
+            By name, the finding for each column, the strongest first, and for each corruption.
+        confounded : list of str
+            The columns that coincide with the label.
+        words : list of str
+            For text, the words that carry the shortcut, the strongest first, for `KeepWords`.
+        chance : float
+            The balanced accuracy of guessing.
+
+        Each finding has:
+
+        accuracy : (value, low, high)
+            The balanced accuracy of predicting the label from that suspect alone.
+        is_available, is_relied_on : bool
+            Its own verdicts.
+        accuracy_by_class : dict
+            For each class, the model's accuracy on two sides: a corruption's typical and
+            contradicting rows, or the two sets of values that a column's `sides` name.
+        gap : (value, low, high) or None
+            The fall from the first side to the second. For a corruption it is the mean over the
+            classes, and for a column it is in the class where it is surest.
+        typical_rows, contradicting_rows : ndarray
+            The positions of the rows whose label the suspect gives and does not give, the clearest
+            first.
+        tracked_by : dict
+            For a corruption, the share of its biased model's output within a class that each column
             explains, the largest first.
+        n_rows : int
+            For a column, the number of rows examined. If most of its values are missing, those are
+            the rows that have one.
 
     Examples
     --------
@@ -120,125 +146,118 @@ def audit_shortcuts(
     ... )
     >>> audit.is_available, audit.is_relied_on
     (True, True)
+    >>> saved = model.predict(X[500:])
+    >>> audit = audit_shortcuts(None, y[500:], y_pred=saved, metadata={"scanner": scanner[500:]})
+    >>> audit.columns["scanner"].is_relied_on
+    True
     """
     check_biased_model_params(params, random_state, "audit_shortcuts")
-    X, metadata = as_container(X, "X"), as_container(metadata, "metadata")
+    X = as_container(X, "X")
+    data = _read_labels(X, y, split_groups)
+    columns = read_metadata(metadata, len(data))
     if has_defaults := biased_transforms is None:
-        biased_transforms = _default_transforms(X, params)
-    transforms = name_transforms(biased_transforms)
-    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-    columns = _read_metadata(metadata, n_rows)
-    predicted = None
-    if estimator is not None:
-        (predicted,) = as_columns(estimator.predict(X), n_rows=n_rows, name="estimator.predict(X)")
+        biased_transforms = default_transforms(rows := _read_images_or_text(X, params))
+    has_views = not (isinstance(biased_transforms, list | tuple | dict) and not biased_transforms)
+    _check_suspects(X, has_defaults, has_views, bool(columns))
+    predicted = predicted_classes(estimator, y_pred, X, data, params)
 
-    fit = partial(
-        fit_biases, X=X, y=y, random_state=random_state, params=params, split_groups=split_groups
-    )
-    biases = fit(transforms)
-    data = next(iter(biases.values())).data
-    right = None if predicted is None else _compare(estimator, predicted, data.classes, data.y)
-    risk, chance = (1 - confidence_level) / len(biases), 1 / data.n_classes
-    examine = partial(_examine, right=right, columns=columns, risk=risk, min_gap=min_gap)
-    views = {name: examine(bias) for name, bias in biases.items()}
-    for name, view in views.items():
-        # Nobody has said that the subject lies within the default mask, and often it does not.
-        if has_defaults and view.is_relied_on and isinstance(transforms[name], ROIMask):
-            wide = examine(fit({name: ROIMask(_WIDE_MASK)})[name])
-            # A few rows with a stroke in the frame give a large fall, but a view near chance.
-            skill = (wide.accuracy.value - chance) / (1 - chance)
-            view._fades = wide.gap is None or skill * abs(wide.gap.value) <= min_gap
-            view.is_relied_on = not view._fades
-    return Audit(
+    right = None if predicted is None else predicted == data.y
+    least = None if min_gap == "auto" else float(min_gap)
+    risk, seed = 1 - confidence_level, Seed.of(copy.deepcopy(random_state)).child("columns")
+    outcomes = Outcomes(data.y, right, data.split_groups)
+    found, sides = examine_columns(columns, outcomes, data.classes.tolist(), risk, least, seed)
+    views: dict[str, Finding] = {}
+    if has_views:
+        fit = partial(
+            fit_biases,
+            X=X,
+            y=y,
+            random_state=random_state,
+            params=params,
+            split_groups=split_groups,
+        )
+        views, rows = examine_views(
+            biased_transforms, has_defaults, fit, right, columns, risk, least
+        )
+    elif not has_defaults:
+        rows = _read_images_or_text(X, params)
+
+    audit = Audit(
         views=views,
-        chance=chance,
-        confounded=[name for name, column in columns.items() if sets_a_class_apart(column, data.y)],
+        chance=1 / data.n_classes,
+        confounded=[name for name in columns if found[name]._coincides],
         confidence_level=confidence_level,
+        columns=found,
+        _n_rows=len(data),
+        _has_own_corruptions=has_views and not has_defaults,
+        _has_split_groups=split_groups is not None,
+        _doubt_of_model="" if predicted is None else doubt_of(predicted, data),
     )
+    if isinstance(rows, TextRows):
+        _add_words(audit, Vocabulary.of(rows.texts), sides, data, predicted)
+    elif isinstance(rows, ImageRows):
+        _add_pictures(audit, rows, data)
+    return audit
 
 
-def _examine(
-    bias: Bias, right: np.ndarray | None, columns: dict[str, Column], risk: float, min_gap: float
-) -> Finding:
-    data, n_classes = bias.data, bias.data.n_classes
-    errors = bias.errors
-    if bias.at_chance:
-        # Calibration has flattened such a model, so its own guesses give the accuracy.
-        assert bias.logits is not None
-        errors = (bias.logits - bias.logits.mean(axis=0)).argmax(axis=1) != data.y
-    accuracy = contrast(~errors, data.y, np.full(n_classes, 1 / n_classes), data.split_groups, risk)
-    finding = Finding(accuracy, not bias.at_chance and accuracy.low > 1 / n_classes)
-
-    if finding.is_available:
-        rows = np.flatnonzero(errors)
-        finding.contradicting_rows = rows[np.argsort(bias.p[rows] / data.prior[data.y[rows]])]
-        scores = bias.log_proba - bias.log_proba.mean(axis=1, keepdims=True)
-        shares = {name: share_explained(scores, c.levels, data.y) for name, c in columns.items()}
-        finding.tracked_by = dict(sorted(shares.items(), key=lambda item: -item[1]))
-    if right is None:
-        return finding
-
-    finding.is_relied_on = False
-    if not finding.is_available:
-        return finding
-    cell = 2 * data.y + errors
-    counts, hits = (np.bincount(cell, each, 2 * n_classes).reshape(-1, 2) for each in (None, right))
-    means = hits / np.where(counts > 0, counts, np.nan)
-    finding.accuracy_by_class = dict(
-        zip(data.classes.tolist(), map(tuple, means.tolist()), strict=True)
-    )
-    if (has_both := counts.min(axis=1) >= _MIN_ROWS).any():
-        factors = np.outer(has_both / has_both.sum(), [1, -1]).ravel()
-        finding.gap = contrast(right, cell, factors, data.split_groups, risk)
-        # On rows where the shortcut is reversed, a model that leans on it fails where it holds.
-        finding.is_relied_on = finding.gap.low > min_gap or finding.gap.high < -min_gap
-    return finding
+def _read_labels(X: Any, y: Any, split_groups: Any) -> Data:
+    """Check `y` and `split_groups` before any row is read."""
+    if (y := as_container(labels_or_own(X, y), "y")) is None:
+        raise ValueError("y is None. Pass the label of each row.")
+    sized = y if X is None else X
+    rows = TableRows(np.empty((sized.shape[0] if hasattr(sized, "shape") else len(sized), 0)))
+    return read_training_data(rows, y, groups=None, sample_weight=None, split_groups=split_groups)
 
 
-def _compare(
-    estimator: Any, predicted: np.ndarray, classes: np.ndarray, y: np.ndarray
-) -> np.ndarray:
-    known = getattr(estimator, "classes_", None)
-    known = set(classes.tolist() if known is None else np.asarray(known).tolist())
-    found = set(predicted.tolist())
-    if not (found <= known and set(classes.tolist()) <= known):
+def _read_images_or_text(X: Any, params: dict[str, Any]) -> PlainRows | None:
+    if X is None or is_raw_table(X) or getattr(X, "ndim", 0) > 4:
+        return None
+    return read_rows(X, channel_axis=params.get("channel_axis", "auto"))[0]
+
+
+def _check_suspects(X: Any, has_defaults: bool, has_views: bool, has_columns: bool) -> None:
+    if has_views and X is None:
+        raise ValueError("X is None, so there is nothing to corrupt. Leave out biased_transforms.")
+    if has_views or has_columns:
+        return
+    if has_defaults and X is not None:
         raise ValueError(
-            f"estimator predicts among {sorted(found | known, key=str)}, but the classes of y are "
-            f"{classes.tolist()}. Give y the labels that it was fitted on."
+            "Only you know which columns of a table should not decide the label. Pass those as "
+            "metadata, or pass biased_transforms=FeatureMask(all the others)."
         )
-    return predicted.astype(object) == classes.astype(object)[y]
-
-
-def _default_transforms(X: Any, params: dict[str, Any]) -> list:
-    if not is_raw_table(X):
-        input_format = read_rows(X, channel_axis=params.get("channel_axis", "auto"))[1]
-        if isinstance(input_format, ImageFormat):
-            return [PatchRandomization(), ROIMask()]
-        if isinstance(input_format, TextFormat):
-            return [NGramRandomization(), *([PremiseMask()] if input_format.has_pairs else [])]
     raise ValueError(
-        "Only you know which columns of a table carry its meaning. Pass biased_transforms, such as "
-        "FeatureMask(those columns)."
+        "There is nothing to audit, as biased_transforms is empty and so is metadata. Pass columns "
+        "such as the site as metadata, or pass X with a corruption."
     )
 
 
-def _read_metadata(metadata: Any, n_rows: int) -> dict[str, Column]:
-    if metadata is None:
-        return {}
-    if is_frame(metadata):
-        columns = list(zip(metadata.columns, columns_of(metadata), strict=True))
-    elif isinstance(metadata, Mapping):
-        columns = list(metadata.items())
-    else:
-        columns = [(getattr(metadata, "name", None) or "metadata", metadata)]
-    levels = {}
-    for name, column in columns:
-        if np.shape(column) != (n_rows,):
-            raise ValueError(
-                f"Column {name!r} of metadata has shape {np.shape(column)}, but X has {n_rows} "
-                "rows. Pass a frame, or a dict of columns with one value for each row."
-            )
-        levels[str(name)] = read_column(
-            column.tolist() if hasattr(column, "tolist") else list(column)
+def _add_words(
+    audit: Audit,
+    vocabulary: Vocabulary,
+    sides: dict[str, np.ndarray],
+    data: Data,
+    predicted: np.ndarray | None,
+) -> None:
+    """Find the words behind the leading column or, failing that, behind the label."""
+    risk = 1 - audit.confidence_level
+    for name, column in list(audit.columns.items())[:1]:
+        is_suspect = column.is_available if predicted is None else column.is_relied_on
+        if is_suspect and (words := vocabulary.behind_column(sides[name], risk)):
+            audit.words, audit._words_follow = words, name
+            return
+    audit.words = vocabulary.behind_label(data.y, predicted, risk)
+
+
+def _add_pictures(audit: Audit, images: ImageRows, data: Data) -> None:
+    """Show the strongest finding. Of equals, a corruption orders the rows better than a column."""
+    views = sorted(audit.views.items(), key=lambda item: -item[1].accuracy.value)
+    findings: list[tuple[str, Any]] = [
+        *((f"what is left after {name}", view) for name, view in views),
+        *((f"your column {name!r}", column) for name, column in audit.columns.items()),
+    ]
+    if findings := [each for each in findings if each[1].is_available]:
+        name, finding = max(findings, key=lambda each: bool(each[1].is_relied_on))
+        sides = [finding.typical_rows, finding.contradicting_rows]
+        audit._pictures = Pictures.of(
+            f"Rows that follow and contradict {name}", sides, images, data
         )
-    return levels

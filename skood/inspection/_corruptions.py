@@ -11,6 +11,7 @@ import torch
 from sklearn.pipeline import Pipeline
 
 from skood._inputs.containers import as_container
+from skood._inputs.groups import encode_groups
 from skood._inputs.images.arrays import (
     CHANNEL_AXIS_CONSTRAINT,
     channels_first,
@@ -46,6 +47,7 @@ _SWEEP = {
     RandomResizedCrop: (0.08,),
 }
 _CELL_INCHES, _TITLE_INCHES, _TITLE_CHARACTERS = 1.1, 2.0, 26
+_LABEL_INCHES, _LABEL_CHARACTERS = 0.4, 16
 
 
 @validate_params(
@@ -60,6 +62,7 @@ def plot_corruptions(
     X: Any,
     corruptions: Any = None,
     *,
+    y: Any = None,
     n_images: int = 6,
     channel_axis: int | str = "auto",
     random_state: int | np.random.RandomState | None = None,
@@ -81,6 +84,9 @@ def plot_corruptions(
         Corruptions, or Pipelines of them, which are cloned. A dict's keys are the titles, which
         otherwise come from the parameters. None shows each corruption of images, most at three
         sizes.
+    y : array-like of shape (n_samples,), default=None
+        The labels. With them, the images are drawn evenly from the classes, and each column is
+        headed by its class.
     n_images : int, default=6
         The number of images, drawn without replacement. If `X` has fewer, all are shown.
     channel_axis : {"auto", 1, -3, 3, -1}, default="auto"
@@ -105,7 +111,7 @@ def plot_corruptions(
     pyplot = require("matplotlib.pyplot", extra="plot")
     titled = _with_titles(corruptions)
     seed = Seed.of(random_state)
-    sample = _sample(as_container(X, "X"), n_images, channel_axis, seed.numpy())
+    sample, labels = _sample(as_container(X, "X"), y, n_images, channel_axis, seed.numpy())
     originals = _pixels_of(sample, channel_axis, "the sample of X")
 
     rows = [("Original", [to_screen(image, image) for image in originals])]
@@ -120,7 +126,7 @@ def plot_corruptions(
         is_signed = any(isinstance(step, FrequencyFilter) for step in steps)
         pairs = zip(images, originals, strict=True)
         rows.append((title, [to_screen(*pair, is_signed=is_signed) for pair in pairs]))
-    return _draw(pyplot, rows)
+    return _draw(pyplot, rows, labels)
 
 
 def _with_titles(corruptions: Any) -> list[tuple[str, Any]]:
@@ -164,18 +170,34 @@ def _steps(corruption: Any) -> list:
     return [] if corruption is None or corruption == "passthrough" else [corruption]
 
 
-def _sample(X: Any, n_images: int, channel_axis: int | str, rng: np.random.Generator) -> Any:
-    """Return some rows in order, as arrays in the layout that the corruptions would get."""
+def _sample(
+    X: Any, y: Any, n_images: int, channel_axis: int | str, rng: np.random.Generator
+) -> tuple[Any, list]:
+    """Return some rows, as arrays in the layout that the corruptions get, and their labels."""
     source = image_source_for(X, channel_axis, "plot_corruptions")
     # Anything else is read whole, which also refuses whatever is not images.
     is_array = isinstance(X, np.ndarray | torch.Tensor) and X.ndim > 2
     if source is None and not (is_array or isinstance(X, list | tuple)):
         X = check_images(X)
     n_rows = len(X if source is None else source)
-    positions = np.sort(rng.choice(n_rows, min(n_images, n_rows), replace=False)).tolist()
+    positions, labels = _choose(n_rows, y, n_images, rng)
     if source is not None:
-        return read_arrays(X, source, positions, channel_axis)
-    return check_images([X[i] for i in positions], name="the sample of X")
+        return read_arrays(X, source, positions, channel_axis), labels
+    return check_images([X[i] for i in positions], name="the sample of X"), labels
+
+
+def _choose(n_rows: int, y: Any, n_images: int, rng: np.random.Generator) -> tuple[list[int], list]:
+    """Return positions in order, class by class if there are labels, and those labels."""
+    if y is None:
+        return np.sort(rng.choice(n_rows, min(n_images, n_rows), replace=False)).tolist(), []
+    codes, classes = encode_groups(as_container(y, "y"), n_rows=n_rows, name="y")
+    shuffled = rng.permutation(n_rows)
+    by_class = np.argsort(codes[shuffled], kind="stable")
+    turn = np.empty(n_rows, dtype=int)
+    turn[by_class] = np.concatenate(list(map(np.arange, np.bincount(codes))))
+    chosen = shuffled[np.argsort(turn, kind="stable")[:n_images]]
+    chosen = chosen[np.lexsort([chosen, codes[chosen]])]
+    return chosen.tolist(), [classes[code] for code in codes[chosen]]
 
 
 def _pixels_of(images: Any, channel_axis: int | str, name: str) -> list[np.ndarray]:
@@ -188,15 +210,23 @@ def _pixels_of(images: Any, channel_axis: int | str, name: str) -> list[np.ndarr
     return list(np.moveaxis(channels_first(images, axis), 1, 3))
 
 
-def _draw(pyplot: Any, rows: list[tuple[str, list[np.ndarray]]]) -> "Figure":
+def _draw(pyplot: Any, rows: list[tuple[str, list[np.ndarray]]], labels: list) -> "Figure":
     n_columns = len(rows[0][1])
     width = _TITLE_INCHES + _CELL_INCHES * n_columns
+    headings = [textwrap.fill(str(label), _LABEL_CHARACTERS, max_lines=2) for label in labels]
+    above = _LABEL_INCHES * bool(labels)
+    height = _CELL_INCHES * len(rows) + above
     # Fixed margins, since a layout engine takes seconds over this many axes.
-    margins = {"left": _TITLE_INCHES / width, "right": 0.995, "bottom": 0.005, "top": 0.995}
+    margins = {
+        "left": _TITLE_INCHES / width,
+        "right": 0.995,
+        "bottom": 0.005,
+        "top": 0.995 - above / height,
+    }
     figure, grid = pyplot.subplots(
         len(rows),
         n_columns,
-        figsize=(width, _CELL_INCHES * len(rows)),
+        figsize=(width, height),
         squeeze=False,
         layout="none",
         subplot_kw={"xticks": [], "yticks": []},
@@ -209,4 +239,6 @@ def _draw(pyplot: Any, rows: list[tuple[str, list[np.ndarray]]]) -> "Figure":
         cells[0].set_ylabel(
             title, rotation=0, ha="right", va="center", size=9, parse_math=False, usetex=False
         )
+    for axes, heading in zip(grid[0], headings, strict=False):
+        axes.set_title(heading, size=9, parse_math=False, usetex=False)
     return figure

@@ -1,17 +1,19 @@
 """The figures of an audit: accuracies with intervals, and what a column of metadata explains."""
 
-from datetime import date, timedelta
-from numbers import Real
-from typing import Any, NamedTuple
+from math import hypot
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv
 from scipy.stats import t as student
 
-from skood._inputs.containers import is_missing
+from skood.inspection._metadata import MIN_ROWS_A_LEVEL, Column
+from skood.metrics._intervals import effective_size
 
-_BINS = 10
-# With fewer rows to a value, a column is an identifier, which may well have one label throughout.
-_MIN_ROWS_A_LEVEL = 20
+# Two accuracies are compared only if each is over this many rows.
+MIN_ROWS = 5
+# On many rows, a column that tells next to nothing still beats chance.
+MARGIN_OVER_CHANCE = 0.02
 _COINCIDES = 0.99
 
 
@@ -29,6 +31,7 @@ def contrast(
     factors: np.ndarray,
     split_groups: np.ndarray | None,
     risk: float,
+    inflation: float = 1,
 ) -> Estimate:
     """Estimate the sum over cells of `factors` times the accuracy. `risk` is 1 less the level."""
     counts = np.maximum(np.bincount(cell, minlength=len(factors)), 1)
@@ -44,38 +47,44 @@ def contrast(
         )
     value, margin = (
         float(factors @ (hits / counts)),
-        float(student.isf(risk / 2, n_independent - 1) * np.sqrt(variance)),
+        float(student.isf(risk / 2, n_independent - 1) * np.sqrt(inflation * variance)),
     )
     lowest, highest = float(factors[factors < 0].sum()), float(factors[factors > 0].sum())
     return Estimate(value, max(value - margin, lowest), min(value + margin, highest))
 
 
-class Column(NamedTuple):
-    """A code for each row's value, where missing is 0, and the values as numbers if they are."""
+def difference(
+    right: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    split_groups: np.ndarray | None,
+    risk: float,
+) -> Estimate:
+    """Estimate the accuracy on the rows at `first`, less that on those at `second`.
 
-    levels: np.ndarray
-    numbers: np.ndarray | None
+    With many columns, `risk` is too small to trust a normal approximation on a few rows. So this
+    joins the two exact intervals, as Newcombe joins Wilson's.
+    """
+    a, b = (_exact(right, rows, split_groups, risk) for rows in (first, second))
+    value = a.value - b.value
+    below, above = (
+        hypot(a.value - a.low, b.high - b.value),
+        hypot(a.high - a.value, b.value - b.low),
+    )
+    return Estimate(value, value - below, value + above)
 
 
-def read_column(values: list[Any]) -> Column:
-    """Many-valued numbers and dates are cut into tenths."""
-    known = np.array([not is_missing(value) for value in values])
-    kept = [value for value, is_known in zip(values, known, strict=True) if is_known]
-    codes = np.zeros(len(values), dtype=np.int64)
-    places: dict[str, int] = {}
-    codes[known] = [places.setdefault(repr(value), len(places) + 1) for value in kept]
-    if kept and all(isinstance(value, date | timedelta) for value in kept):
-        # The half keeps them from passing for ids.
-        kept = [(value - kept[0]).total_seconds() + 0.5 for value in kept]
-    if len(places) <= _BINS or not all(isinstance(value, Real) for value in kept):
-        return Column(codes, None)
-    numbers = np.full(len(values), np.nan)
-    numbers[known] = kept
-    # Whole numbers that recur may be ids, such as hospitals', whose order means nothing.
-    if (numbers[known] % 1).any() or len(kept) < _MIN_ROWS_A_LEVEL * len(places):
-        edges = np.quantile(kept, np.arange(1, _BINS) / _BINS, method="lower")
-        codes[known] = 1 + edges.searchsorted(kept)
-    return Column(codes, numbers)
+def _exact(
+    right: np.ndarray, rows: np.ndarray, split_groups: np.ndarray | None, risk: float
+) -> Estimate:
+    """Return Clopper and Pearson's interval, at the effective number of rows."""
+    share, n = float(right[rows].mean()), float(len(rows))
+    if split_groups is not None:
+        n = effective_size(right[rows], np.ones(len(rows)), split_groups[rows], 1 - risk)
+    hits, misses = share * n, (1 - share) * n
+    low = float(betaincinv(hits, misses + 1, risk / 2)) if hits else 0.0
+    high = 1 - float(betaincinv(misses, hits + 1, risk / 2)) if misses else 1.0
+    return Estimate(share, low, high)
 
 
 def share_explained(scores: np.ndarray, levels: np.ndarray, y: np.ndarray) -> float:
@@ -93,7 +102,7 @@ def share_explained(scores: np.ndarray, levels: np.ndarray, y: np.ndarray) -> fl
 def sets_a_class_apart(column: Column, y: np.ndarray) -> bool:
     """Tell whether the column gives next to every row of some class, and next to no other row."""
     levels = np.unique(column.levels, return_inverse=True)[1]
-    is_identifier = len(y) < _MIN_ROWS_A_LEVEL * (levels.max() + 1)
+    is_identifier = len(y) < MIN_ROWS_A_LEVEL * (levels.max() + 1)
     for inside in np.eye(y.max() + 1, dtype=bool)[y].T:
         guesses = []
         if not is_identifier:

@@ -82,7 +82,7 @@ class TestAudit:
             model = LogisticRegression().fit(train.X, train.y)
             results.append(audit(test, estimator=model, random_state=seed))
         assert sum(result.is_available or result.is_relied_on for result in results) <= 1
-        assert "No view predicts the label" in repr(results[0])
+        assert "No corruption leaves anything that predicts the label" in repr(results[0])
 
     def test_the_most_contradicting_rows_come_first(self):
         strength = np.random.default_rng(0).uniform(0.5, 2, 2000)
@@ -109,7 +109,7 @@ class TestAudit:
         text = " ".join(repr(result).split())
         assert "The label and 'site' coincide" in text
         assert "Too few rows contradict it" in text
-        assert "may keep real signal" in text
+        assert "collect rows on which the label and 'site' disagree" in text
 
     def test_copies_of_a_patients_row_do_not_narrow_the_interval(self):
         table, patient = make_table(300, flip=[0.2]), np.arange(300).repeat(9)

@@ -48,6 +48,16 @@ def test_originals_come_first_and_each_corruption_below(form, tmp_path):
     assert_allclose(shown(plot_corruptions(X, ROIMask(2))), np.concatenate([PHOTOS, masked]) / 255)
 
 
+def test_labels_head_the_columns_and_a_rare_class_is_shown():
+    X = np.arange(200, dtype=np.uint8)[:, None, None] * np.ones((5, 5), np.uint8)
+    y = np.where(np.arange(200) % 100 == 7, r"$\ill$", "well")
+    figure = plot_corruptions(X, [], y=y, n_images=5, random_state=0)
+    figure.savefig(io.BytesIO(), format="png")
+    rows = [round(image[0, 0, 0] * 255) for image in shown(figure)]
+    assert rows[:2] == [7, 107]
+    assert [axes.get_title() for axes in figure.axes] == y[rows].tolist()
+
+
 def test_images_keep_their_own_sizes():
     figure = plot_corruptions([PHOTOS[0], PHOTOS[1, :5, :, 0]], [ROIMask(2)])
     assert [image.shape for image in shown(figure)] == [(6, 8, 3), (5, 8, 3)] * 2
@@ -141,6 +151,7 @@ def test_any_number_of_channels_becomes_a_colour(pixel, colour):
         ({"X": ["a fine film"]}, ValueError, "works on images, but X holds text"),
         ({"X": np.ones((9, 4))}, ValueError, r"Expected images .* has shape \(9, 4\)"),
         ({"X": []}, ValueError, "X is empty"),
+        ({"y": [0, 1, 0]}, ValueError, "y has 3 rows"),
         ({"n_images": 0}, ValueError, "'n_images' parameter"),
         ({"corruptions": [ROIMask]}, TypeError, "not a transformer. Pass instances"),
         ({"corruptions": [ROIMask(7)]}, ValueError, "mask_size=7 does not fit"),

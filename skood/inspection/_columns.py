@@ -1,0 +1,181 @@
+"""Examine a column of metadata: does it predict the label, and do a model's errors follow it?"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skood._utils.seeding import Seed
+from skood.inspection._findings import ColumnFinding
+from skood.inspection._metadata import Column, Split
+from skood.inspection._statistics import (
+    MARGIN_OVER_CHANCE,
+    MIN_ROWS,
+    Estimate,
+    contrast,
+    difference,
+    sets_a_class_apart,
+)
+
+_FOLDS = 5
+_RANGE_OF_MIN_GAP = (0.01, 0.05)
+
+
+class Outcomes(NamedTuple):
+    """Each row's class as a code, whether the model is right about it, and its split group."""
+
+    y: np.ndarray
+    right: np.ndarray | None
+    clusters: np.ndarray | None
+
+    def subset(self, rows: np.ndarray) -> "Outcomes":
+        right = None if self.right is None else self.right[rows]
+        if self.clusters is None:
+            return Outcomes(self.y[rows], right, None)
+        return Outcomes(self.y[rows], right, np.unique(self.clusters[rows], return_inverse=True)[1])
+
+
+class Fall(NamedTuple):
+    """How much less accurate the model is in one class on the second side of a split."""
+
+    split: Split
+    label: int
+    gap: Estimate
+    min_gap: float
+
+    @property
+    def is_reliance(self) -> bool:
+        return self.gap.low > self.min_gap
+
+
+def examine_columns(
+    columns: dict[str, Column],
+    outcomes: Outcomes,
+    classes: list,
+    risk: float,
+    min_gap: float | None,
+    seed: Seed,
+) -> tuple[dict[str, ColumnFinding], dict[str, np.ndarray]]:
+    """Return the findings, the strongest first, and the split of the rows that each is about."""
+    findings, sides = {}, {}
+    for name, column in columns.items():
+        arguments = outcomes, classes, risk / len(columns), min_gap, seed
+        findings[name], sides[name] = _examine(column, *arguments)
+    return dict(sorted(findings.items(), key=lambda item: _strength(item[1]), reverse=True)), sides
+
+
+def _strength(finding: ColumnFinding) -> tuple:
+    fall = finding.gap.low if finding.gap and finding.is_relied_on else 0
+    return bool(finding.is_relied_on), finding.is_available, fall, finding.accuracy.value
+
+
+def _examine(
+    column: Column,
+    outcomes: Outcomes,
+    classes: list,
+    risk: float,
+    min_gap: float | None,
+    seed: Seed,
+) -> tuple[ColumnFinding, np.ndarray]:
+    """Return the finding, and each row's side of the split that it is about, or -1.
+
+    `risk` is this column's share of the chance that any interval misses.
+    """
+    sides = np.full(len(outcomes.y), -1)
+    rows = _rows_to_examine(column, outcomes)
+    column, outcomes = column[rows], outcomes.subset(rows)
+    y, n_classes = outcomes.y, len(classes)
+    guesses = _guess_out_of_fold(column.pooled, outcomes, seed.numpy())
+    # Each row both teaches and tests, which doubles the variance if the column tells nothing.
+    equally = np.full(n_classes, 1 / n_classes)
+    accuracy = contrast(guesses == y, y, equally, outcomes.clusters, risk, inflation=2)
+    finding = ColumnFinding(
+        accuracy,
+        is_available=accuracy.low > 1 / n_classes + MARGIN_OVER_CHANCE,
+        is_relied_on=None if outcomes.right is None else False,
+        n_rows=len(rows),
+        _code=column.code,
+        _coincides=sets_a_class_apart(column, y),
+    )
+    if not (splits := list(column.splits(y))):
+        return finding, sides
+
+    if outcomes.right is not None and (fall := _surest_fall(splits, outcomes, risk, min_gap)):
+        split, label, finding.gap, finding._min_gap = fall
+        finding.is_relied_on, finding._label = fall.is_reliance, classes[label]
+        cells = [[(y == k) & (split.side == side) for side in (0, 1)] for k in range(n_classes)]
+        finding.accuracy_by_class = {
+            name: tuple(float(outcomes.right[c].mean()) if c.any() else np.nan for c in pair)
+            for name, pair in zip(classes, cells, strict=True)
+        }
+    else:
+        split = max(splits, key=lambda each: np.ptp(_shares_on_second_side(each, y)))
+    finding.sides, sides[rows] = split.names, split.side
+    if finding.is_available:
+        shares = _shares_on_second_side(split, y)
+        is_typical = split.side == (shares > shares.mean())[y]
+        is_wrong = np.zeros(len(y), dtype=bool) if outcomes.right is None else ~outcomes.right
+        order = np.argsort(is_wrong == is_typical, kind="stable")
+        order = order[split.side[order] >= 0]
+        finding.typical_rows = rows[order[is_typical[order]]]
+        finding.contradicting_rows = rows[order[~is_typical[order]]]
+    return finding, sides
+
+
+def _rows_to_examine(column: Column, outcomes: Outcomes) -> np.ndarray:
+    """A column that is mostly missing was filled in for a sample, perhaps drawn by class."""
+    known = np.flatnonzero(column.levels)
+    if len(known) < len(column.levels) / 2 and len(np.unique(column.levels[known])) > 1:
+        sample = outcomes.subset(known)
+        has_classes = np.bincount(sample.y, minlength=outcomes.y.max() + 1).min() >= MIN_ROWS
+        if has_classes and (sample.clusters is None or sample.clusters.any()):
+            return known
+    return np.arange(len(column.levels))
+
+
+def _guess_out_of_fold(
+    levels: np.ndarray, outcomes: Outcomes, rng: np.random.Generator
+) -> np.ndarray:
+    """Guess the class of which a row's value holds the largest share, in the other folds."""
+    y = outcomes.y
+    clusters = np.arange(len(y)) if outcomes.clusters is None else outcomes.clusters
+    folds = rng.permutation(clusters.max() + 1)[clusters] % _FOLDS
+    levels = np.unique(levels, return_inverse=True)[1]
+    counts = np.zeros((_FOLDS, levels.max() + 1, y.max() + 1))
+    np.add.at(counts, (folds, levels, y), 1)
+    others = counts.sum(axis=0) - counts
+    shares = others / np.maximum(others.sum(axis=1, keepdims=True), 1)
+    return shares.argmax(axis=2)[folds, levels]
+
+
+def _surest_fall(
+    splits: list[Split], outcomes: Outcomes, risk: float, min_gap: float | None
+) -> Fall | None:
+    """Try each split in each class, and allow for the number of those trials."""
+    y, right, clusters = outcomes
+    assert right is not None
+    of_class = [np.flatnonzero(y == label) for label in range(y.max() + 1)]
+    trials = [
+        (split, label)
+        for split in splits
+        for label, rows in enumerate(of_class)
+        if np.bincount(split.side[rows] + 1, minlength=3)[1:].min() >= MIN_ROWS
+    ]
+    falls = []
+    for split, label in trials:
+        first, second = (of_class[label][split.side[of_class[label]] == side] for side in (0, 1))
+        if is_turned := right[first].mean() < right[second].mean():
+            first, second = second, first
+        gap = difference(right, first, second, clusters, risk / len(trials))
+        # Where errors are rare, it is enough that they double.
+        usual = float(np.clip(1 - right[first].mean(), *_RANGE_OF_MIN_GAP))
+        falls.append((Fall(split, label, gap, usual if min_gap is None else min_gap), is_turned))
+    if not falls:
+        return None
+    fall, is_turned = max(falls, key=lambda each: (each[0].is_reliance, each[0].gap.low))
+    side, names = fall.split
+    turned = Split(np.where(side < 0, -1, 1 - side), names[::-1])
+    return fall._replace(split=turned) if is_turned else fall
+
+
+def _shares_on_second_side(split: Split, y: np.ndarray) -> np.ndarray:
+    return np.bincount(y, split.side == 1) / np.maximum(np.bincount(y, split.side >= 0), 1)

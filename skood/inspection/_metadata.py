@@ -1,0 +1,143 @@
+"""Columns of metadata as codes, and the ways to split the rows in two by each."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from skood._inputs.containers import as_container, columns_of, is_frame, is_missing
+
+_BINS = 10
+# With fewer rows to a value, a column is an identifier, which may well have one label throughout.
+MIN_ROWS_A_LEVEL = 20
+# Values with fewer rows are examined together.
+_RARE = 10
+_VALUES_NAMED, _CHARACTERS_OF_VALUE = 3, 30
+
+
+class Split(NamedTuple):
+    """Each row's side, which is 0, 1, or -1 for neither, and the two sides in words."""
+
+    side: np.ndarray
+    names: tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A level for each row's value, where missing is 0, and the values as numbers if they are."""
+
+    code: str  # The expression that picks it out of `metadata`.
+    values: np.ndarray
+    levels: np.ndarray
+    numbers: np.ndarray | None = None
+    is_binned: bool = False
+
+    @classmethod
+    def read(cls, values: list[Any], code: str) -> Self:
+        """Many-valued numbers and dates are cut into tenths."""
+        given = np.fromiter(values, dtype=object, count=len(values))
+        known = np.array([not is_missing(value) for value in values])
+        kept = given[known].tolist()
+        codes = np.zeros(len(values), dtype=np.int64)
+        places: dict[str, int] = {}
+        codes[known] = [places.setdefault(repr(value), len(places) + 1) for value in kept]
+        if kept and all(isinstance(value, date | timedelta) for value in kept):
+            # The half keeps them from passing for ids.
+            kept = [(value - kept[0]).total_seconds() + 0.5 for value in kept]
+        if len(places) <= _BINS or not all(isinstance(value, Real) for value in kept):
+            return cls(code, given, codes)
+        numbers = np.full(len(values), np.nan)
+        numbers[known] = kept
+        # Whole numbers that recur may be ids, such as hospitals', whose order means nothing.
+        are_whole = (numbers[known] == numbers[known].round()).all()
+        if is_binned := not are_whole or len(kept) < MIN_ROWS_A_LEVEL * len(places):
+            codes[known] = 1 + _tenths(numbers[known]).searchsorted(kept)
+        return cls(code, given, codes, numbers, is_binned)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        numbers = None if self.numbers is None else self.numbers[rows]
+        return replace(self, values=self.values[rows], levels=self.levels[rows], numbers=numbers)
+
+    @property
+    def pooled(self) -> np.ndarray:
+        """The levels, where the rare ones share a new code."""
+        counts = np.bincount(self.levels)
+        return np.where(counts[self.levels] < _RARE, len(counts), self.levels)
+
+    def splits(self, y: np.ndarray) -> Iterator[Split]:
+        """Yield the splits to try. They depend on the labels, but never on a model's errors."""
+        pooled = self.pooled
+        levels, first = np.unique(pooled, return_index=True)
+        if len(levels) < 2:
+            return
+        names = {level: self._name(level, row) for level, row in zip(levels, first, strict=True)}
+        if len(levels) == 2:
+            low, high = sorted(levels, key=names.__getitem__)
+            yield Split((pooled == high).astype(int), (names[low], names[high]))
+            return
+        for level in levels[levels == 0] if self.is_binned else levels:
+            yield Split((pooled == level).astype(int), ("anything else", names[level]))
+        if self.numbers is not None:
+            for edge in np.unique(_tenths(self.numbers[self.levels > 0])):
+                shown = _show(self.values[np.argmax(self.numbers == edge)])
+                side = np.where(self.levels > 0, self.numbers > edge, -1)
+                yield Split(side, (f"up to {shown}", f"above {shown}"))
+        sizes = np.bincount(pooled)
+        for label in range(1, 2) if y.max() == 1 else range(y.max() + 1):
+            is_usual = np.bincount(pooled, y == label) > sizes * np.mean(y == label)
+            if 1 < is_usual.sum() < len(levels) - 1:
+                largest = sorted(np.flatnonzero(is_usual), key=lambda level: -sizes[level])
+                named = "one of " + ", ".join(names[level] for level in largest[:_VALUES_NAMED])
+                more = f" and {n} more" if (n := len(largest[_VALUES_NAMED:])) else ""
+                yield Split(is_usual[pooled].astype(int), ("anything else", named + more))
+
+    def _name(self, level: int, row: int) -> str:
+        if level > self.levels.max():
+            return "a rare value"
+        if level == 0 or not self.is_binned:
+            return _show(self.values[row]) if level else "missing"
+        assert self.numbers is not None
+        values, numbers = (each[self.levels == level] for each in (self.values, self.numbers))
+        ends = (_show(values[place]) for place in (numbers.argmin(), numbers.argmax()))
+        return " to ".join(dict.fromkeys(ends))
+
+
+def read_metadata(metadata: Any, n_rows: int) -> dict[str, Column]:
+    if (metadata := as_container(metadata, "metadata")) is None:
+        return {}
+    if is_frame(metadata):
+        columns = list(zip(metadata.columns, columns_of(metadata), strict=True))
+    else:
+        columns = list(metadata.items()) if isinstance(metadata, Mapping) else []
+    named = [(str(key), column, f"metadata[{key!r}]") for key, column in columns]
+    if not (is_frame(metadata) or isinstance(metadata, Mapping)):
+        named = [(str(getattr(metadata, "name", None) or "metadata"), metadata, "metadata")]
+    read = {}
+    for name, column, expression in named:
+        if np.shape(column) != (n_rows,):
+            raise ValueError(
+                f"Column {name!r} of metadata has shape {np.shape(column)}, but there are {n_rows} "
+                "rows. Pass a frame, or a dict of columns with one value for each row."
+            )
+        if name in read:
+            raise ValueError(f"metadata has two columns named {name!r}. Rename one.")
+        if isinstance(column, np.ndarray) and column.dtype.kind in "mM":
+            # Python has no nanoseconds, for which numpy would give a bare count.
+            column = column.astype(f"{column.dtype.kind}8[us]")
+        values = column.tolist() if hasattr(column, "tolist") else list(column)
+        read[name] = Column.read(values, expression)
+    return read
+
+
+def _tenths(numbers: np.ndarray) -> np.ndarray:
+    return np.quantile(numbers, np.arange(1, _BINS) / _BINS, method="lower")
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, str):
+        is_long = len(value) > _CHARACTERS_OF_VALUE
+        return repr(str(value[:_CHARACTERS_OF_VALUE]) + "..." * is_long)
+    return f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")

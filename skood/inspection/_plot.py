@@ -1,0 +1,83 @@
+"""An audit as a figure: each interval beside the threshold that it must clear."""
+
+import math
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from skood._utils.display import plain
+from skood._utils.extras import require
+from skood.inspection._statistics import MARGIN_OVER_CHANCE, Estimate
+from skood.inspection._wording import columns_to_show
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from skood.inspection._findings import Audit
+
+_STYLES = {True: ("tab:red", "D"), False: ("0.35", "o")}
+
+
+def plot_audit(audit: "Audit") -> "Figure":
+    pyplot = require("matplotlib.pyplot", extra="plot")
+    columns, pictures = columns_to_show(audit), audit._pictures
+    names = [*(f"column {name!r}" for name in columns), *audit.views]
+    has_model = audit.is_relied_on is not None
+    inches = [1.6 + 0.45 * len(names), *([pictures.inches] if pictures else [])]
+    width = 10 if has_model or pictures else 6.5
+    figure = pyplot.figure(figsize=(width, sum(inches)), layout="constrained")
+    top, *bottom = figure.subfigures(len(inches), height_ratios=inches, squeeze=False)[:, 0]
+    (axes,) = top.subplots(1, 1 + has_model, sharey=True, squeeze=False)
+
+    findings: list[Any] = [*columns.values(), *audit.views.values()]
+    for row in np.roll(range(len(findings)), -len(columns)):
+        finding, min_gap = findings[row], findings[row]._min_gap
+        least = audit.chance + MARGIN_OVER_CHANCE * (row < len(columns))
+        _draw(axes[0], row, finding.accuracy, least, finding.is_available)
+        if has_model and finding.gap:
+            threshold = None if min_gap is None else math.copysign(min_gap, finding.gap.value)
+            _draw(axes[1], row, finding.gap, threshold, finding.is_relied_on)
+        elif has_model:
+            axes[1].text(0.02, row, "not measured", va="center", size="small", color="0.4")
+
+    level = f"with {100 * audit.confidence_level:g}% interval"
+    axes[0].set(title="Does it predict the label?", xlabel=f"its balanced accuracy, {level}")
+    axes[0].set_yticks(range(len(names)), [plain(textwrap.fill(name, 32)) for name in names])
+    axes[0].set(
+        ylim=(len(names) - 0.5, -0.5), xlim=(min(axes[0].get_xlim()[0], audit.chance - 0.05), 1.02)
+    )
+    for ax in axes[1:]:
+        ax.axvline(0, color="0.85", linewidth=1, zorder=0)
+        ax.set(title="Do the model's errors follow it?", xlabel=f"fall in accuracy, {level}")
+        ax.set_xlim(min(ax.get_xlim()[0], -0.05), 1.02)
+    _add_legend(top, pyplot)
+    if pictures:
+        pictures.draw(bottom[0])
+    return figure
+
+
+def _draw(
+    ax: "Axes", row: int, estimate: Estimate, threshold: float | None, is_found: bool
+) -> None:
+    colour, marker = _STYLES[bool(is_found)]
+    ax.plot([estimate.value], [row], marker, color=colour)
+    ax.hlines(row, estimate.low, estimate.high, color=colour, linewidth=2)
+    if threshold is not None:
+        ax.vlines(threshold, row - 0.5, row + 0.5, color="black", linestyle=":", linewidth=1.2)
+
+
+def _add_legend(figure: Any, pyplot: Any) -> None:
+    handles = [
+        *(
+            pyplot.Line2D(
+                [], [], color=colour, marker=marker, label="yes" if is_found else "not shown"
+            )
+            for is_found, (colour, marker) in _STYLES.items()
+        ),
+        pyplot.Line2D(
+            [], [], color="black", linestyle=":", label="threshold for the whole interval"
+        ),
+    ]
+    figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False)

@@ -1,0 +1,109 @@
+"""Examine what a corruption leaves: does it predict the label, and does a model lean on it?"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skood._fitting.bias.result import Bias
+from skood._inputs.images.rows import ImageRows
+from skood._inputs.rows import PlainRows
+from skood._inputs.text.rows import TextRows
+from skood.corruptions import NGramRandomization, PatchRandomization, PremiseMask, ROIMask
+from skood.inspection._findings import Finding
+from skood.inspection._metadata import Column
+from skood.inspection._statistics import MIN_ROWS, contrast, share_explained
+from skood.metrics._biased_models import name_transforms
+
+# The paper's largest mask, which leaves a frame a sixteenth of the side wide.
+_WIDE_MASK = 0.875
+# A smaller fall is usual where a corruption keeps some real signal.
+_MIN_GAP = 0.15
+
+
+def default_transforms(rows: PlainRows | None) -> list:
+    if isinstance(rows, ImageRows):
+        return [PatchRandomization(), ROIMask()]
+    if isinstance(rows, TextRows):
+        return [NGramRandomization(), *([PremiseMask()] if rows.shape == (2,) else [])]
+    return []
+
+
+def examine_views(
+    given: Any,
+    are_defaults: bool,
+    fit: Callable[[dict[str, Any]], dict[str, Bias]],
+    right: np.ndarray | None,
+    columns: dict[str, Column],
+    risk: float,
+    min_gap: float | None,
+) -> tuple[dict[str, Finding], PlainRows]:
+    """Return the finding for each of the `given` corruptions, and the rows as they were read."""
+    min_gap = _MIN_GAP if min_gap is None else min_gap
+    biases = fit(transforms := name_transforms(given))
+    data = next(iter(biases.values())).data
+    examine = partial(
+        _examine, right=right, columns=columns, risk=risk / len(biases), min_gap=min_gap
+    )
+    views, chance = {name: examine(bias) for name, bias in biases.items()}, 1 / data.n_classes
+    for place, (name, view) in enumerate(views.items()):
+        view._code = _as_code(transforms[name], place, given)
+        # Nobody has said that the subject lies within the default mask, and often it does not.
+        if are_defaults and view.is_relied_on and isinstance(transforms[name], ROIMask):
+            wide = examine(fit({name: ROIMask(_WIDE_MASK)})[name])
+            # A few rows with a stroke in the frame give a large fall, but a view near chance.
+            skill = (wide.accuracy.value - chance) / (1 - chance)
+            view._fades = wide.gap is None or skill * abs(wide.gap.value) <= min_gap
+            view.is_relied_on = not view._fades
+    return views, data.rows.plain
+
+
+def _as_code(transform: Any, place: int, given: Any) -> str:
+    """Spell out one of skood's corruptions, and else pick it from the user's own argument."""
+    if type(transform).__module__.startswith("skood.corruptions"):
+        arguments = transform.get_params().values()
+        if all(isinstance(each, int | float | str | None) for each in arguments):
+            return " ".join(repr(transform).split())
+    if isinstance(given, dict):
+        return f"biased_transforms[{list(given)[place]!r}]"
+    return f"biased_transforms[{place}]" if isinstance(given, list | tuple) else "biased_transforms"
+
+
+def _examine(
+    bias: Bias, right: np.ndarray | None, columns: dict[str, Column], risk: float, min_gap: float
+) -> Finding:
+    data, n_classes = bias.data, bias.data.n_classes
+    errors = bias.errors
+    if bias.at_chance:
+        # Calibration has flattened such a model, so its own guesses give the accuracy.
+        assert bias.logits is not None
+        errors = (bias.logits - bias.logits.mean(axis=0)).argmax(axis=1) != data.y
+    accuracy = contrast(~errors, data.y, np.full(n_classes, 1 / n_classes), data.split_groups, risk)
+    finding = Finding(accuracy, not bias.at_chance and accuracy.low > 1 / n_classes)
+
+    if finding.is_available:
+        order = np.argsort(bias.p / data.prior[data.y], kind="stable")
+        finding.contradicting_rows = order[errors[order]]
+        finding.typical_rows = order[~errors[order]][::-1]
+        scores = bias.log_proba - bias.log_proba.mean(axis=1, keepdims=True)
+        shares = {name: share_explained(scores, c.levels, data.y) for name, c in columns.items()}
+        finding.tracked_by = dict(sorted(shares.items(), key=lambda item: -item[1]))
+    if right is None:
+        return finding
+
+    finding.is_relied_on, finding._min_gap = False, min_gap
+    if not finding.is_available:
+        return finding
+    cell = 2 * data.y + errors
+    counts, hits = (np.bincount(cell, each, 2 * n_classes).reshape(-1, 2) for each in (None, right))
+    means = hits / np.where(counts > 0, counts, np.nan)
+    finding.accuracy_by_class = dict(
+        zip(data.classes.tolist(), map(tuple, means.tolist()), strict=True)
+    )
+    if (has_both := counts.min(axis=1) >= MIN_ROWS).any():
+        factors = np.outer(has_both / has_both.sum(), [1, -1]).ravel()
+        finding.gap = contrast(right, cell, factors, data.split_groups, risk)
+        # On rows where the shortcut is reversed, a model that leans on it fails where it holds.
+        finding.is_relied_on = finding.gap.low > min_gap or finding.gap.high < -min_gap
+    return finding

@@ -1,0 +1,408 @@
+"""The audit of metadata columns, of any kind of model, and what it shows and advises."""
+
+import base64
+import io
+import pickle
+import re
+from html.parser import HTMLParser
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import torch
+from helpers import make_images, make_pairs, make_table
+from PIL import Image
+from scipy.stats import binomtest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from tiny_models import load, text_proba
+from torch import nn
+from transformers import AutoTokenizer
+
+from skood import ERMClassifier
+from skood.corruptions import FeatureMask, KeepWords, ROIMask
+from skood.inspection import audit_shortcuts
+from skood.metrics import worst_group_accuracy
+
+TRAIN, TEST = make_table(2000, flip=[0.1]), make_table(2000, flip=[0.1], seed=1)
+CHEAT = LogisticRegression().fit(TRAIN.X, TRAIN.y)
+HONEST = make_pipeline(FeatureMask([2, 3]), LogisticRegression()).fit(TRAIN.X, TRAIN.y)
+CHEATED = CHEAT.predict(TEST.X)
+SCANNER = np.array(["new", "old"])[TEST.shortcut]
+LINEAR = {"biased_estimator": LogisticRegression(), "cv": 2}
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
+
+
+def audit(metadata=None, y=TEST.y, y_pred=CHEATED, **arguments):
+    metadata = {"scanner": SCANNER} if metadata is None else metadata
+    return audit_shortcuts(None, y, y_pred=y_pred, metadata=metadata, **arguments)
+
+
+def text_of(result):
+    return " ".join(str(result).split())
+
+
+def run_advice(result, **names):
+    """Run the code that ends an audit."""
+    code = str(result).rpartition("\n\n")[2]
+    exec("\n".join(line.strip() for line in code.splitlines()), names)
+    return names
+
+
+class TestColumns:
+    def test_the_figures_are_counts_of_the_rows(self):
+        column = audit().columns["scanner"]
+        assert column.accuracy.value == pytest.approx(
+            balanced_accuracy_score(TEST.y, TEST.shortcut)
+        )
+        names = [side.strip("'") for side in column.sides]
+        right = TEST.y == CHEATED
+        cells = {k: [right[(TEST.y == k) & (name == SCANNER)] for name in names] for k in (0, 1)}
+        assert column.accuracy_by_class == {k: tuple(map(np.mean, v)) for k, v in cells.items()}
+        first, second = max(cells.values(), key=lambda pair: pair[0].mean() - pair[1].mean())
+        # Two classes share the 5%.
+        a, b = (binomtest(c.sum(), len(c)).proportion_ci(0.975) for c in (first, second))
+        fall = first.mean() - second.mean()
+        below = np.hypot(first.mean() - a.low, b.high - second.mean())
+        above = np.hypot(a.high - first.mean(), second.mean() - b.low)
+        assert column.gap == pytest.approx((fall, fall - below, fall + above))
+        assert sorted(column.contradicting_rows) == np.flatnonzero(TEST.shortcut != TEST.y).tolist()
+        assert not right[column.contradicting_rows[:20]].any()
+
+    def test_it_tells_a_model_that_leans_from_one_that_does_not(self):
+        results = [audit(y_pred=y_pred) for y_pred in (CHEATED, HONEST.predict(TEST.X), None)]
+        assert [result.is_available for result in results] == [True] * 3
+        assert [result.is_relied_on for result in results] == [True, False, None]
+        assert str(results[0]).startswith("The model's errors follow your column 'scanner'.")
+        assert str(results[1]).endswith("There is nothing to fix in what was examined.")
+        assert "estimator=model" in str(results[2]).splitlines()[-1]
+
+    def test_rare_errors_count_once_they_double(self):
+        y, word = np.arange(40_000) % 2, np.arange(40_000) < 20_000
+        chance = np.random.default_rng(0).random(40_000)
+
+        def is_relied_on(without, with_word, **arguments):
+            wrong = chance < np.where(word, with_word, without)
+            return audit({"word": word}, y, y ^ wrong, **arguments).is_relied_on
+
+        assert is_relied_on(0.005, 0.04)
+        assert not is_relied_on(0.005, 0.04, min_gap=0.05)
+        assert not is_relied_on(0.2, 0.235)
+        assert not is_relied_on(0, 0.008)
+
+    def test_the_guilty_column_leads_among_many_which_widen_its_interval(self):
+        rng = np.random.default_rng(0)
+        metadata = {f"noise {i}": rng.integers(2 + i, size=2000) for i in range(30)}
+        metadata["alike"] = TEST.shortcut ^ (rng.random(2000) < 0.1)
+        result = audit(metadata | {"scanner": SCANNER})
+        assert [name for name, c in result.columns.items() if c.is_relied_on] == [
+            "scanner",
+            "alike",
+        ]
+        assert "noise" not in str(result)
+        assert result.columns["scanner"].gap.low < audit().columns["scanner"].gap.low - 0.02
+
+    @pytest.mark.parametrize("n_rows", [150, 1500])
+    def test_twenty_random_columns_are_rarely_named(self, n_rows):
+        n_named = 0
+        for seed in range(20):
+            rng = np.random.default_rng(seed)
+            y = rng.random(n_rows) < 0.3
+            metadata = {f"c{i}": rng.integers(2 + i, size=n_rows) for i in range(17)}
+            metadata |= {f"x{i}": rng.normal(size=n_rows) for i in range(3)}
+            result = audit(metadata, y, y ^ (rng.random(n_rows) < 0.2), random_state=seed)
+            n_named += bool(result.is_available or result.is_relied_on or result.confounded)
+        assert n_named <= 1
+
+    def test_copies_of_a_patients_row_are_no_further_evidence(self):
+        rng, patient = np.random.default_rng(0), np.arange(60).repeat(40)
+        y, wrong = (rng.random((2, 60)) < [[0.5], [0.3]])[:, patient]
+        metadata = {f"c{i}": rng.integers(2, size=60)[patient] for i in range(10)}
+        assert audit(metadata, y, y ^ wrong).is_relied_on
+        result = audit(metadata, y, y ^ wrong, split_groups=patient)
+        assert (result.is_available, result.is_relied_on) == (False, False)
+
+    def test_balanced_rows_still_show_a_shortcut_that_was_learned(self):
+        test = make_table(2000, flip=[0.5], seed=1)
+        result = audit({"scanner": test.shortcut}, test.y, CHEAT.predict(test.X))
+        assert (result.is_available, result.is_relied_on) == (False, True)
+        assert "not found to predict the label here" in text_of(result)
+
+    @pytest.mark.parametrize(
+        ("values", "sides"),
+        [
+            (lambda z, u: 50.0 * z + 50 * u, r"above (49|50)\S* up to (49|50)"),
+            (lambda z, u: np.where(z, np.nan, u), "anything else missing"),
+            (lambda z, u: 2 * (20 * u).astype(int) + z, r"one of \d+, \d+, \d+ and 17 more"),
+            (lambda z, u: np.where(z, "x", np.where(u < 0.5, "a", "b")), "'x' anything else"),
+            (lambda z, u: np.datetime64("2020", "ns") + (999 * (z + u)).astype("m8[D]"), "2022-"),
+        ],
+    )
+    def test_each_kind_of_column_is_split_where_the_errors_change(self, values, sides):
+        z = np.arange(2000) % 2
+        y = z ^ (np.arange(2000) % 10 < 2)
+        column = audit({"c": values(z, np.random.default_rng(0).random(2000))}, y, z).columns["c"]
+        assert column.is_available
+        assert column.gap.value > 0.95
+        assert re.search(sides, " ".join(sorted(column.sides)))
+
+    def test_an_identifier_a_constant_and_an_empty_column_show_nothing(self):
+        result = audit({"id": list(map(str, range(2000))), "same": [1] * 2000, "no": [None] * 2000})
+        assert (result.is_available, result.is_relied_on, result.confounded) == (False, False, [])
+        assert [column.gap for column in result.columns.values()] == [None] * 3
+
+    def test_a_sample_that_was_labelled_by_class_is_examined_alone(self):
+        test = make_table(4000, flip=[0.15], prior=[0.9, 0.1], seed=2)
+        sample = np.concatenate([np.flatnonzero(test.y == k)[:250] for k in (0, 1)])
+        metadata = pd.DataFrame(
+            {"scanner": test.shortcut, "noise": test.site + np.arange(4000) % 2}
+        )
+        result = audit(metadata.iloc[sample].reindex(range(4000)), test.y, CHEAT.predict(test.X))
+        assert not result.columns["noise"].is_available
+        assert result.columns["scanner"].is_relied_on
+        assert set(result.columns["scanner"].contradicting_rows) <= set(sample)
+        assert "from the 500 rows that have a value" in text_of(result)
+
+    def test_three_classes(self):
+        train, test = (make_table(3000, flip=[0.15], n_classes=3, seed=k) for k in (0, 1))
+        model = LogisticRegression().fit(train.X, train.y)
+        result = audit({"scanner": test.shortcut}, test.y, model.predict_proba(test.X))
+        assert result.columns["scanner"].accuracy.value == pytest.approx(0.85, abs=0.02)
+        assert result.is_relied_on
+
+    def test_named_corruptions_keep_the_verdict_to_themselves(self):
+        arguments = {"estimator": CHEAT, "metadata": {"scanner": SCANNER}}
+        result = audit_shortcuts(TEST.X, TEST.y, FeatureMask(slice(4)), **arguments, **LINEAR)
+        assert result.columns["scanner"].is_relied_on
+        assert not result.is_relied_on
+        assert audit_shortcuts(TEST.X, TEST.y, **arguments).is_relied_on
+
+    def test_real_signal_and_a_column_get_different_words(self):
+        def describe(metadata):
+            mask = FeatureMask([0, 1])
+            return text_of(audit_shortcuts(TEST.X, TEST.y, mask, metadata=metadata, **LINEAR))
+
+        followed, unexplained = describe({"scanner": SCANNER}), describe({"day": TEST.site})
+        for phrase, is_of_column in [("It follows your columns", 1), ("may be real signal", 0)]:
+            assert (phrase in followed, phrase in unexplained) == (is_of_column, not is_of_column)
+
+
+class TestModels:
+    @pytest.mark.parametrize(
+        "y_pred",
+        [
+            np.array(["ill", "well"])[CHEATED],
+            pl.Series(np.array(["ill", "well"])[CHEATED]),
+            CHEAT.predict_proba(TEST.X),
+            pd.DataFrame(CHEAT.predict_proba(TEST.X)),
+            CHEAT.predict_proba(TEST.X)[:, 1],
+            CHEAT.predict_log_proba(TEST.X),
+            torch.tensor(CHEAT.decision_function(TEST.X))[:, None],
+        ],
+    )
+    def test_saved_predictions_of_any_form_give_the_same_audit(self, y_pred):
+        result = audit(y=np.array(["ill", "well"])[TEST.y], y_pred=y_pred)
+        assert result.columns["scanner"].gap == audit().columns["scanner"].gap
+
+    @pytest.mark.parametrize("end", [nn.Identity(), nn.Sigmoid()])
+    def test_a_torch_module_is_run_for_prediction_and_left_alone(self, end):
+        linear = nn.Linear(4, 1)
+        linear.weight.data, linear.bias.data = (
+            torch.tensor(values, dtype=torch.float32) for values in (CHEAT.coef_, CHEAT.intercept_)
+        )
+        module = nn.Sequential(nn.Dropout(0.9), linear, end).train()
+        result = audit_shortcuts(TEST.X, TEST.y, estimator=module, metadata={"scanner": SCANNER})
+        assert str(result) == str(audit())
+        assert module.training
+
+    def test_an_estimator_its_network_and_its_export_agree_on_images(self):
+        images = make_images(200, side=8, flip=[0.2], noise=0.3)
+        model = ERMClassifier(max_epochs=2, random_state=0).fit(images.X, images.y)
+        metadata = {"colour": images.shortcut}
+        first, *others = (
+            audit_shortcuts(images.X, images.y, [], estimator=each, metadata=metadata)
+            for each in (model, model.module_, model.export())
+        )
+        assert first.is_relied_on
+        assert [str(each) for each in others] == [str(first)] * 2
+
+    def test_a_hugging_face_classifier_is_run_with_its_tokenizer(self, tiny):
+        pairs = make_pairs(120)
+        model = load(tiny["bert"], "AutoModelForSequenceClassification", num_labels=2)
+        tokenizer = AutoTokenizer.from_pretrained(tiny["bert"])
+        # An untrained head would give every row one class.
+        model.classifier.weight.data *= 1000
+        logits = model(**tokenizer(pairs.X, padding=True, return_tensors="pt")).logits.detach()
+        model.classifier.bias.data[0] += logits.diff().quantile(0.5)
+        arguments = {"biased_transforms": [], "metadata": {"word": pairs.shortcut}}
+        ours, theirs = (
+            audit_shortcuts(pairs.X, pairs.y, **given, **arguments).columns["word"]
+            for given in ({"estimator": model}, {"y_pred": text_proba(model, tokenizer, pairs.X)})
+        )
+        assert ours.accuracy_by_class == theirs.accuracy_by_class
+        with pytest.raises(ValueError, match="no trained head"):
+            audit_shortcuts(pairs.X, pairs.y, estimator=load(tiny["bert"]), **arguments)
+
+    @pytest.mark.parametrize(
+        ("y_pred", "cause"), [(CHEATED[::-1], "order of y"), (np.full(2000, 0.3), "threshold")]
+    )
+    def test_predictions_at_chance_do_not_pass_as_sound(self, y_pred, cause):
+        text = text_of(audit(y_pred=y_pred))
+        assert "no better than guessing" in text
+        assert cause in text
+        assert "nothing to fix" not in text
+
+    @pytest.mark.parametrize(
+        ("arguments", "message"),
+        [
+            ({"y_pred": CHEATED + 1}, r"y_pred holds 2, but the classes of y are \[0, 1\]"),
+            ({"y_pred": CHEATED.astype(str)}, "y_pred holds '"),
+            ({"y_pred": CHEATED[1:]}, "y_pred has 1999 rows"),
+            ({"y_pred": np.full(2000, np.nan)}, "y_pred has missing values"),
+            ({"y_pred": np.full((2000, 3), 0.3)}, r"shape \(2000, 3\)"),
+            ({"estimator": CHEAT}, "Pass one of them"),
+            ({"estimator": CHEAT, "y_pred": None}, "X is None"),
+            ({"biased_transforms": ROIMask()}, "nothing to corrupt"),
+            ({"metadata": {}}, "nothing to audit"),
+            ({"metadata": pd.DataFrame(TEST.X, columns=list("abca"))}, "two columns named 'a'"),
+            ({"y": None}, "y is None"),
+        ],
+    )
+    def test_bad_input_is_named(self, arguments, message):
+        with pytest.raises(ValueError, match=message):
+            audit(**arguments)
+
+
+class TestWords:
+    PAIRS = make_pairs(1000, flip=[0.15])
+
+    def audit(self, guess, **arguments):
+        y_pred = np.array(["no", "yes"])[guess]
+        arguments = {"metadata": {"site": self.PAIRS.site}} | arguments
+        return audit_shortcuts(self.PAIRS.X, self.PAIRS.y, [], y_pred=y_pred, **arguments)
+
+    def test_they_are_the_words_that_mislead_the_model_and_keep_words_finds_them(self):
+        result = self.audit(self.PAIRS.shortcut)
+        assert sorted(result.words) == ["qux", "zed"]
+        assert "KeepWords(audit.words)" in str(result).splitlines()[-1]
+        kept = KeepWords(result.words).transform(self.PAIRS.X)
+        assert kept == [("", ["zed", "qux"][z]) for z in self.PAIRS.shortcut]
+
+    def test_a_model_that_ignores_them_has_none(self):
+        wrong = np.random.default_rng(0).random(1000) < 0.1
+        assert self.audit((self.PAIRS.y == "yes") ^ wrong.astype(int)).words == []
+
+    def test_the_words_behind_a_column_are_listed_in_any_spelling(self):
+        rng = np.random.default_rng(0)
+        marks = rng.choice(["Muslim's", "<b>JEW</b>", "女"], 2000)
+        texts = [
+            f"The {mark if z else ''} {'vile' if y else ''}"
+            for mark, z, y in zip(marks, TEST.shortcut, TEST.y, strict=True)
+        ]
+        texts = [text if rng.random() < 0.3 else text.replace("vile", "") for text in texts]
+        result = audit_shortcuts(texts, TEST.y, [], y_pred=CHEATED, metadata={"id": TEST.shortcut})
+        assert {"muslim", "jew", "女"} <= set(result.words)
+        assert "the" not in result.words
+        assert "mark your column 'id'" in text_of(result)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+class TestDisplay:
+    IMAGES = make_images(200, side=8, flip=[0.2])
+
+    def of_images(self, *corruptions, **arguments):
+        X, y, colour = self.IMAGES.X, self.IMAGES.y, self.IMAGES.shortcut
+        metadata = {"colour": colour}
+        return audit_shortcuts(X, y, corruptions, y_pred=colour, metadata=metadata, **arguments)
+
+    @pytest.mark.parametrize("has_corruption", [False, True])
+    def test_the_pictures_are_each_classs_typical_and_contradicting_rows(self, has_corruption):
+        corner = FunctionTransformer(lambda images: images[:, 0, 0] / 255)
+        result = self.of_images(corner, **LINEAR) if has_corruption else self.of_images()
+        X, y, colour = self.IMAGES.X, self.IMAGES.y, self.IMAGES.shortcut
+        pictures = [attrs for tag, attrs in Page(result._repr_html_()).tags if tag == "img"]
+        rows = [int(attrs["alt"].split()[1]) for attrs in pictures]
+        assert y[rows].tolist() == [0] * 8 + [1] * 8
+        assert (y == colour)[rows].tolist() == ([True] * 4 + [False] * 4) * 2
+        for row, attrs in zip(rows, pictures, strict=True):
+            file = io.BytesIO(base64.b64decode(attrs["src"].partition(",")[2]))
+            assert np.array_equal(Image.open(file), X[row])
+        drawn = {ax.get_xlabel(): ax.images[0].get_array() for ax in result.plot().axes[2:]}
+        assert all(np.array_equal(drawn[f"row {row}"], X[row]) for row in rows)
+
+    def test_a_stored_audit_holds_no_picture(self):
+        result = self.of_images()
+        stored = pickle.loads(pickle.dumps(result))
+        assert str(stored) == str(result)
+        assert "<img" in result._repr_html_()
+        assert "<img" not in stored._repr_html_()
+
+    def test_the_plot_has_each_interval_and_threshold(self):
+        arguments = {"estimator": CHEAT, "metadata": {"scanner": SCANNER}, **LINEAR}
+        result = audit_shortcuts(TEST.X, TEST.y, {"mask": FeatureMask([0, 1])}, **arguments)
+        view, column = result.views["mask"], result.columns["scanner"]
+        spans = [
+            [tuple(lines.get_segments()[0][:, 0]) for lines in ax.collections]
+            for ax in result.plot().axes
+        ]
+        assert spans[0] == [view.accuracy[1:], (0.5, 0.5), column.accuracy[1:], (0.52, 0.52)]
+        least = np.clip(1 - column.accuracy_by_class[column._label][0], 0.01, 0.05)
+        assert spans[1] == [view.gap[1:], (0.15, 0.15), column.gap[1:], (least, least)]
+
+    def test_users_names_values_and_labels_stay_text(self):
+        odd = np.array([r"<b>$\x$", "</td><script>"])
+        X, y, colour = self.IMAGES.X, self.IMAGES.y, self.IMAGES.shortcut
+        metadata = {(name := "<i>$\\y$ 'a'\nb"): odd[colour]}
+        result = audit_shortcuts(X, odd[y], [], y_pred=odd[colour], metadata=metadata)
+        page = Page(result._repr_html_())
+        assert not {"b", "i", "script"} & {tag for tag, _ in page.tags}
+        assert f"nuisance=metadata[{name!r}])" in page.text
+        result.plot().savefig(io.BytesIO(), format="png")
+
+
+class TestAdvice:
+    def test_the_line_for_a_column_repairs_the_model(self):
+        metadata = pd.DataFrame({3: TRAIN.shortcut[:800]})
+        X, y, patient = TRAIN.X[:800], TRAIN.y[:800], np.arange(800) // 2
+        result = audit_shortcuts(X, y, estimator=CHEAT, metadata=metadata, split_groups=patient)
+        names = run_advice(result, X=X, y=y, metadata=metadata, split_groups=patient)
+        before, after = (
+            worst_group_accuracy(TEST.y, model.predict(TEST.X), groups=TEST.shortcut)
+            for model in (CHEAT, names["model"])
+        )
+        assert after > before + 0.2
+
+    @pytest.mark.parametrize("wrap", [lambda t: t, lambda t: [t], lambda t: {"a'b": t}])
+    @pytest.mark.parametrize("mask", [FeatureMask(0), FeatureMask(slice(1))])
+    def test_the_line_for_a_corruption_names_it(self, wrap, mask, monkeypatch):
+        monkeypatch.setattr("skood.RobustClassifier.fit", lambda self, X, y: self)
+        X = TEST.X[:, 1:]
+        result = audit_shortcuts(X, TEST.y, wrap(mask), y_pred=CHEATED, **LINEAR)
+        model = run_advice(result, X=X, y=TEST.y, biased_transforms=wrap(mask))["model"]
+        assert model.biased_transform.columns == mask.columns
+
+    def test_too_few_rows_are_not_called_sound(self):
+        rows = slice(60)
+        result = audit({"scanner": SCANNER[rows]}, TEST.y[rows], HONEST.predict(TEST.X[rows]))
+        assert "too few to rule it out for 'scanner'" in text_of(result)
