@@ -38,7 +38,7 @@ corruptions = [
     GaussianNoise(),
     RandomResizedCrop(),
 ]
-plot_corruptions(images, corruptions, random_state=0)
+plot_corruptions(images, corruptions, y=["temple", "flower"], random_state=0)
 plt.show()
 
 # %%

@@ -128,8 +128,8 @@ def audit_shortcuts(
             For a corruption, the share of its biased model's output within a class that each column
             explains, the largest first.
         n_rows : int
-            For a column, the number of rows examined. If most of its values are missing, those are
-            the rows that have one.
+            For a column, the number of rows examined. If most of its values are missing, the rows
+            that have one are examined apart too, and the stronger finding is kept.
 
     Examples
     --------

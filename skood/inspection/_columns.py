@@ -1,5 +1,6 @@
 """Examine a column of metadata: does it predict the label, and do a model's errors follow it?"""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -58,8 +59,16 @@ def examine_columns(
     """Return the findings, the strongest first, and the split of the rows that each is about."""
     findings, sides = {}, {}
     for name, column in columns.items():
-        arguments = outcomes, classes, risk / len(columns), min_gap, seed
-        findings[name], sides[name] = _examine(column, *arguments)
+        sample = _sample_of(column, outcomes)
+        share = risk / len(columns) / (1 if sample is None else 2)
+        examine = partial(_examine, column, outcomes, classes, share, min_gap, seed)
+        found = [examine(np.arange(len(outcomes.y)))]
+        if sample is not None:
+            # That a test was ordered may be a shortcut. That a row was drawn by class is none.
+            counts = np.bincount(outcomes.y[sample])
+            is_by_class = counts.min() >= 0.9 * counts.max() and not found[0][0].is_relied_on
+            found = [examine(sample), *([] if is_by_class else found)]
+        findings[name], sides[name] = max(found, key=lambda each: _strength(each[0]))
     return dict(sorted(findings.items(), key=lambda item: _strength(item[1]), reverse=True)), sides
 
 
@@ -75,13 +84,13 @@ def _examine(
     risk: float,
     min_gap: float | None,
     seed: Seed,
+    rows: np.ndarray,
 ) -> tuple[ColumnFinding, np.ndarray]:
     """Return the finding, and each row's side of the split that it is about, or -1.
 
     `risk` is this column's share of the chance that any interval misses.
     """
     sides = np.full(len(outcomes.y), -1)
-    rows = _rows_to_examine(column, outcomes)
     column, outcomes = column[rows], outcomes.subset(rows)
     y, n_classes = outcomes.y, len(classes)
     guesses = _guess_out_of_fold(column.pooled, outcomes, seed.numpy())
@@ -93,7 +102,6 @@ def _examine(
         is_available=accuracy.low > 1 / n_classes + MARGIN_OVER_CHANCE,
         is_relied_on=None if outcomes.right is None else False,
         n_rows=len(rows),
-        _code=column.code,
         _coincides=sets_a_class_apart(column, y),
     )
     if not (splits := list(column.splits(y))):
@@ -109,7 +117,7 @@ def _examine(
         }
     else:
         split = max(splits, key=lambda each: np.ptp(_shares_on_second_side(each, y)))
-    finding.sides, sides[rows] = split.names, split.side
+    finding.sides, finding._code, sides[rows] = split.names, column.as_nuisance(split), split.side
     if finding.is_available:
         shares = _shares_on_second_side(split, y)
         is_typical = split.side == (shares > shares.mean())[y]
@@ -121,15 +129,15 @@ def _examine(
     return finding, sides
 
 
-def _rows_to_examine(column: Column, outcomes: Outcomes) -> np.ndarray:
-    """A column that is mostly missing was filled in for a sample, perhaps drawn by class."""
+def _sample_of(column: Column, outcomes: Outcomes) -> np.ndarray | None:
+    """Return the rows that have a value, if the column may have been filled in for a sample."""
     known = np.flatnonzero(column.levels)
     if len(known) < len(column.levels) / 2 and len(np.unique(column.levels[known])) > 1:
         sample = outcomes.subset(known)
         has_classes = np.bincount(sample.y, minlength=outcomes.y.max() + 1).min() >= MIN_ROWS
         if has_classes and (sample.clusters is None or sample.clusters.any()):
             return known
-    return np.arange(len(column.levels))
+    return None
 
 
 def _guess_out_of_fold(

@@ -94,6 +94,16 @@ class Column:
                 more = f" and {n} more" if (n := len(largest[_VALUES_NAMED:])) else ""
                 yield Split(is_usual[pooled].astype(int), ("anything else", named + more))
 
+    def as_nuisance(self, split: Split) -> str:
+        """Return code for what `split` is about, in a form that `nuisance=` learns from."""
+        if any(np.array_equal(split.side == side, self.levels == 0) for side in (0, 1)):
+            # `nuisance` would take these values for unknown, and infer them.
+            return f"pandas.Series({self.code}).isna()"
+        is_dated = self.is_binned and isinstance(
+            self.values[self.levels.argmax()], date | timedelta
+        )
+        return f"pandas.Series({self.code}).rank(pct=True)" if is_dated else self.code
+
     def _name(self, level: int, row: int) -> str:
         if level > self.levels.max():
             return "a rare value"

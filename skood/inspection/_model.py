@@ -140,4 +140,6 @@ def _run_exported(module: Any, X: Any, data: Data, params: dict[str, Any]) -> np
     device = next(module.parameters()).device
     batches = (X[start : start + _ROWS_PER_BATCH] for start in range(0, len(X), _ROWS_PER_BATCH))
     outputs = [module(torch.asarray(batch, device=device, copy=True)) for batch in batches]
+    if isinstance(outputs[0], tuple):  # It has a threshold, and gives its decisions second.
+        return np.eye(data.n_classes)[torch.cat([each[1] for each in outputs]).numpy(force=True)]
     return torch.cat(outputs).numpy(force=True)

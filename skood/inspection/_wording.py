@@ -68,7 +68,7 @@ def next_step(audit: "Audit") -> tuple[str, list[str]]:
         advice, imports, arguments, metadata = repair
         metadata += ", split_groups=split_groups" * audit._has_split_groups
         code = f"model = RobustClassifier({arguments}).fit(X, y{metadata})"
-        return advice, ["from skood import RobustClassifier", *imports, code]
+        return advice, [*imports, "from skood import RobustClassifier", code]
     if audit._doubt_of_model:
         advice = (
             "The errors of such a model show little. Next, audit the labels that it should give:"
@@ -96,7 +96,8 @@ def _repair(audit: "Audit") -> tuple[str, list[str], str, str] | None:
     for name, column in audit.columns.items():
         if column.is_relied_on:
             advice = f"Next, if the model should not depend on {name!r}, {then}"
-            return advice, [], "", f", nuisance={column._code}"
+            imports = ["import pandas"] * column._code.startswith("pandas")
+            return advice, imports, "", f", nuisance={column._code}"
     views = [view for view in audit.views.values() if view.is_relied_on]
     if audit.words and not (views and audit._has_own_corruptions):
         advice = f"Next, remove from audit.words any that should decide the label, and {then}"

@@ -1,6 +1,8 @@
 import copy
 import pickle
 import pickletools
+import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from helpers import (
     needs_gpu,
     quick,
 )
+from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.base import clone
 from skorch.callbacks import EpochScoring
@@ -136,7 +139,17 @@ def test_every_estimator_and_corruption_has_been_stored():
 def test_stored_results_and_what_else_names_a_private_module_open():
     stored = pickle.loads((STORED / "results/format_2.pkl").read_bytes())
     for result, text in stored["results"]:
-        assert str(result) == text
+        if hasattr(result, "views"):
+            # An audit is worded anew, around the same figures and verdicts.
+            figures = partial(re.findall, r"\d+\.\d+|\d+%|leans on it|rows are [\d, ]+")
+            assert sorted(figures(" ".join(str(result).split()))) == sorted(
+                figures(" ".join(text.split()))
+            )
+            assert (result.is_available, result.columns, result.words) == (True, {}, [])
+            assert "<table>" in result._repr_html_()
+            pyplot.close(result.plot())
+        else:
+            assert str(result) == text
     model, expected = stored["pipeline"]
     assert_allclose(model.predict_proba(make_pairs(80).X), expected)
     assert stored["tokenizer"] is Tokenizer

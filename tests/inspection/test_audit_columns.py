@@ -172,6 +172,16 @@ class TestColumns:
         assert set(result.columns["scanner"].contradicting_rows) <= set(sample)
         assert "from the 500 rows that have a value" in text_of(result)
 
+    @pytest.mark.parametrize("has_model", [False, True])
+    def test_a_test_that_few_patients_had_is_a_shortcut_by_its_gaps(self, has_model):
+        rng = np.random.default_rng(0)
+        y = rng.random(2000) < 0.2
+        ordered = y ^ (rng.random(2000) < 0.1)
+        metadata = {"troponin": np.where(ordered, rng.random(2000), np.nan)}
+        column = audit(metadata, y, ordered if has_model else None).columns["troponin"]
+        assert (column.is_available, column.is_relied_on) == (True, has_model or None)
+        assert "missing" in column.sides
+
     def test_three_classes(self):
         train, test = (make_table(3000, flip=[0.15], n_classes=3, seed=k) for k in (0, 1))
         model = LogisticRegression().fit(train.X, train.y)
@@ -383,8 +393,8 @@ class TestDisplay:
 
 class TestAdvice:
     def test_the_line_for_a_column_repairs_the_model(self):
-        metadata = pd.DataFrame({3: TRAIN.shortcut[:800]})
-        X, y, patient = TRAIN.X[:800], TRAIN.y[:800], np.arange(800) // 2
+        metadata = pd.DataFrame({3: TRAIN.shortcut[:600]})
+        X, y, patient = TRAIN.X[:600], TRAIN.y[:600], np.arange(600) // 2
         result = audit_shortcuts(X, y, estimator=CHEAT, metadata=metadata, split_groups=patient)
         names = run_advice(result, X=X, y=y, metadata=metadata, split_groups=patient)
         before, after = (
@@ -392,6 +402,16 @@ class TestAdvice:
             for model in (CHEAT, names["model"])
         )
         assert after > before + 0.2
+
+    @pytest.mark.parametrize("frame", [dict, pd.DataFrame, pl.DataFrame])
+    def test_dates_and_telling_gaps_become_a_nuisance_that_can_be_learned(self, frame, monkeypatch):
+        monkeypatch.setattr("skood.RobustClassifier.fit", lambda self, X, y, nuisance: nuisance)
+        z, u = TEST.shortcut, np.random.default_rng(0).random(2000)
+        days = np.datetime64("2020", "ms") + (999 * (z + u)).astype("m8[D]")
+        for values in (days, np.where(z, np.nan, u)):
+            metadata = frame({"c": values})
+            nuisance = run_advice(audit(metadata), X=None, y=None, metadata=metadata)["model"]
+            assert np.mean((nuisance > 0.5) == z) > 0.97
 
     @pytest.mark.parametrize("wrap", [lambda t: t, lambda t: [t], lambda t: {"a'b": t}])
     @pytest.mark.parametrize("mask", [FeatureMask(0), FeatureMask(slice(1))])
