@@ -11,6 +11,7 @@ from skood import (
     model_selection,
     modules,
 )
+from skood._estimators.export.wrappers import export
 from skood._methods.blood.classifier import BLOODClassifier
 from skood._methods.dfl import DFLClassifier
 from skood._methods.erm import ERMClassifier
@@ -39,6 +40,7 @@ __all__ = [
     "XRMClassifier",
     "corruptions",
     "datasets",
+    "export",
     "feature_extraction",
     "inspection",
     "metrics",

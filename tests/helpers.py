@@ -191,6 +191,18 @@ def as_frame(table):
     return pd.DataFrame({"signal": signal, "scanner": scanner}, index=np.arange(len(signal))[::-1])
 
 
+def as_numbers(exported, frame):
+    """Encode a frame for an exported module, as docs/exporting.md says to."""
+    numbers = frame[exported.columns].copy()
+    for name, known in exported.categories.items():
+        numbers[name] = np.where(
+            frame[name].isna(), np.nan, pd.Index(known).get_indexer(frame[name])
+        )
+    for name in numbers.select_dtypes("datetime"):
+        numbers[name] = (frame[name] - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    return numbers.to_numpy(dtype=float, copy=True)
+
+
 def save_images(images, folder, suffix="png"):
     paths = [str(folder / f"{i}.{suffix}") for i in range(len(images))]
     for image, path in zip(images, paths, strict=True):

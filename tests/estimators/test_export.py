@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import ALL, TESTS, fit, make_pairs, make_table, quick
+from helpers import ALL, TESTS, as_numbers, fit, make_pairs, make_table, quick
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from sklearn.exceptions import NotFittedError
@@ -119,22 +119,13 @@ def tokenize(exported, rows, **options):
     return exported.tokenizer(*columns, **settings | options)
 
 
-def as_numbers(exported, frame):
-    frame = frame.copy()
-    for name, known in exported.categories.items():
-        frame[name] = pd.Index(known).get_indexer(frame[name])
-    for name in frame.select_dtypes("datetime"):
-        frame[name] = (frame[name] - pd.Timestamp(0)) / pd.Timedelta(days=1)
-    return torch.tensor(frame[exported.columns].to_numpy(dtype=float))
-
-
 def assert_same(model, rows):
     exported = model.export()
     with torch.no_grad():
         if isinstance(rows, list):
             found = exported(**tokenize(exported, rows))
         elif isinstance(rows, pd.DataFrame):
-            found = exported(as_numbers(exported, rows))
+            found = exported(torch.tensor(as_numbers(exported, rows)))
         else:
             found = exported(torch.as_tensor(rows))
     assert_allclose(found, model.predict_proba(rows), atol=1e-5)

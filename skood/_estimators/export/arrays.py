@@ -1,5 +1,7 @@
 """What `predict` does to a table or to an array of images, without a branch on the input."""
 
+from itertools import chain
+
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -47,6 +49,32 @@ class SparseTableInput(TableInput):
     def forward(self, X: torch.Tensor) -> torch.Tensor:
         values = super().forward(X).nan_to_num()
         return torch.stack([torch.zeros_like(values) + self.columns, values], dim=1)
+
+
+class Recoding(nn.Module):
+    """Turns a category's position in one list into its position in the network's own.
+
+    `positions` has the new position of each category of each column, and none for other columns.
+    """
+
+    positions: torch.Tensor
+    sizes: torch.Tensor
+    starts: torch.Tensor
+
+    def __init__(self, positions: list[list[int]]) -> None:
+        super().__init__()
+        sizes = torch.tensor(list(map(len, positions)))
+        self.shape = (len(positions),)
+        self.register_buffer("positions", torch.tensor([*chain(*positions)], dtype=torch.float32))
+        self.register_buffer("sizes", sizes)
+        self.register_buffer("starts", sizes.cumsum(0) - sizes)
+
+    def forward(self, X: torch.Tensor) -> torch.Tensor:
+        _require_shape(X, self.shape)
+        codes = _as_floats(X)
+        is_listed = (codes >= 0) & (codes < self.sizes)
+        places = torch.where(is_listed, codes.long() + self.starts, 0)
+        return torch.where(is_listed, self.positions[places], X)
 
 
 class ImageInput(nn.Module):

@@ -54,11 +54,11 @@ def export_module(estimator: Any) -> nn.Module:
         exported.columns = list(map(str, names))
         encoded = zip(exported.columns, input_format.encoding or (), strict=False)
         exported.categories = {name: list(c.categories) for name, c in encoded if c.categories}
-    exported.classes = [_plain(label) for label in estimator.classes_]
+    exported.classes = [plain_label(label) for label in estimator.classes_]
     return exported.eval()
 
 
-def _plain(label: Any) -> Any:
+def plain_label(label: Any) -> Any:
     if isinstance(label, np.datetime64 | np.timedelta64) and isinstance(label.item(), int):
         # Python has no nanoseconds, for which numpy would give a bare count.
         label = label.astype(f"{label.dtype.kind}8[us]")
