@@ -22,6 +22,8 @@ SLOW = (
     "tests/estimators/test_cluster.py",
     "tests/estimators/test_estimator_checks.py",
     "tests/estimators/test_export.py",
+    "tests/estimators/test_export_onnx.py",
+    "tests/estimators/test_export_wrappers.py",
     "tests/estimators/test_faults.py",
     "tests/estimators/test_rare_classes.py",
     "tests/estimators/test_sklearn_tools.py",
