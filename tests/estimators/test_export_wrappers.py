@@ -123,11 +123,12 @@ def test_probabilities_of_exactly_0_and_1_are_calibrated(method):
     assert_same(calibrate(model, method=method))
 
 
-@pytest.mark.parametrize("n_times", [1, 2])
-def test_a_row_on_a_knot_gets_the_very_same_number(model, n_times):
+@pytest.mark.parametrize(("n_times", "n"), [(1, 300), (2, 3000)])
+def test_a_row_on_a_knot_gets_the_very_same_number(model, n_times, n):
     """Calibrated once, the knots are in float32, and twice, in float64."""
     calibrated = model if n_times == 1 else calibrate(model)
-    calibrated = calibrate(calibrated, method="isotonic")
+    # With this many rows, a line through one knot misses the next by rounding.
+    calibrated = calibrate(calibrated, rows(seed=1, n=n), method="isotonic")
     (fold,) = calibrated.calibrated_classifiers_
     on_knots = np.c_[1 - (x := fold.calibrators[0].X_thresholds_), x]
     head = calibration_module(CalibratedFold(fold), calibrated.classes_)
@@ -188,9 +189,9 @@ def test_text_is_calibrated_and_thresholded_unless_the_tokenizers_differ(tiny):
     unfitted = erm(module=tiny["bert"], freeze_backbone=True, max_epochs=20)
     calibrated = CalibratedClassifierCV(unfitted, cv=2).fit(texts, pairs.y)
     second = calibrated.calibrated_classifiers_[1].estimator.module_.tokenizer.backend
-    second(texts, padding=True, truncation=False)
     decider = FixedThresholdClassifier(calibrated, threshold=0.4)
     assert set(decider.predict(texts)) == {"no", "yes"}
+    second(texts, padding=True, truncation=False)  # It remembers these, and is no different for it.
     exported = copy.deepcopy(assert_same(decider, texts, decides=True))
     assert not any(name.startswith("skood") for name in modules_named_in(pickle.dumps(exported)))
 

@@ -47,8 +47,6 @@ def _graph(networks: list[nn.Module], head: nn.Module, arguments: list[str]) -> 
 def _check_tokenizers(networks: list[Any]) -> None:
     if len(networks) == 1:
         return
-    for each in networks:
-        each.tokenizer("a", truncation=True)  # Its files hold the options of its last call.
     first, *others = (Tokenizer(each.tokenizer).fingerprint for each in networks)
     if any(other != first for other in others):
         raise ValueError(
