@@ -1,7 +1,8 @@
 """Confidence intervals for the score of one group. docs/metrics.md gives the method."""
 
 import math
-from statistics import NormalDist
+from collections.abc import Sequence
+from statistics import NormalDist, fmean
 
 import numpy as np
 from scipy.special import stdtrit
@@ -10,29 +11,13 @@ from sklearn import metrics
 from skood.metrics._metric import Metric
 from skood.metrics._predictions import Predictions
 from skood.metrics._resampling import resample
-from skood.metrics._sensitivity import sensitivity_at_specificity
 
 Interval = tuple[float, float]
 
 _NO_INTERVAL = (math.nan, math.nan)
-# Metrics that run from this value up to 1.
-_LOWEST = {
-    metrics.accuracy_score: 0,
-    metrics.average_precision_score: 0,
-    metrics.balanced_accuracy_score: 0,
-    metrics.cohen_kappa_score: -1,
-    metrics.f1_score: 0,
-    metrics.fbeta_score: 0,
-    metrics.hamming_loss: 0,
-    metrics.jaccard_score: 0,
-    metrics.matthews_corrcoef: -1,
-    metrics.precision_score: 0,
-    metrics.recall_score: 0,
-    metrics.roc_auc_score: 0,
-    metrics.top_k_accuracy_score: 0,
-    metrics.zero_one_loss: 0,
-    sensitivity_at_specificity: 0,
-}
+# These run from -1 to 1. Any other score that stays within 0 and 1 is taken as a share.
+_CORRELATIONS = (metrics.cohen_kappa_score, metrics.matthews_corrcoef)
+_UNBOUNDED_LOSSES = (metrics.hinge_loss, metrics.log_loss)
 # The share of one more error that is allowed for, since a sample with few errors shows little of
 # their variance.
 _UNSEEN_ERROR = 0.1
@@ -52,7 +37,7 @@ def group_interval(
         return share_interval(data.y_true == data.y_pred, data.row_weights, data.clusters, level)
     n_clusters = int(data.cluster_codes.max()) + 1
     resampled = resample(metric, [data], n_clusters, n_resamples, rng)[:, 0]
-    return from_resamples(metric, score, data, resampled, level)
+    return from_resamples(metric, [score], data, resampled, level)
 
 
 def share_interval(
@@ -73,45 +58,69 @@ def effective_size(
     share = float(shares @ hits)
     variance = float(np.square(np.bincount(clusters, shares * (hits - share))).sum())
     n_clusters = _kish(np.bincount(clusters, weights))
-    return min(_size(share, variance, n_clusters, _UNSEEN_ERROR, level), _kish(weights))
+    return min(_size(share, variance, n_clusters, level), _kish(weights))
 
 
 def from_resamples(
-    metric: Metric,
-    score: float,
-    data: Predictions,
-    resampled: np.ndarray,
-    level: float,
-    other_variance: float = 0.0,
+    metric: Metric, scores: Sequence[float], data: Predictions, resampled: np.ndarray, level: float
 ) -> Interval:
-    """Return the interval that goes with a metric's bootstrap resamples of `data`."""
-    resampled = resampled[np.isfinite(resampled)]
+    """Return the interval of the mean of `scores`, one a seed, from resamples of that mean."""
+    value, values = metric.sign * fmean(scores), metric.sign * resampled[np.isfinite(resampled)]
     # All resamples of one cluster are the same, which would read as certainty.
-    if len(resampled) < 2 or np.ptp(data.cluster_codes) == 0 or not math.isfinite(score):
+    if len(values) < 2 or np.ptp(data.cluster_codes) == 0 or not math.isfinite(value):
         return _NO_INTERVAL
-    value, values = metric.sign * score, metric.sign * resampled
-    variance = float(values.var(ddof=1)) + other_variance
-    scarcest = data[_scarcest_rows(metric, data)]
-    n_clusters = _kish(np.bincount(scarcest.cluster_codes, scarcest.row_weights))
+    variance = _with_seeds(float(values.var(ddof=1)), scores, level)
+    n_clusters = limiting_size(metric, data)
+    lowest = -1 if metric.func in _CORRELATIONS else 0
 
-    lowest = _LOWEST.get(metric.func, 0)
-    if (
-        min(value, values.min()) >= lowest
-        and max(value, values.max()) <= 1
-        and not _is_loss(metric)
-    ):
-        # A function of the user's may be on any scale, so it gets no allowance that matters.
-        unseen, span = _UNSEEN_ERROR if metric.func in _LOWEST else 1e-9, 1 - lowest
-        if variance < 1e-20 and metric.func not in _LOWEST and value not in (0, 1):
-            return _NO_INTERVAL
-        share = (value - lowest) / span
-        ends = _wilson(share, _size(share, variance / span**2, n_clusters, unseen, level), level)
+    if metric.func in _UNBOUNDED_LOSSES and 0 <= value < 100:
+        # exp(-log loss) is a share: the geometric mean of the probability of the true class.
+        share = math.exp(-value)
+        ends = _wilson(share, _size(share, variance * share**2, n_clusters, level), level)
+        high, low = (abs(math.log(end)) if end > 0 else math.inf for end in ends)
+    elif lowest - 1e-9 <= min(value, values.min()) and max(value, values.max()) <= 1 + 1e-9:
+        span = 1 - lowest
+        share = min(max((value - lowest) / span, 0), 1)
+        ends = _wilson(share, _size(share, variance / span**2, n_clusters, level), level)
         low, high = (lowest + span * end for end in ends)
     elif variance < 1e-20 or n_clusters < 1.5:
         return _NO_INTERVAL
     else:
         low, high = _skewed(value, values, variance, n_clusters, level)
     return (low, high) if metric.sign > 0 else (-high, -low)
+
+
+def limiting_size(metric: Metric, data: Predictions) -> float:
+    """Return the number of clusters that limits how well the metric is known.
+
+    24 positives tell a sensitivity no better for having 1,000 negatives beside them.
+    """
+
+    def size(rows: np.ndarray | slice) -> float:
+        return _kish(np.bincount(clusters[rows], data.row_weights[rows]))
+
+    clusters, average = data.renumbered().cluster_codes, metric.setting("average")
+    if average == "binary" and metric.func is metrics.recall_score:
+        return size(data.y_true == metric.setting("pos_label"))
+    if average == "binary" and metric.func is metrics.precision_score:
+        return size(data.y_pred == metric.setting("pos_label"))
+    classes, codes = np.unique(data.y_true, return_inverse=True)
+    counts_rows_alike = metric.takes_labels and average in ("micro", "weighted")
+    if metric.is_row_mean or metric.is_own_mean or counts_rows_alike or len(classes) == 1:
+        return size(slice(None))
+    sizes = [size(codes == code) for code in range(len(classes))]
+    if len(classes) > 2 and (average == "macro" or metric.func is metrics.balanced_accuracy_score):
+        return min(len(classes) * min(sizes), size(slice(None)))
+    return size(codes != np.argmax(sizes))
+
+
+def _with_seeds(of_rows: float, scores: Sequence[float], level: float) -> float:
+    """Add the variance of the mean over seeds, and widen the sum, as a few seeds tell it poorly."""
+    of_seeds = float(np.var(scores, ddof=1)) / len(scores) if len(scores) > 1 else 0.0
+    if of_seeds < 1e-20:
+        return of_rows
+    freedom = (len(scores) - 1) * (1 + of_rows / of_seeds) ** 2  # Welch and Satterthwaite's
+    return (of_rows + of_seeds) * (_student(freedom + 1, level) / _normal(level)) ** 2
 
 
 def _skewed(
@@ -124,29 +133,12 @@ def _skewed(
     return value * math.exp(-radius / value), value * math.exp(radius / value)
 
 
-def _is_loss(metric: Metric) -> bool:
-    return metric.func in (metrics.log_loss, metrics.hinge_loss)
-
-
-def _scarcest_rows(metric: Metric, data: Predictions) -> np.ndarray:
-    """Return a mask of the rows whose number limits how well the metric is known."""
-    if not metric.compares_classes:
-        if metric.is_row_mean:
-            return np.ones(len(data), dtype=bool)
-    elif metric.setting("average") == "binary":
-        if metric.func is metrics.recall_score:
-            return data.y_true == metric.setting("pos_label")
-        if metric.func is metrics.precision_score:
-            return data.y_pred == metric.setting("pos_label")
-    classes, counts = np.unique(data.y_true, return_counts=True)
-    return data.y_true == classes[counts.argmin()]
-
-
-def _size(share: float, variance: float, n_clusters: float, unseen: float, level: float) -> float:
+def _size(share: float, variance: float, n_clusters: float, level: float) -> float:
     """Return the n at which a binomial share has this variance, or `n_clusters` if it has none."""
     if n_clusters == 0:
         return 0.0
-    size = (share * (1 - share) + unseen / n_clusters) / (variance + unseen / n_clusters**2)
+    unseen = _UNSEEN_ERROR / n_clusters
+    size = (share * (1 - share) + unseen) / (variance + unseen / n_clusters)
     # Whatever exceeds the number of clusters rests on a variance that they estimate.
     trust = (_normal(level) / _student(n_clusters, level)) ** 2 * (1 - 1 / n_clusters)
     return min(size, n_clusters + (size - n_clusters) * trust)

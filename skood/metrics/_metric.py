@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from inspect import signature
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn import metrics
 
 from skood._utils.warnings import warn_caller
-from skood.metrics._own_functions import asks_for_scores, reads_more_than_labels
+from skood.metrics._own_functions import Probe, parameters_of
 from skood.metrics._predictions import Predictions
 from skood.metrics._sensitivity import check_specificity, positive_of, sensitivity_at_specificity
 
@@ -50,6 +49,7 @@ class Metric:
     greater_is_better: bool = True  # once the sign is applied
     classes: np.ndarray | None = None  # the columns of the scores, known after `bind`
     is_bare: bool = False  # whether it came as a function, with nothing to say what it scores
+    is_own_mean: bool = False  # whether it is a user's mean over rows, once it has been tried
 
     @classmethod
     def resolve(cls, metric: str | Callable) -> Self:
@@ -93,25 +93,29 @@ class Metric:
 
     def for_classes(self, classes: np.ndarray) -> Self:
         """Decide which of an estimator's outputs a user's function gets, and warn if in doubt."""
-        if not self.takes_labels:
+        if self.is_known:
+            if self.takes_labels and self.func in _RESPONSE_METHODS:
+                self._warn_of_labels()
             return self
-        wants_scores = self.is_meant_for_scores(classes)
-        if wants_scores and self.is_bare:
-            return replace(self, response_methods=("predict_proba", "decision_function"))
-        is_unknown = self.is_bare and not self._is_known
-        if wants_scores or (is_unknown and reads_more_than_labels(self._with_settings, classes)):
-            keep = " To keep the labels, pass make_scorer(function)." if self.is_bare else ""
-            warn_caller(
-                f"The metric {self.name} is given predicted labels, but it seems to be meant for "
-                "scores, so its value may be wrong. To give it probabilities, pass "
-                f"make_scorer(function, response_method='predict_proba').{keep}"
-            )
-        return self
+        probe = self._probe(classes)
+        methods = probe.methods if self.is_bare else self.response_methods
+        metric = replace(self, response_methods=methods, is_own_mean=probe.is_row_mean)
+        if not metric.takes_labels:
+            metric._warn_if_reversed(probe, classes)
+        elif probe.reads_more_than_labels if self.is_bare else probe.methods[-1] != "predict":
+            self._warn_of_labels()
+        return metric
 
-    def is_meant_for_scores(self, classes: np.ndarray) -> bool:
-        if self._is_known:
-            return self.func in _RESPONSE_METHODS
-        return asks_for_scores(self._with_settings, classes)
+    def for_predictions(self, data: Predictions) -> tuple[Self, Predictions]:
+        """Bind to predictions that the user chose, and warn if they are labels by mistake."""
+        metric, wants_scores = self, self.func in _RESPONSE_METHODS
+        if not self.is_known:
+            probe = self._probe(np.unique(data.y_true))
+            metric = replace(self, is_own_mean=probe.is_row_mean)
+            wants_scores = probe.methods[-1] != "predict"
+        if self.takes_labels and wants_scores:
+            data = data.as_scores(self.name)
+        return metric.bind(data, classes=None)
 
     @property
     def takes_labels(self) -> bool:
@@ -126,9 +130,13 @@ class Metric:
         return self.func in _ROW_MEANS
 
     @property
+    def has_positive_class(self) -> bool:
+        return self.setting("pos_label") is not None or self.func is sensitivity_at_specificity
+
+    @property
     def compares_classes(self) -> bool:
         """Whether this is known to need two classes. A user's function is taken on trust."""
-        return self._is_known and not self.is_row_mean
+        return self.is_known and not self.is_row_mean
 
     def can_score(self, y_true: np.ndarray) -> bool:
         # Only the labels decide, so a model cannot hide a group by what it predicts there.
@@ -151,10 +159,6 @@ class Metric:
                 f"response_method={self.response_methods!r}, pos_label={classes.tolist()[1]!r})."
             )
         return classes.tolist().index(pos_label)
-
-    def check_positive_class(self, classes: np.ndarray) -> None:
-        if self.func is sensitivity_at_specificity or (len(classes) == 2 and not self.takes_labels):
-            self.positive_column(classes)
 
     def positive_of(self, classes: np.ndarray) -> Any:
         """Return the label that counts as positive, of two."""
@@ -189,7 +193,8 @@ class Metric:
             known["pos_label"] = classes.tolist()[column]
             if data.y_pred.ndim == 2:
                 data = replace(data, y_pred=data.y_pred[:, column])
-        accepted = signature(self.func).parameters
+        # A function's first two parameters take the rows, even if one is called `labels`.
+        accepted = list(parameters_of(self.func))[2:]
         kwargs = self.kwargs | {key: value for key, value in known.items() if key in accepted}
         return replace(self, kwargs=kwargs, classes=classes), data
 
@@ -200,6 +205,9 @@ class Metric:
             indicator = y_true[:, None] == self.classes
             present = indicator.any(axis=0)
             y_true, y_pred = indicator[:, present], y_pred[:, present]
+        if self.func is sensitivity_at_specificity and self.classes is not None:
+            # Beside labels that are floats, a tree's probabilities would look like labels too.
+            y_true = y_true.astype(np.int64) if y_true.dtype.kind == "f" else y_true
         weights = {} if data.weights is None else {"sample_weight": data.weights}
         score = self.func(y_true, y_pred, **self.kwargs, **weights)
         if np.ndim(score) != 0:
@@ -218,19 +226,44 @@ class Metric:
         return [float(np.average(p.y_true == p.y_pred, weights=p.weights)) for p in parts]
 
     @property
-    def _with_settings(self) -> Callable:
-        return partial(self.func, **self.kwargs)
-
-    @property
-    def _is_known(self) -> bool:
+    def is_known(self) -> bool:
+        """Whether this is scikit-learn's or skood's, and not a function of the user's."""
         module = getattr(self.func, "__module__", None) or ""
         return module.startswith("sklearn.") or self.func is sensitivity_at_specificity
+
+    def setting(self, name: str) -> Any:
+        return self._settings.get(name)
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        parameters = parameters_of(self.func).values()
+        return {p.name: p.default for p in parameters if p.default is not p.empty} | self.kwargs
+
+    def _probe(self, classes: np.ndarray) -> Probe:
+        return Probe(partial(self.func, **self.kwargs), classes)
+
+    def _warn_of_labels(self) -> None:
+        keep = " To keep the labels, pass make_scorer(function)." if self.is_bare else ""
+        warn_caller(
+            f"The metric {self.name} is given predicted labels, but it seems to be meant for "
+            "scores, so its value may be wrong. To give it probabilities, pass "
+            f"make_scorer(function, response_method='predict_proba').{keep}"
+        )
+
+    def _warn_if_reversed(self, probe: Probe, classes: np.ndarray) -> None:
+        """Sorted order cannot tell which class is positive, as in "ill" and "well"."""
+        labels = classes.tolist()
+        if len(labels) != 2 or labels in ([0, 1], [-1, 1]) or self.setting("pos_label") is not None:
+            return
+        if probe.gain_from_second_class * self.sign * (1 if self.greater_is_better else -1) < 0:
+            warn_caller(
+                f"The metric {self.name} is given the score of {labels[1]!r}, but it rates that of "
+                f"{labels[0]!r} better, so its value may be wrong. To choose, give the function a "
+                f"parameter such as pos_label={labels[0]!r}. If it is a loss, pass "
+                "make_scorer(function, response_method='predict_proba', greater_is_better=False)."
+            )
 
     def _is_one_vs_rest(self) -> bool:
         if self.func is metrics.roc_auc_score:
             return self.kwargs.get("multi_class") == "ovr"
         return self.func is metrics.average_precision_score
-
-    def setting(self, name: str) -> Any:
-        parameters = signature(self.func).parameters
-        return self.kwargs.get(name, parameters[name].default if name in parameters else None)

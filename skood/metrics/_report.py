@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from sklearn.utils import check_scalar
 
-from skood._utils.display import html_table, plain
+from skood._utils.display import html_table
 from skood._utils.extras import require
+from skood.metrics._display import as_html, as_label, describe_size, height_of, name_group
 from skood.metrics._grouping import Grouping
 from skood.metrics._intervals import group_interval
 from skood.metrics._metric import Metric
@@ -60,24 +61,22 @@ class GroupReport:
 
         This needs matplotlib, from the `plot` extra. With `ax=None` it makes a new figure.
         """
+        table, ticks = self.to_dict(), list(map(self._tick, self.counts))
         if ax is None:
             pyplot = require("matplotlib.pyplot", extra="plot")
-            height = 1.3 + 0.35 * len(self.counts)
+            height = 1.3 + 0.2 * len(self._notes) + (0.18 + height_of(ticks)) * len(ticks)
             ax = pyplot.subplots(figsize=(7, height), layout="constrained")[1]
-        table, ticks = self.to_dict(), []
         ax.axvline(self.average, color="0.6", linestyle="--", linewidth=1, zorder=0)
         for i, label in enumerate(self.counts):
-            remark = self._remark(label)
-            colour, marker = ("tab:red", "D") if remark == "worst" else ("tab:blue", "o")
+            is_worst = label == self.worst_group
+            colour, marker = ("tab:red", "D") if is_worst else ("tab:blue", "o")
             ax.hlines(i, table["low"][i], table["high"][i], color=colour, linewidth=2)
             ax.plot(table["score"][i], i, marker, color=colour)
-            name = f"{table['group'][i]}" + (f", class {label[1]}" if self.by_class else "")
-            size = describe_size(self.counts[label], (self.positives or {}).get(label))
-            ticks.append(plain(f"{remark}{': ' if remark else ''}{name} ({size})"))
         ax.set_yticks(range(len(ticks)), ticks)
         ax.set_ylim(len(ticks) - 0.5, -0.5)
         interval = f"{100 * self.confidence_level:g}% interval"
-        ax.set_xlabel(plain(f"{self.metric}\nwith {interval} (dashed: average)"))
+        notes = (f"{name}: {value}" for name, value in self._notes)
+        ax.set_xlabel(as_label(self.metric, f"with {interval} (dashed: average)", *notes, width=50))
         return ax
 
     def __repr__(self) -> str:
@@ -92,7 +91,7 @@ class GroupReport:
 
     def _repr_html_(self) -> str:
         summary = "<br>".join(escape(f"{name}: {value}") for name, value in self._summary().items())
-        return f"<div>{html_table(*self._table())}<p>{summary}</p></div>"
+        return as_html(f"{html_table(*self._table())}<p>{summary}</p>")
 
     def _table(self) -> tuple[list[str], list[list[str]]]:
         table = self.to_dict()
@@ -117,28 +116,32 @@ class GroupReport:
             **dict(self._notes),
         }
 
+    def _tick(self, label: Any) -> str:
+        name = f"{name_group(label[0])}, class {label[1]}" if self.by_class else name_group(label)
+        remark = self._remark(label)
+        size = describe_size(self.counts[label], (self.positives or {}).get(label))
+        return as_label(f"{remark}{': ' if remark else ''}{name} ({size})")
+
     def _remark(self, label: Any) -> str:
         if label not in self.scores:
             return "left out"
         return "worst" if label == self.worst_group else ""
 
 
-def name_group(group: Any) -> Any:
-    # A tuple of mixed types cannot be a cell of every kind of frame.
-    return ", ".join(map(str, group)) if isinstance(group, tuple) else group
-
-
-def describe_size(count: int, positives: int | None) -> str:
-    return f"n={count}" + ("" if positives is None else f", {positives} positive")
+def positive_class(metrics: list[Metric], classes: np.ndarray) -> Any:
+    """Return the class to count as positive: the second of two, unless the metrics say not."""
+    if len(classes) != 2:
+        return None
+    named = {each.positive_of(classes) for each in metrics if each.has_positive_class}
+    return named.pop() if len(named) == 1 else classes.tolist()[1]
 
 
 def count_positives(
-    metric: Metric, classes: np.ndarray, parts: dict[Any, Predictions], by_class: bool
+    positive: Any, parts: dict[Any, Predictions], by_class: bool
 ) -> dict[Any, int] | None:
     """Return each group's number of positive rows, where its count does not say so already."""
-    if by_class or len(classes) != 2:
+    if by_class or positive is None:
         return None
-    positive = metric.positive_of(classes)
     return {label: int(np.sum(part.y_true == positive)) for label, part in parts.items()}
 
 
@@ -268,10 +271,7 @@ def group_report(
     measure = Metric.resolve(metric)
     grouping = Grouping.check(measure, by_class, overlapping, min_group_size)
     data = Predictions.check(y_true, y_pred, sample_weight).clustered_by(split_groups)
-    classes = np.unique(data.y_true)
-    if measure.takes_labels and measure.is_meant_for_scores(classes):
-        data = data.as_scores(measure.name)
-    measure, data = measure.bind(data, classes=None)
+    measure, data = measure.for_predictions(data)
 
     parts = grouping.split(data, groups)
     scores = grouping.score(measure, parts)
@@ -279,9 +279,10 @@ def group_report(
         label: group_interval(measure, score, parts[label], confidence_level, n_resamples, rng)
         for label, score in scores.items()
     }
-    positives, notes = count_positives(measure, classes, parts, grouping.by_class), []
-    if positives and measure.positive_of(classes) != 1:
-        notes.append(("positive class", repr(measure.positive_of(classes))))
+    positive = positive_class([measure], np.unique(data.y_true))
+    positives, notes = count_positives(positive, parts, grouping.by_class), []
+    if positives and positive != 1:
+        notes.append(("positive class", repr(positive)))
     if data.clusters is not None:
         notes.append(("intervals", f"over {data.clusters.max() + 1} split_groups, not over rows"))
     worst = (min if measure.greater_is_better else max)(scores, key=scores.__getitem__)

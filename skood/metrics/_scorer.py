@@ -88,8 +88,10 @@ def predict_and_bind(
     metric: Metric, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None
 ) -> tuple[Metric, Predictions]:
     """Return the output of `estimator` that `metric` scores, and the metric made ready for it."""
-    classes = np.unique(Predictions.check(y_true, y_true, None).y_true)
-    metric = metric.for_classes(classes)
+    # The model's classes, as a fold may lack one, and every fold must be scored alike.
+    classes = getattr(estimator, "classes_", None)
+    labels = classes if isinstance(classes, np.ndarray | list) else y_true
+    metric = metric.for_classes(np.unique(Predictions.check(labels, labels, None).y_true))
     method = method_for(metric, estimator)
     output = oriented(metric, method, getattr(estimator, method)(X), estimator)
     data = Predictions.check(y_true, output, sample_weight)
@@ -132,9 +134,10 @@ def make_group_scorer(
     metric : str or callable, default="accuracy"
         A scikit-learn scorer's name, the result of ``make_scorer``, or a function of
         ``(y_true, y_pred)``. A function whose name ends in ``loss``, ``error`` or ``deviance``
-        is negated. A function of your own is given probabilities if the name of its second argument
-        says so, as `y_score` and `y_proba` do, and otherwise predicted labels. ``make_scorer``
-        with a `response_method` overrides that.
+        is negated. A function of your own is given probabilities if it ranks the rows, as one
+        built on ``roc_curve`` does, or if its second parameter has a name such as `y_score` or
+        `y_proba`. Otherwise it is given predicted labels, with a warning if scores would change
+        its value. ``make_scorer`` and its `response_method` override that.
     groups : str, default="groups"
         The keyword under which the search is given the groups. Use another, such as "site",
         when the splitter's `groups` are something else, such as patients.

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.model_selection import LeaveOneGroupOut, LeavePGroupsOut
 from sklearn.utils import check_scalar
 from skorch.helper import SliceDataset
 from torch.utils.data import Dataset
@@ -19,10 +18,11 @@ from skood._inputs.images.detection import labels_of
 from skood.metrics._grouping import Grouping
 from skood.metrics._metric import Metric
 from skood.metrics._predictions import Predictions
+from skood.metrics._report import positive_class
 from skood.model_selection._candidates import Candidate, find_baseline, name_estimators
 from skood.model_selection._comparison import Comparison
 from skood.model_selection._fitting import fit_all, recording
-from skood.model_selection._folds import make_folds
+from skood.model_selection._folds import make_folds, splits_by_groups
 from skood.model_selection._trial import Trial
 from skood.model_selection._truth import Truth
 
@@ -112,7 +112,8 @@ def compare(
             By estimator, each group's mean score over the seeds, and its ``(low, high)``.
         predictions : dict
             By estimator and seed, the out-of-fold predictions in the order of the rows: a dict of
-            the arrays `row`, `fold`, `y_pred` and, if the estimator has scores, `y_score`.
+            the arrays `row`, `fold`, `y_pred` and, if the estimator has scores, `y_score`. With
+            two classes, that is the score of the second in sorted order, whatever the metric.
         by_metric : dict
             The comparison on each metric alone. With several metrics, `winners`, `metric`,
             `group_scores`, `group_intervals` and ``plot`` are those of the first.
@@ -146,7 +147,7 @@ def compare(
     seeds = _check_seeds(seeds)
     if overlapping not in (True, False):
         raise ValueError(f"overlapping must be True or False; got {overlapping!r}.")
-    if overlapping and isinstance(cv, LeaveOneGroupOut | LeavePGroupsOut):
+    if overlapping and splits_by_groups(cv, split_groups is not None):
         raise ValueError(
             f"{type(cv).__name__} cannot leave out a group whose rows are in other groups too. "
             "With overlapping=True, pass a number of folds, or a list of (train, test) positions."
@@ -173,7 +174,9 @@ def compare(
 
     fits = fit_all(candidates, folds, X, y, metadata, metrics, n_jobs, verbose)
     unit = "rows" if split_groups is None else "split_groups"
-    trial = Trial(candidates, baseline, folds, fits, truth, unit)
+    trial = Trial(
+        candidates, baseline, folds, fits, truth, unit, positive_class(metrics, np.unique(y))
+    )
     with recording() as caught:
         first, *others = (
             trial.score(number, measure, grouping, n_jobs)

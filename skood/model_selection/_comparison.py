@@ -2,12 +2,13 @@
 
 import math
 import textwrap
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from skood._utils.display import html_table, plain, text_table
+from skood._utils.display import html_table, text_table
 from skood._utils.extras import require
+from skood.metrics._display import as_html, as_label, height_of
 from skood.model_selection._group_table import GroupTable, Score
 
 if TYPE_CHECKING:
@@ -46,8 +47,9 @@ class Comparison:
     _unit: str
     # Comparisons stored without these fields take the defaults.
     group_intervals: dict[str, dict[Any, tuple[float, float]]] | None = None
-    predictions: dict[str, dict[int, dict[str, Any]]] | None = None
+    predictions: dict[str, dict[int, dict[str, Any]]] | None = field(default=None, compare=False)
     _scores: list[Score] | None = None
+    _positive: Any = None  # the class that is counted, if there are two
     _others: tuple["Comparison", ...] = ()  # on the metrics after the first
 
     @property
@@ -64,12 +66,15 @@ class Comparison:
                 "scores are in group_scores."
             )
         n_seeds = len(self.seeds)
-        scores = f"Mean over {n_seeds} seeds" if n_seeds > 1 else "One seed"
-        return GroupTable(
-            [score for each in self.by_metric.values() for score in each._scores or []],
-            f"{scores}, with {CONFIDENCE_LEVEL:.0%} intervals. Each interval is for one score, and "
-            f"covers the draw of test {self._unit}{' and seeds' * (n_seeds > 1)}.",
+        seeds = f"Mean over {n_seeds} seeds" if n_seeds > 1 else "One seed"
+        note = (
+            f"{seeds}, with {CONFIDENCE_LEVEL:.0%} intervals. Each interval is for one score, and "
+            f"covers the draw of test {self._unit}{' and seeds' * (n_seeds > 1)}."
         )
+        scores = self._all_scores()
+        if self._positive != 1 and any(each.of.positives is not None for each in scores):
+            note += f" Rows of class {self._positive!r} are counted as positives."
+        return GroupTable(scores, note)
 
     @property
     def winners(self) -> list[str]:
@@ -97,8 +102,10 @@ class Comparison:
         This needs matplotlib, from the `plot` extra. With `ax=None` it makes a new figure.
         """
         rows = self._rows
+        ticks = [as_label(row.estimator, f"labels: {row.labels}") for row in rows]
+        title = as_label(self.by_metric[self.metric].verdict, width=50)
         if ax is None:
-            size = (7, 1.4 + 0.55 * len(rows))
+            size = (8, 1.2 + height_of([title]) + (0.2 + height_of(ticks)) * len(rows))
             pyplot = require("matplotlib.pyplot", extra="plot")
             ax = pyplot.subplots(figsize=size, layout="constrained")[1]
         ax.axvline(0, color="0.75", linewidth=1, zorder=0)
@@ -106,13 +113,13 @@ class Comparison:
             colour = _COLOURS.get(row.outcome, "0.35")
             ax.hlines(i, row.low, row.high, color=colour, linewidth=2)
             ax.plot(row.difference, i, "s" if row.outcome == "baseline" else "o", color=colour)
-        ax.set_yticks(range(len(rows)), [plain(f"{r.estimator}\nlabels: {r.labels}") for r in rows])
+        ax.set_yticks(range(len(rows)), ticks)
         ax.set_ylim(len(rows) - 0.5, -0.5)
         scores = [f"worst {row.worst:.3f}\naverage {row.average:.3f}" for row in rows]
         ax.secondary_yaxis("right").set_ticks(range(len(rows)), scores, size="small")
         label = f"worst-group {self.metric} minus {self.baseline}'s"
-        ax.set_xlabel(plain(f"{label}, with {CONFIDENCE_LEVEL:.0%} interval"))
-        ax.set_title(plain(textwrap.fill(self.by_metric[self.metric].verdict, 60)), size="medium")
+        ax.set_xlabel(as_label(f"{label}, with {CONFIDENCE_LEVEL:.0%} interval", width=65))
+        ax.set_title(title, size="medium")
         return ax
 
     def __repr__(self) -> str:
@@ -130,7 +137,10 @@ class Comparison:
             + f"{html_table(*each._table())}<p><strong>{escape(each.verdict)}</strong></p>"
             for name, each in self.by_metric.items()
         ]
-        return f"<div>{''.join(parts)}{notes}</div>"
+        return as_html("".join(parts) + notes)
+
+    def _all_scores(self) -> list[Score]:
+        return [score for each in self.by_metric.values() for score in each._scores or []]
 
     def _with_outcome(self, outcome: str) -> list[str]:
         return [row.estimator for row in self._rows if row.outcome == outcome]
@@ -170,9 +180,14 @@ class Comparison:
         ]
         lacking = (each._with_outcome("no interval") for each in self.by_metric.values())
         if unknown := list(dict.fromkeys(name for names in lacking for name in names)):
+            if any(each.of.label is None for each in self._all_scores()):
+                lack = f"at most one of the {self._unit} in a true or predicted class"
+                fix = "Merge small groups."
+            else:
+                lack = f"only one of the {self._unit}"
+                fix = "Merge small groups, or pass by_class=False."
             notes.append(
-                f"No interval for {_join(unknown)}: a group that may be the worst has only one of "
-                f"the {self._unit}. Merge small groups, or pass by_class=False."
+                f"No interval for {_join(unknown)}: a group that may be the worst has {lack}. {fix}"
             )
         return notes + [
             f"{name} warned in {count} of {self._n_fits} fits: {text}"

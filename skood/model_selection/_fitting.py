@@ -60,7 +60,9 @@ def fit_all(
         seeds = f"{len(folds)} seed{'s' * (len(folds) > 1)}"
         plan = f"{len(candidates)} estimators x {n_folds:g} fold{'s' * (n_folds > 1)} x {seeds}"
         print(f"compare will make {len(tasks)} fits: {plan}.", file=sys.stderr)
-    with progress_bar("compare", len(tasks), "fit", verbose) as bar:
+    # Threads that record warnings at once undo each other's changes out of order, and would leave
+    # every later warning swallowed.
+    with progress_bar("compare", len(tasks), "fit", verbose) as bar, warnings.catch_warnings():
         parallel = _ParallelWithBar(n_jobs)
         parallel.bar = bar
         done = parallel(delayed(fit_and_predict)(*task, X, y, metadata, metrics) for task in tasks)
@@ -125,7 +127,7 @@ def _predict(
     for methods in [("predict",), () if unseen else _SCORES]:
         for method in methods:
             # No metric needs this output, or it would have failed above.
-            with suppress(AttributeError, NotImplementedError):
+            with suppress(Exception):
                 kept[method] = call(method)
                 break
     return scored, kept

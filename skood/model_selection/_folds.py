@@ -48,6 +48,12 @@ def make_folds(
     }
 
 
+def splits_by_groups(cv: Any, has_split_groups: bool) -> bool:
+    """Tell whether `cv` is known to keep each of `groups` out of training while it tests it."""
+    leaves_out = isinstance(cv, LeaveOneGroupOut | LeavePGroupsOut)
+    return leaves_out or (not has_split_groups and _requests_groups(cv))
+
+
 def _stratified(
     n_folds: int, seed: int, y: np.ndarray, groups: np.ndarray, split_groups: np.ndarray | None
 ) -> list[Fold]:
@@ -76,12 +82,20 @@ def _from_splitter(
 ) -> list[Fold]:
     cv = copy.deepcopy(cv)
     seed_splitter(cv, seed)
-    by_site = split_groups is None or isinstance(cv, LeaveOneGroupOut | LeavePGroupsOut)
+    if splits_by_groups(cv, split_groups is not None):
+        return list(cv.split(X, y, groups))
     # scikit-learn's other splitters warn if they are given groups.
-    ignores_groups = type(cv).__module__.startswith("sklearn.") and not (
-        get_routing_for_object(cv).split.requests.get("groups")
-    )
-    return list(cv.split(X, y, None if ignores_groups else groups if by_site else split_groups))
+    if _is_sklearns(cv) and not _requests_groups(cv):
+        return list(cv.split(X, y, None))
+    return list(cv.split(X, y, groups if split_groups is None else split_groups))
+
+
+def _requests_groups(cv: Any) -> bool:
+    return _is_sklearns(cv) and bool(get_routing_for_object(cv).split.requests.get("groups"))
+
+
+def _is_sklearns(cv: Any) -> bool:
+    return type(cv).__module__.startswith("sklearn.")
 
 
 def _check(fold: Any, n_rows: int, split_groups: np.ndarray | None) -> Fold:

@@ -4,15 +4,17 @@ import math
 import textwrap
 from dataclasses import dataclass
 from html import escape
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skood._utils.display import html_table, plain, text_table
+from skood._utils.display import html_table, text_table
 from skood._utils.extras import require
-from skood.metrics._report import describe_size, name_group
+from skood.metrics._display import as_html, as_label, describe_size, height_of, name_group
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _MARKERS = "osD^vP*X"
@@ -55,32 +57,65 @@ class GroupTable:
 
     def plot(self) -> "Figure":
         """Draw a panel for each metric, and return the figure. This needs the `plot` extra."""
-        metrics, estimators, groups = map(self._distinct, ("metric", "estimator", "of"))
-        size = (3 + 3.2 * len(metrics), 1.5 + len(groups) * (0.3 + 0.13 * len(estimators)))
-        figure, (axes,) = require("matplotlib.pyplot", extra="plot").subplots(
-            1, len(metrics), figsize=size, sharey=True, squeeze=False, layout="constrained"
+        blocks, estimators = self._blocks(), self._distinct("estimator")
+        ticks = [list(map(_tick, block._distinct("of"))) for block in blocks]
+        heights = [len(t) * (0.2 + max(height_of(t), 0.13 * len(estimators))) for t in ticks]
+        names = [as_label(name, width=30) for name in estimators]
+        n_panels = max(len(block._distinct("metric")) for block in blocks)
+        n_keys = min(len(names), n_panels + 1)
+        legend = math.ceil(len(names) / n_keys) * (0.1 + height_of(names))
+        figure, grid = require("matplotlib.pyplot", extra="plot").subplots(
+            len(blocks),
+            n_panels,
+            figsize=(3.2 * (n_panels + 1), legend + len(blocks) + sum(heights)),
+            height_ratios=heights,
+            sharey="row",
+            squeeze=False,
+            layout="constrained",
         )
-        places = {group: place for place, group in enumerate(groups)}
-        offsets = np.linspace(-0.4, 0.4, len(estimators) + 2)[1:-1]
-        for ax, metric in zip(axes, metrics, strict=True):
-            for i, estimator in enumerate(estimators):
-                own = [s for s in self._scores if (s.metric, s.estimator) == (metric, estimator)]
-                heights = [places[each.of] + offsets[i] for each in own]
-                ax.hlines(heights, [s.low for s in own], [s.high for s in own], color=f"C{i}")
-                ax.plot([s.score for s in own], heights, _MARKERS[i % len(_MARKERS)], color=f"C{i}")
-            ax.set_xlabel(plain(f"{textwrap.fill(metric, 36)}\nwith 95% interval"))
-            ax.grid(axis="x", color="0.9")
-        axes[0].set_yticks(range(len(groups)), list(map(_tick, groups)))
-        axes[0].set_ylim(len(groups) - 0.5, -0.5)
-        names = list(map(plain, estimators))
-        figure.legend(axes[0].lines, names, loc="outside upper right", ncols=min(len(names), 3))
+        for block, axes, labels in zip(blocks, grid, ticks, strict=True):
+            axes[0].set_yticks(range(len(labels)), labels)
+            axes[0].set_ylim(len(labels) - 0.5, -0.5)
+            for ax, metric in zip_longest(axes, block._distinct("metric")):
+                if metric is None:
+                    ax.remove()
+                else:
+                    block._draw(ax, metric)
+        key = figure.legend(
+            grid[0, 0].lines, [""] * len(names), loc="outside upper right", ncols=n_keys
+        )
+        # Some versions of matplotlib leave out of a legend the names that start with an underscore.
+        for text, name in zip(key.get_texts(), names, strict=True):
+            text.set_text(name)
         return figure
 
     def __repr__(self) -> str:
-        return f"{text_table(*self._table())}\n\n{textwrap.fill(self._note, 100)}"
+        tables = (text_table(*block._table()) for block in self._blocks())
+        return "\n\n".join([*tables, textwrap.fill(self._note, 100)])
 
     def _repr_html_(self) -> str:
-        return f"<div>{html_table(*self._table())}<p>{escape(self._note)}</p></div>"
+        tables = "".join(html_table(*block._table()) for block in self._blocks())
+        return as_html(f"{tables}<p>{escape(self._note)}</p>")
+
+    def _blocks(self) -> list["GroupTable"]:
+        """Set the metrics of whole groups apart from those by class, as they share no row."""
+        kinds: dict[bool, list[Score]] = {}
+        for each in self._scores:
+            kinds.setdefault(each.of.label is None, []).append(each)
+        return [GroupTable(scores, self._note) for scores in kinds.values()]
+
+    def _draw(self, ax: "Axes", metric: str) -> None:
+        estimators = self._distinct("estimator")
+        places = {group: place for place, group in enumerate(self._distinct("of"))}
+        offsets = np.linspace(-0.4, 0.4, len(estimators) + 2)[1:-1]
+        for i, estimator in enumerate(estimators):
+            own = [s for s in self._scores if (s.metric, s.estimator) == (metric, estimator)]
+            heights = [places[each.of] + offsets[i] for each in own]
+            ax.hlines(heights, [s.low for s in own], [s.high for s in own], color=f"C{i}")
+            ax.plot([s.score for s in own], heights, _MARKERS[i % len(_MARKERS)], color=f"C{i}")
+        ax.set_title(as_label(metric, width=32), size="medium")
+        ax.set_xlabel("score, with 95% interval")
+        ax.grid(axis="x", color="0.9")
 
     def _distinct(self, field: str) -> list:
         return list(dict.fromkeys(getattr(each, field) for each in self._scores))
@@ -115,7 +150,7 @@ def _describe(groups: list[Group]) -> dict[str, list]:
 
 def _tick(group: Group) -> str:
     name = f"{name_group(group.group)}" + ("" if group.label is None else f", class {group.label}")
-    return plain(f"{name}\n({describe_size(group.count, group.positives)})")
+    return as_label(name, f"({describe_size(group.count, group.positives)})")
 
 
 def _cell(each: Score) -> str:

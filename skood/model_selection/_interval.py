@@ -7,7 +7,11 @@ from typing import Self
 
 import numpy as np
 from scipy import stats
+from sklearn import metrics
 
+from skood.metrics._intervals import limiting_size
+from skood.metrics._metric import Metric
+from skood.metrics._predictions import Predictions
 from skood.model_selection._pooling import Pooled
 
 # A group within this many standard errors of the lowest score may be the true worst.
@@ -23,7 +27,8 @@ class WorstScore:
     # with all contending groups tied. The lowest of several tied scores is biased downwards, and
     # resampling around the observed scores alone shows less than half of that bias.
     errors: tuple[np.ndarray, np.ndarray]
-    n_clusters: int  # in the smallest contending group
+    n_clusters: int  # that limit the smallest contending group
+    least_variance: float  # of that group
 
     @classmethod
     def of(cls, seeds: list[Pooled], resamples: list[np.ndarray]) -> Self:
@@ -32,8 +37,8 @@ class WorstScore:
             sign = 1 if pooled.metric.greater_is_better else -1
             scores = sign * np.array(list(pooled.scores.values()))
             noise = np.nan_to_num(sign * resampled - scores)
-            n_clusters = np.array([len(np.unique(part.cluster_codes)) for part in pooled.parts])
-            variance = noise.var(axis=0) + _least_variance(n_clusters)
+            n_clusters = np.array([_count_clusters(pooled.metric, part) for part in pooled.parts])
+            variance = noise.var(axis=0) + _least_variance(pooled.metric, n_clusters)
             gaps = scores - scores.min()
             contends = gaps <= _CONTENDING * np.sqrt(variance + variance[scores.argmin()])
 
@@ -42,7 +47,8 @@ class WorstScore:
             tied.append(noise[:, contends].min(axis=1))
             sizes.append(n_clusters[contends].min())
         errors = np.mean(observed, axis=0), np.mean(tied, axis=0)
-        return cls(np.array(by_seed), errors, int(min(sizes)))
+        least = float(_least_variance(seeds[0].metric, min(sizes)))
+        return cls(np.array(by_seed), errors, int(min(sizes)), least)
 
 
 def paired_interval(method: WorstScore, baseline: WorstScore, level: float) -> tuple[float, float]:
@@ -54,6 +60,7 @@ def paired_interval(method: WorstScore, baseline: WorstScore, level: float) -> t
     n_clusters = min(method.n_clusters, baseline.n_clusters)
     if n_clusters < 2:
         return math.nan, math.nan
+    least = max(method.least_variance, baseline.least_variance)
     differences = method.by_seed - baseline.by_seed
     n_seeds = len(differences)
     of_seeds = differences.var(ddof=1) / n_seeds if n_seeds > 1 else 0.0
@@ -62,7 +69,7 @@ def paired_interval(method: WorstScore, baseline: WorstScore, level: float) -> t
     # The data cannot tell which groups are tied, so the interval covers every case.
     for ours, theirs in product(method.errors, baseline.errors):
         errors = ours - theirs
-        of_rows = errors.var() * n_clusters / (n_clusters - 1) + _least_variance(n_clusters)
+        of_rows = errors.var() * n_clusters / (n_clusters - 1) + least
         variance = of_rows + of_seeds
         # Welch and Satterthwaite's degrees of freedom: few seeds or clusters widen the interval.
         freedom = variance**2 / (of_rows**2 / (n_clusters - 1) + of_seeds**2 / max(n_seeds - 1, 1))
@@ -72,6 +79,14 @@ def paired_interval(method: WorstScore, baseline: WorstScore, level: float) -> t
     return float(differences.mean() - max(below)), float(differences.mean() + max(above))
 
 
-def _least_variance(n_clusters: np.ndarray | int) -> np.ndarray | float:
+def _count_clusters(metric: Metric, data: Predictions) -> int:
+    if metric.is_row_mean or metric.is_own_mean:
+        return len(np.unique(data.cluster_codes))
+    return math.ceil(round(limiting_size(metric, data), 6))
+
+
+def _least_variance(metric: Metric, n_clusters: np.ndarray) -> np.ndarray:
     """Allow for one more disagreement, or a small group that is all right would look certain."""
-    return 1 / (n_clusters + 2) ** 2
+    # A row that two models rank differently is seldom first for one and last for the other.
+    is_area = metric.func in (metrics.average_precision_score, metrics.roc_auc_score)
+    return (0.1 if is_area else 1) / (n_clusters + 2) ** 2

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.metrics import accuracy_score
+from sklearn.utils import gen_even_slices
+from sklearn.utils.parallel import Parallel, delayed
 
 from skood.metrics._grouping import Grouping
 from skood.metrics._metric import Metric
@@ -29,11 +32,18 @@ class Pooled:
         scores = grouping.score(metric, parts)
         return cls(metric, metric(data), scores, [parts[label] for label in scores])
 
-    def resample(self, n_clusters: int) -> np.ndarray:
-        """Return each group's score in each resample of the clusters, or NaN where it has none.
 
-        Every estimator and seed gets the same resamples, which is what pairs them.
-        """
-        is_cheap = self.metric.func is accuracy_score and not self.metric.kwargs
-        n_resamples = _CHEAP_RESAMPLES if is_cheap else _RESAMPLES
-        return resample(self.metric, self.parts, n_clusters, n_resamples, np.random.default_rng(0))
+def resample_all(runs: list[Pooled], n_clusters: int, n_jobs: int | None) -> list[np.ndarray]:
+    """Return each run's score of each group in each resample, or NaN where it has none.
+
+    Every estimator and seed gets the same resamples, which is what pairs them.
+    """
+    metric, parts = runs[0].metric, [part for run in runs for part in run.parts]
+    is_cheap = metric.func is accuracy_score and not metric.kwargs
+    n_resamples = _CHEAP_RESAMPLES if is_cheap else _RESAMPLES
+    # Drawing takes longer than scoring, so each worker draws once for all of its parts.
+    columns = Parallel(n_jobs)(
+        delayed(resample)(metric, parts[share], n_clusters, n_resamples, np.random.default_rng(0))
+        for share in gen_even_slices(len(parts), effective_n_jobs(n_jobs))
+    )
+    return np.split(np.hstack(columns), np.cumsum([len(run.parts) for run in runs[:-1]]), axis=1)

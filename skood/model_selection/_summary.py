@@ -65,14 +65,8 @@ def summarise_groups(
         scores, parts, resampled = zip(*runs, strict=True)
         means[label] = fmean(scores)
         # All seeds meet the same resamples of the rows, so more seeds shrink only their own part.
-        of_seeds = np.var(scores, ddof=1) / len(scores) if len(scores) > 1 else 0.0
         intervals[label] = from_resamples(
-            seeds[0].metric,
-            means[label],
-            parts[0],
-            np.mean(resampled, axis=0),
-            CONFIDENCE_LEVEL,
-            float(of_seeds),
+            seeds[0].metric, scores, parts[0], np.mean(resampled, axis=0), CONFIDENCE_LEVEL
         )
     return means, intervals
 

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
 
 from skood.metrics._grouping import Grouping
 from skood.metrics._metric import Metric
@@ -15,6 +15,7 @@ from skood.model_selection._fitting import Fit, count_warnings, out_of_fold
 from skood.model_selection._folds import Fold
 from skood.model_selection._group_table import Score
 from skood.model_selection._interval import WorstScore
+from skood.model_selection._pooling import resample_all
 from skood.model_selection._summary import summarise, summarise_groups
 from skood.model_selection._truth import Truth
 
@@ -27,6 +28,7 @@ class Trial:
     fits: dict[str, dict[int, list[Fit]]]  # by name, seed and fold
     truth: Truth
     unit: str
+    positive: Any  # the class whose rows are counted, if there are two
 
     def score(
         self, number: int, metric: Metric, grouping: Grouping, n_jobs: int | None
@@ -36,14 +38,16 @@ class Trial:
         pooled, worst, means, intervals = {}, {}, {}, {}
         for name, by_seed in self.fits.items():
             scored = {s: np.concatenate([f.scored[number] for f in by_seed[s]]) for s in by_seed}
-            runs = pooled[name] = [
-                self.truth.pool(rows[s], scored[s], metric, grouping) for s in rows
-            ]
-            resamples = Parallel(n_jobs)(delayed(r.resample)(self.truth.n_clusters) for r in runs)
+            pooled[name] = [self.truth.pool(rows[s], scored[s], metric, grouping) for s in rows]
+        all_runs = [run for runs in pooled.values() for run in runs]
+        resampled = iter(resample_all(all_runs, self.truth.n_clusters, n_jobs))
+        for name, runs in pooled.items():
+            resamples = [next(resampled) for _ in runs]
             worst[name] = WorstScore.of(runs, resamples)
             means[name], intervals[name] = summarise_groups(runs, resamples)
 
-        tested = self.truth.describe(np.unique(np.concatenate([*rows.values()])), metric, grouping)
+        tested = np.unique(np.concatenate([*rows.values()]))
+        groups = self.truth.describe(tested, self.positive, grouping)
         fits = {name: [f for run in runs.values() for f in run] for name, runs in self.fits.items()}
         # Bonferroni's correction: among many methods, one would otherwise win by luck.
         level = 1 - (1 - CONFIDENCE_LEVEL) / (len(fits) - 1)
@@ -68,10 +72,11 @@ class Trial:
                     *intervals[name].get(label, (math.nan, math.nan)),
                 )
                 for name in fits
-                for label, group in tested.items()
+                for label, group in groups.items()
             ],
             _n_fits=len(fits[self.baseline]),
             _unit=self.unit,
+            _positive=self.positive,
         )
 
     @cached_property

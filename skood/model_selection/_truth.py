@@ -1,5 +1,6 @@
 """What is known of every row when the out-of-fold predictions are scored."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -44,7 +45,8 @@ class Truth:
                 f"{metric.name} compares classes, but each group holds only one. Leave the class "
                 "out of groups, or use a metric that is defined on one class, such as accuracy."
             )
-        metric.check_positive_class(np.unique(self.y))
+        if metric.is_known or not metric.takes_labels:
+            _try_out(metric, np.unique(self.y))
 
     def pool(
         self, rows: np.ndarray, y_pred: np.ndarray, metric: Metric, grouping: Grouping
@@ -54,13 +56,23 @@ class Truth:
         metric, data = metric.bind(data, np.unique(self.y))
         return Pooled.of(data, take_rows(self.groups, rows), metric, grouping)
 
-    def describe(self, rows: np.ndarray, metric: Metric, grouping: Grouping) -> dict[Any, Group]:
+    def describe(self, rows: np.ndarray, positive: Any, grouping: Grouping) -> dict[Any, Group]:
         """Return the size of each group among `rows`, by its label."""
         data = Predictions(self.y[rows], self.y[rows], None)
         parts = grouping.split(data, take_rows(self.groups, rows))
-        positives = count_positives(metric, np.unique(self.y), parts, grouping.by_class) or {}
+        positives = count_positives(positive, parts, grouping.by_class) or {}
         described = {}
         for key, part in parts.items():
             group, label = key if grouping.by_class else (key, None)
             described[key] = Group(group, label, len(part), positives.get(key))
         return described
+
+
+def _try_out(metric: Metric, classes: np.ndarray) -> None:
+    """Let the metric refuse these classes, as "f1" refuses strings and "roc_auc" more than two."""
+    y_pred = classes if metric.takes_labels else np.eye(len(classes))
+    metric, data = metric.bind(Predictions(classes, y_pred, None), classes)
+    if metric.is_known:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            metric(data)

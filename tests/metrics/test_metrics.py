@@ -158,9 +158,8 @@ def test_labels_in_the_metric_name_the_columns_when_y_true_lacks_a_class():
 
 @pytest.mark.parametrize("metric", ["roc_auc", "f1", "recall", "matthews_corrcoef"])
 def test_a_one_class_group_is_left_out_by_name(metric):
-    groups = list("aaabbbbbbb")
+    groups, y_pred = list("aaabbbbbbb"), PROBA if metric == "roc_auc" else Y_PRED
     with pytest.warns(UndefinedMetricWarning, match=r"1 of 2 groups \('a'\)"):
-        y_pred = PROBA if metric == "roc_auc" else Y_PRED
         report = quick_report(Y_TRUE, y_pred, groups=groups, metric=metric)
     assert report.counts == {"a": 3, "b": 7}
     assert list(report.scores) == ["b"]

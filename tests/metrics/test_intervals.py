@@ -1,0 +1,129 @@
+"""The intervals of `group_report`, by row and by patient."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy.special import expit, ndtr, softmax
+from scipy.stats import binomtest
+from sklearn import metrics
+
+from skood.metrics import group_report
+from skood.metrics._metric import Metric
+from skood.metrics._predictions import Predictions
+from skood.metrics._resampling import _of_weights
+
+OF_SCORES = ["roc_auc", "average_precision", "sensitivity_at_specificity"]
+OF_LABELS = ["recall", "precision", "f1", "jaccard", "balanced_accuracy"]
+
+
+def wilson(right, n):
+    return tuple(binomtest(right, n).proportion_ci(0.95, "wilson"))
+
+
+def interval(y, y_pred, metric, **options):
+    report = group_report(y, y_pred, groups=np.zeros(len(y)), metric=metric, **options)
+    return report.intervals[(0, 1) if report.by_class else 0]
+
+
+@pytest.mark.parametrize(
+    "metric", ["accuracy", *OF_SCORES, *OF_LABELS, lambda y, p: np.mean(p[y == 1] == 1)]
+)
+@pytest.mark.parametrize("copies", [1, 3])
+def test_24_of_24_positives_have_wilsons_interval_however_many_the_other_rows(metric, copies):
+    patient = np.arange(224).repeat(copies)
+    y = (patient < 24).astype(int)
+    options = {"split_groups": patient if copies > 1 else None, "n_resamples": 20}
+    found = interval(y, 0.1 + 0.8 * y if metric in OF_SCORES else y, metric, **options)
+    assert found == pytest.approx(wilson(24, 24))
+
+
+@pytest.mark.parametrize("doubt", [0, 1e-6])
+def test_24_sure_and_right_probabilities_leave_room_for_error(doubt):
+    y, low = (np.arange(224) < 24).astype(int), wilson(24, 24)[0]
+    proba = np.abs(y - float(doubt))
+    assert interval(y, proba, "neg_brier_score") == pytest.approx((low - 1, 0), abs=1e-4)
+    assert interval(y, proba, metrics.log_loss) == pytest.approx((0, -np.log(low)), abs=1e-4)
+    assert interval(y, y, "matthews_corrcoef") == pytest.approx((2 * low - 1, 1))
+
+
+def test_the_class_with_fewer_patients_sets_the_limit_though_it_has_more_rows():
+    patient = np.r_[np.arange(3).repeat(100), np.arange(3, 203)]
+    y = patient < 3
+    assert interval(y, 0.1 + 0.8 * y, "roc_auc", split_groups=patient) == pytest.approx(
+        wilson(3, 3)
+    )
+
+
+@pytest.mark.parametrize(
+    ("metric", "size"), [("f1_micro", 202), ("f1_macro", 6), (lambda y, p: np.mean(y == p), 202)]
+)
+def test_a_rare_class_counts_as_much_as_it_does_in_the_average(metric, size):
+    y = np.repeat([0, 1, 2], [100, 100, 2])
+    assert interval(y, y, metric) == pytest.approx(wilson(size, size))
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "roc_auc", "f1", "neg_log_loss"])
+def test_copies_of_a_patients_row_add_nothing(metric):
+    rng = np.random.default_rng(0)
+    y, patient = np.arange(120) % 2, np.arange(120).repeat(4)
+    proba = expit(rng.normal(y - 0.5))
+    y_pred = (proba > 0.5).astype(int) if metric in ("accuracy", "f1") else proba
+    once = interval(y, y_pred, metric)
+    names = [f"patient {number:03}" for number in patient]
+    assert interval(y[patient], y_pred[patient], metric, split_groups=names) == pytest.approx(once)
+    assert np.ptp(interval(y[patient], y_pred[patient], metric)) < 0.6 * np.ptp(once)
+
+
+def test_patients_change_no_score_and_are_named_in_the_report():
+    y, y_pred = np.random.default_rng(0).integers(2, size=(2, 60))
+    options = {"groups": np.arange(60) % 2, "sample_weight": np.arange(60)}
+    report = group_report(y, y_pred, split_groups=np.arange(60) // 6, **options)
+    assert report.scores == group_report(y, y_pred, **options).scores
+    assert "over 10 split_groups" in str(report)
+
+
+def test_intervals_by_patient_cover_the_true_auroc_and_those_by_row_do_not():
+    rng, patient = np.random.default_rng(0), np.arange(150 * 60).repeat(5)
+    y = patient % 2
+    scores = (
+        1.2 * y + 0.9 * rng.normal(size=150 * 60)[patient] + 0.19**0.5 * rng.normal(size=len(y))
+    )
+    options = {"groups": patient // 60, "metric": "roc_auc", "n_resamples": 100}
+
+    def coverage(split_groups):
+        intervals = group_report(y, scores, split_groups=split_groups, **options).intervals
+        return np.mean([low < ndtr(1.2 / 2**0.5) < high for low, high in intervals.values()])
+
+    assert coverage(None) < 0.8 < 0.9 < coverage(patient) < 1
+
+
+BINARY = [*OF_SCORES, *OF_LABELS, partial(metrics.fbeta_score, beta=2, pos_label=0)]
+ANY = ["accuracy", "neg_log_loss", "neg_brier_score", "matthews_corrcoef", "balanced_accuracy"]
+ANY += ["f1_macro", "recall_macro", "precision_weighted", "jaccard_micro", "roc_auc_ovr_weighted"]
+ANY += [metrics.cohen_kappa_score, metrics.zero_one_loss, metrics.hamming_loss, "roc_auc_ovr"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "n_classes"), [*((m, 2) for m in BINARY), *((m, n) for m in ANY for n in (2, 3))]
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Some weightings lack a class.
+def test_resamples_are_scored_as_scikit_learn_scores_them(metric, n_classes):
+    rng = np.random.default_rng(0)
+    y = np.arange(30) % n_classes
+    proba = softmax(rng.integers(3, size=(30, n_classes)) + np.eye(n_classes)[y], axis=1)
+    measure, labels = Metric.resolve(metric), proba.argmax(axis=1)
+    data = Predictions(y, labels if measure.takes_labels else proba, None)
+    measure, data = measure.bind(data, None)
+    masks = [rng.random(30) < 0.7, y == 1, y != 1, labels != 1, (y != 2) & (labels != 2)]
+    weights = rng.random((5, 30)) * masks
+
+    expected = [
+        measure(Predictions(y[rows], data.y_pred[rows], row_weights[rows]))
+        if measure.can_score(y[rows])
+        else np.nan
+        for rows, row_weights in zip(masks, weights, strict=True)
+    ]
+    with np.errstate(invalid="ignore"):
+        found = measure.sign * _of_weights(measure, data)(weights)
+    assert found == pytest.approx(expected, nan_ok=True, abs=1e-7)
