@@ -2,27 +2,40 @@
 
 Scores are normal within each class, and a prediction is positive above the threshold of 90%
 specificity. With patients, each has three rows of one class, whose scores have a correlation of
-0.6. The true value is the metric on four million rows.
+0.6. The true value is the metric on a million scores at evenly spaced quantiles of each class.
+
+--tool chooses the intervals:
+
+group_report  those of a report, given split_groups where there are patients
+compare       those of compare's by_group
+difference    compare's interval for the difference between two models' worst of three groups
+independent   a rival: group_report, not told of the patients
+percentile    a rival: the middle 95% of the bootstrap resamples, of patients where there are any
 """
 
 import argparse
+from functools import cache
 from itertools import product
-from statistics import NormalDist
 
 import numpy as np
 from joblib import Parallel, delayed
 from runner import print_table
-from scipy.special import expit
+from scipy.special import expit, ndtri
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import get_scorer
+from sklearn.metrics import get_scorer, roc_curve
 
-from skood.metrics import group_report, sensitivity_at_specificity
+from skood.metrics import group_report
+from skood.metrics._metric import Metric
+from skood.metrics._predictions import Predictions
+from skood.metrics._resampling import resample
 from skood.model_selection import compare
 
 POSITIVES, ROWS_OF_PATIENT, CORRELATION = 30, 3, 0.6
 # AUROC, negatives, and the spread of the positives' scores against the negatives'.
 CASES = [(0.7, 270, 1), (0.8, 30, 1), (0.85, 120, 1.5), (0.93, 120, 1)]
-THRESHOLD = NormalDist().inv_cdf(0.9)
+GROUPS_AT_ONCE = 20  # Each group is one repeat, and they share the cost of a call.
+# The second model of a difference: the loss in AUROC, and the correlation with the first's noise.
+LOSS, LIKENESS = 0.05, 0.8
 
 
 def own_recall(y_true, y_pred):
@@ -47,86 +60,124 @@ METRICS = {
 
 
 class Given(ClassifierMixin, BaseEstimator):
-    """Returns the probabilities in X."""
+    """Returns the probabilities in one column of X."""
+
+    def __init__(self, column=0):
+        self.column = column
 
     def fit(self, X, y):
         self.classes_ = np.array([0, 1])
         return self
 
     def predict_proba(self, X):
-        return np.c_[1 - X, X]
+        return np.c_[1 - X[:, self.column], X[:, self.column]]
 
     def predict(self, X):
-        return (X[:, 0] > 0.5).astype(int)
+        return (X[:, self.column] > 0.5).astype(int)
 
 
-def draw(case, rng, rows_of_patient=1, scale=1):
-    """Return labels, probabilities and patients."""
-    auroc, negatives, spread = case
-    y = np.repeat([1, 0], [scale * POSITIVES, scale * negatives])
+def probabilities(case, y, noise):
+    auroc, _, spread = case
+    scores = np.where(y, ndtri(auroc) * (1 + spread**2) ** 0.5 + spread * noise, noise)
+    return expit(1.5 * (scores - ndtri(0.9)))
+
+
+def weaker(case):
+    return (case[0] - LOSS, *case[1:])
+
+
+def draw(case, rows_of_patient, n_groups, rng, is_cohort):
+    """Return labels, two models' probabilities, groups and patients."""
+    y = np.tile(np.repeat([1, 0], [POSITIVES, case[1]]), n_groups)
+    if is_cohort:
+        y = rng.choice(y, len(y))
     patient = np.arange(len(y)).repeat(rows_of_patient)
-    noise = CORRELATION**0.5 * rng.normal(size=len(y))[patient]
-    noise += (1 - CORRELATION) ** 0.5 * rng.normal(size=len(patient))
-    shift = NormalDist().inv_cdf(auroc) * (1 + spread**2) ** 0.5
-    scores = np.where(y[patient], shift + spread * noise, noise)
-    return y[patient], expit(1.5 * (scores - THRESHOLD)), patient
+    noise = CORRELATION**0.5 * rng.normal(size=(len(y), 2))[patient]
+    first, other = (noise + (1 - CORRELATION) ** 0.5 * rng.normal(size=noise.shape)).T
+    second, y = LIKENESS * first + (1 - LIKENESS**2) ** 0.5 * other, y[patient]
+    X = np.c_[probabilities(case, y, first), probabilities(weaker(case), y, second)]
+    return y, X, patient // (POSITIVES + case[1]), patient
 
 
+@cache
 def true_value(metric, case):
-    rng = np.random.default_rng(12345)
-    y, proba, _ = draw(case, rng, scale=4_000_000 // (POSITIVES + case[1]))
+    sizes = np.array([POSITIVES, case[1]]) * (10**6 // (POSITIVES + case[1]))
+    y = np.repeat([1, 0], sizes)
+    proba = probabilities(case, y, np.concatenate([ndtri((np.arange(n) + 0.5) / n) for n in sizes]))
     if metric is own_recall or metric == "accuracy":
         return own_recall(y, proba > 0.5)
     if metric == "sensitivity_at_specificity":
-        return sensitivity_at_specificity(y, proba)
+        false, true, _ = roc_curve(y, proba)
+        return true[false <= 0.1].max()
     if METRICS[metric][1]:
         return np.mean(np.log(proba[y == 1]) if "log" in metric else -((1 - proba[y == 1]) ** 2))
     return get_scorer(metric)(Given().fit(None, None), proba[:, None], y)
 
 
-def interval(metric, case, rows_of_patient, tool, rng, n_resamples):
-    y, proba, patient = draw(case, rng, rows_of_patient)
+def percentiles(metric, data, rng):
+    measure, data = Metric.resolve(metric).bind(data.renumbered(), np.array([0, 1]))
+    resampled = resample(measure, [data], data.clusters.max() + 1, 500, rng)
+    return np.nanquantile(resampled, [0.025, 0.975])
+
+
+def intervals(metric, case, rows_of_patient, rng, tool, is_cohort):
+    """Return the intervals of some new samples."""
+    n_groups = 3 if tool == "difference" else GROUPS_AT_ONCE
+    y, X, groups, patient = draw(case, rows_of_patient, n_groups, rng, is_cohort)
     takes, by_class = METRICS[metric]
-    options = {"groups": np.zeros(len(y), dtype=int), "metric": metric, "by_class": by_class}
-    if rows_of_patient > 1 and tool != "rows as independent":
+    y_pred = X[:, 0] if takes == "scores" else (X[:, 0] > 0.5).astype(int)
+    if tool == "percentile":
+        data, scored = Predictions(y, y_pred, None, patient), (y == 1) | (not by_class)
+        return [percentiles(metric, data[scored & (groups == g)], rng) for g in range(n_groups)]
+
+    options = {"groups": groups, "metric": metric, "by_class": by_class}
+    if rows_of_patient > 1 and tool != "independent":
         options["split_groups"] = patient
-    label = (0, 1) if by_class else 0
-    if tool == "compare":
-        models = {"a": Given(), "b": Given()}
-        result = compare(
-            models, proba[:, None], y, baseline="a", cv=2, seeds=1, verbose=0, **options
-        )
-        return result.group_intervals["a"][label]
-    y_pred = proba if takes == "scores" else (proba > 0.5).astype(int)
-    return group_report(y, y_pred, n_resamples=n_resamples, **options).intervals[label]
+    if tool in ("compare", "difference"):
+        # These models learn nothing, so any folds will do.
+        odd, even = np.flatnonzero(patient % 2), np.flatnonzero(patient % 2 == 0)
+        options |= {"cv": [(odd, even), (even, odd)], "seeds": 1, "verbose": 0}
+        result = compare({"a": Given(0), "b": Given(1)}, X, y, baseline="b", **options)
+        if tool == "difference":
+            return [(result.to_dict()["low"][0], result.to_dict()["high"][0])]
+        found = result.group_intervals["a"]
+    else:
+        found = group_report(y, y_pred, random_state=rng.integers(2**32), **options).intervals
+    return [found[(group, 1) if by_class else group] for group in range(n_groups)]
 
 
-def coverage(metric, case, rows_of_patient, tool, options):
+def coverage(metric, case, rows_of_patient, options):
     rng, truth = np.random.default_rng(options.seed), true_value(metric, case)
-    arguments = metric, case, rows_of_patient, tool, rng, options.resamples
-    low, high = np.array([interval(*arguments) for _ in range(options.repeats)]).T
+    if options.tool == "difference":
+        truth -= true_value(metric, weaker(case))
+    found = []
+    while len(found) < options.repeats:
+        found += intervals(metric, case, rows_of_patient, rng, options.tool, options.cohort)
+    low, high = np.array(found[: options.repeats]).T
     return 100 * np.mean((low <= truth) & (truth <= high))
 
 
 if __name__ == "__main__":
     names = {getattr(metric, "__name__", metric): metric for metric in METRICS}
-    parser = argparse.ArgumentParser(description=__doc__)
+    tools = ["group_report", "compare", "difference", "independent", "percentile"]
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--metrics", nargs="+", choices=names, default=list(names))
+    parser.add_argument("--tool", choices=tools, default=tools[0])
     parser.add_argument(
-        "--tool", choices=["group_report", "compare", "rows as independent"], default="group_report"
+        "--cohort", action="store_true", help="draw the classes too: 30 positives on average"
     )
     parser.add_argument("--repeats", type=int, default=1000)
-    parser.add_argument("--resamples", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
-    columns = list(product([1, ROWS_OF_PATIENT], CASES))
+    sizes = [ROWS_OF_PATIENT] if options.tool == "independent" else [1, ROWS_OF_PATIENT]
+    columns = list(product(sizes, CASES))
     header = [f"{'patients' if n > 1 else 'rows'}, AUROC {case[0]}" for n, case in columns]
 
     def row(name):
-        jobs = (
-            delayed(coverage)(names[name], case, n, options.tool, options) for n, case in columns
-        )
+        jobs = (delayed(coverage)(names[name], case, n, options) for n, case in columns)
         return [name, *(f"{value:.1f}" for value in Parallel(options.jobs)(jobs))]
 
     print_table(["Metric", *header], map(row, options.metrics))
