@@ -1,5 +1,6 @@
 """Sphinx's settings. The build uses no network."""
 
+import os
 import sys
 from importlib.metadata import version as installed_version
 from pathlib import Path
@@ -32,10 +33,12 @@ numpydoc_show_class_members = False
 smartquotes = False  # Docstrings quote Python strings.
 toc_object_entries_show_parents = "hide"
 
+has_diabetes = Path(os.environ.get("SKOOD_DATA", ""), "diabetes130").is_dir()
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "gallery",
-    "filename_pattern": r"\.py$",
+    # Without its data, this example is shown but not run.
+    "filename_pattern": r"\.py$" if has_diabetes else r"(?<!readmission)\.py$",
     "ignore_pattern": r"tables\.py$",  # It needs data that skood does not ship.
     "within_subsection_order": "FileNameSortKey",
     "reset_argv": "gallery_hooks.arguments",

@@ -29,7 +29,7 @@ def html_table(header: list[str], rows: list[list[str]]) -> str:
 
     def line(tag: str, cells: list[str]) -> str:
         inner = "".join(
-            f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>'
+            f'<{tag} style="text-align: {side}; padding: 0.2em 0.6em">{escape(cell)}</{tag}>'
             for side, cell in zip(sides, cells, strict=True)
         )
         return f"<tr>{inner}</tr>"

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import SubFigure
 
 _MAX_CLASSES, _PICTURES_A_SIDE, _PIXELS = 8, 4, 128
+_STYLE = 'style="text-align: left; padding: 0.2em 1em"'
 _HEADINGS = ("typical", "contradicting")
 
 
@@ -70,10 +71,10 @@ class Pictures:
     def html(self) -> str:
         def row(label: str, sides: list[list[Picture]]) -> str:
             cells = (" ".join(map(_img, pictures)) or "none" for pictures in sides)
-            inner = "".join(f'<td style="text-align: left">{cell}</td>' for cell in cells)
+            inner = "".join(f"<td {_STYLE}>{cell}</td>" for cell in cells)
             return f"<tr><th>{escape(label)}</th>{inner}</tr>"
 
-        header = "".join(f'<th style="text-align: left">{h}</th>' for h in ("class", *_HEADINGS))
+        header = "".join(f"<th {_STYLE}>{h}</th>" for h in ("class", *_HEADINGS))
         body = "".join(row(*item) for item in self.by_class.items())
         return f"<p>{escape(self.title)}</p><table><tr>{header}</tr>{body}</table>"
 
