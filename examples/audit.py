@@ -2,8 +2,8 @@
 Is this model cheating?
 =======================
 
-A digit's colour follows its label nine times in ten. The audit finds that out without being told,
-and shows that ERM leans on the colour and NURD does not.
+A digit's colour follows its label nine times in ten. The audit finds that out, and shows that a
+plainly trained model (ERM) leans on the colour. A model trained to ignore it (NURD) does not.
 """
 
 import matplotlib.pyplot as plt
@@ -22,14 +22,15 @@ short = {"cv": 2, "biased_max_epochs": 2}  # Enough to learn a colour.
 def audit(model):
     """Fit `model`, and audit it on new rows in which the shortcut still holds."""
     model.set_params(max_epochs=8, random_state=0).fit(train.X, train.y)
-    metadata = {"colour": test.color, "digit": test.digit}
+    metadata = {"colour": test.color}
     return audit_shortcuts(test.X, test.y, shuffle, estimator=model, metadata=metadata, **short)
 
 
 # %%
 # ERM
 # ---
-# Shuffled pixels still predict the label, and the model fails wherever they mislead.
+# The model's errors follow the colour. Shuffled pixels still predict the label, so the audit would
+# have found the shortcut without that column too. The pictures show what it is.
 erm = audit(ERMClassifier())
 print(erm)
 erm.plot()
@@ -46,5 +47,6 @@ plt.show()
 # sphinx_gallery_start_ignore
 assert erm.is_available
 assert erm.is_relied_on
+assert erm.columns["colour"].is_relied_on
 assert not nurd.is_relied_on
 # sphinx_gallery_end_ignore

@@ -12,7 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from helpers import make_images, make_pairs, make_table
+from helpers import ROOT, make_images, make_pairs, make_table
 from PIL import Image
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
@@ -290,6 +290,12 @@ class TestModels:
     def test_bad_input_is_named(self, arguments, message):
         with pytest.raises(ValueError, match=message):
             audit(**arguments)
+
+
+def test_the_manual_prints_what_it_shows(capsys):
+    page = (ROOT / "docs/auditing.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert capsys.readouterr().out == re.search(r"```text\n(.*?)```", page, re.DOTALL)[1]
 
 
 class TestWords:
