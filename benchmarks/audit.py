@@ -1,17 +1,19 @@
 """Does the audit name the known shortcut in natural data, and stay silent on random columns?
 
-The model is a logistic regression on frozen features, audited on held-out rows from its saved
-predictions. The rival is what a user would try first: a chi-squared test of the errors against each
-column, within each class, at 5%.
+The model is a logistic regression on frozen features or on TF-IDF word counts, audited on held-out
+rows from its saved predictions. The rival is what a user would try first: a chi-squared test of the
+errors against each column, within each class, at 5%.
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from natural_tasks import celeba, draw, image_features, read, stormfront
 from runner import print_table
 from scipy.stats import chi2_contingency
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -33,12 +35,15 @@ def faces(seed: int) -> Bunch:
     return Bunch(X=None, y=test.y, y_pred=predict(train, test), metadata=metadata)
 
 
-def posts(seed: int) -> Bunch:
+def posts(seed: int, from_words: bool = False) -> Bunch:
     ((train, test),) = stormfront(seed)
     table = read("hate_stormfront/data.csv.gz", keep_default_na=False)
-    table = table[~draw(table.post, seed)]
+    texts, table = table.text[draw(table.post, seed)], table[~draw(table.post, seed)]
     metadata = table[["identity"]].assign(length=table.text.str.len())
     y_pred = predict(train, test)
+    if from_words:
+        model = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(texts, train.y)
+        y_pred = model.predict_proba(table.text)[:, 1]
     return Bunch(X=table.text, y=test.y, y_pred=y_pred, metadata=metadata, split_groups=test.unit)
 
 
@@ -52,7 +57,12 @@ def xrays(seed: int) -> Bunch:
     return Bunch(X=None, y=test.y, y_pred=predict(train, test), metadata=metadata)
 
 
-TASKS = {"CelebA": (faces, "Male"), "Stormfront": (posts, "identity"), "COVID": (xrays, "source")}
+TASKS = {
+    "CelebA": (faces, "Male"),
+    "Stormfront": (posts, "identity"),
+    "Stormfront, TF-IDF": (partial(posts, from_words=True), "identity"),
+    "COVID-19": (xrays, "source"),
+}
 
 
 def random_columns(n_rows: int, seed: int) -> pd.DataFrame:
@@ -75,7 +85,7 @@ def named(audit) -> list[str]:
 
 def rival_names_one(rows: Bunch, metadata: pd.DataFrame) -> bool:
     y = np.asarray(rows.y)
-    wrong = y != rows.y_pred
+    wrong = y != (rows.y_pred > 0.5)
     for _, column in metadata.items():
         values = pd.qcut(column, 4, labels=False).fillna(-1) if column.dtype == float else column
         for label in np.unique(y):

@@ -27,7 +27,8 @@ import skood
 from skood.metrics import sensitivity_at_specificity
 from skood.model_selection import compare
 
-(path,) = Path(os.environ["SKOOD_DATA"], "diabetes130").glob("*data.csv*")
+folder = Path(os.environ["SKOOD_DATA"], "diabetes130")
+path = next(folder.glob("*data.csv*"), folder / "diabetic_data.csv")  # It may be compressed.
 X = pd.read_csv(path, na_values="?", keep_default_na=False, low_memory=False)
 X = X.rename(columns={"patient_nbr": "patient"})
 X = X.drop(columns=["encounter_id", "label"], errors="ignore")  # Copies of the file differ.
@@ -69,7 +70,8 @@ exported = skood.export(FixedThresholdClassifier(calibrated, threshold=threshold
 
 # %%
 # The exported model is a torch module that needs nothing of skood, and converts to ONNX. It takes
-# each category as its position in a list, and returns the risks and the decisions.
+# each category as its position in a list, and returns the risks and the decisions. These rows set
+# the threshold, so they show how to call the module, and are no test of it.
 codes = {k: pd.Index(known).get_indexer(X_held[k]) for k, known in exported.categories.items()}
 numbers = X_held.assign(**codes).where(X_held.notna()).to_numpy(dtype=float)
 risks, decisions = exported(torch.tensor(numbers))

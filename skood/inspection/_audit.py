@@ -1,6 +1,7 @@
 """Is a shortcut available, does a model lean on it, and what is it?"""
 
 import copy
+import textwrap
 from functools import partial
 from numbers import Real
 from typing import Any, Literal
@@ -21,8 +22,8 @@ from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import HasMethods, Interval, StrOptions, validate_params
 from skood.inspection._columns import Outcomes, examine_columns
 from skood.inspection._findings import Audit, Finding
-from skood.inspection._metadata import read_metadata
-from skood.inspection._model import doubt_of, predicted_classes
+from skood.inspection._metadata import read_metadata, warn_if_out_of_order
+from skood.inspection._model import predict
 from skood.inspection._pictures import Pictures
 from skood.inspection._views import default_transforms, examine_views
 from skood.inspection._words import Vocabulary
@@ -75,7 +76,8 @@ def audit_shortcuts(
     y_pred : array-like of shape (n,) or (n, n_classes), default=None
         Saved predictions, in place of `estimator`: labels, or probabilities or logits with the
         classes in sorted order. A single column of scores is for the second of two classes. It is
-        cut at 0.5 if it lies from 0 to 1, and otherwise at 0.
+        cut at 0.5 if it lies from 0 to 1, and otherwise at 0. If that seldom gives a rare class,
+        the audit lowers the threshold and says so.
     metadata : frame, series or dict of columns, default=None
         What else is known of each row, such as its site, scanner or date.
     split_groups : array-like of shape (n,), default=None
@@ -155,12 +157,15 @@ def audit_shortcuts(
     X = as_container(X, "X")
     data = _read_labels(X, y, split_groups)
     columns = read_metadata(metadata, len(data))
+    warn_if_out_of_order(y, metadata)
     if has_defaults := biased_transforms is None:
         biased_transforms = default_transforms(rows := _read_images_or_text(X, params))
     has_views = not (isinstance(biased_transforms, list | tuple | dict) and not biased_transforms)
     _check_suspects(X, has_defaults, has_views, bool(columns))
-    predicted = predicted_classes(estimator, y_pred, X, data, params)
+    model = predict(estimator, y_pred, X, data, params)
+    notes = [model.note] if model and model.note else []
 
+    predicted = model.codes if model else None
     right = None if predicted is None else predicted == data.y
     least = None if min_gap == "auto" else float(min_gap)
     risk, seed = 1 - confidence_level, Seed.of(copy.deepcopy(random_state)).child("columns")
@@ -180,8 +185,23 @@ def audit_shortcuts(
             biased_transforms, has_defaults, fit, right, columns, risk, least
         )
     elif not has_defaults:
-        rows = _read_images_or_text(X, params)
+        try:
+            rows = _read_images_or_text(X, params)
+        except (OSError, TypeError, ValueError) as error:
+            # The columns' findings do not need the rows.
+            cause = textwrap.shorten(str(error), 200)
+            rows, notes = (
+                None,
+                [*notes, f"There are no pictures or words, as X cannot be read: {cause}"],
+            )
 
+    given = {"metadata": metadata, "split_groups": split_groups}
+    arguments = [
+        "None" if X is None else "X",
+        "y",
+    ]
+    arguments += [] if has_defaults else ["biased_transforms" if has_views else "[]"]
+    arguments += ["y_pred=y_pred", *(f"{k}={k}" for k, value in given.items() if value is not None)]
     audit = Audit(
         views=views,
         chance=1 / data.n_classes,
@@ -191,7 +211,9 @@ def audit_shortcuts(
         _n_rows=len(data),
         _has_own_corruptions=has_views and not has_defaults,
         _has_split_groups=split_groups is not None,
-        _doubt_of_model="" if predicted is None else doubt_of(predicted, data),
+        _arguments=", ".join(arguments),
+        _notes=tuple(notes),
+        _doubts_model=bool(model and model.is_doubtful),
     )
     if isinstance(rows, TextRows):
         _add_words(audit, Vocabulary.of(rows.texts), sides, data, predicted)
@@ -256,7 +278,10 @@ def _add_pictures(audit: Audit, images: ImageRows, data: Data) -> None:
         *((f"your column {name!r}", column) for name, column in audit.columns.items()),
     ]
     if findings := [each for each in findings if each[1].is_available]:
-        name, finding = max(findings, key=lambda each: bool(each[1].is_relied_on))
+        name, finding = max(
+            findings,
+            key=lambda each: (bool(each[1].is_relied_on), len(each[1].contradicting_rows) > 0),
+        )
         sides = [finding.typical_rows, finding.contradicting_rows]
         audit._pictures = Pictures.of(
             f"Rows that follow and contradict {name}", sides, images, data

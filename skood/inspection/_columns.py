@@ -9,6 +9,7 @@ from skood._utils.seeding import Seed
 from skood.inspection._findings import ColumnFinding
 from skood.inspection._metadata import Column, Split
 from skood.inspection._statistics import (
+    LARGE_GAP,
     MARGIN_OVER_CHANCE,
     MIN_ROWS,
     Estimate,
@@ -62,19 +63,15 @@ def examine_columns(
         sample = _sample_of(column, outcomes)
         share = risk / len(columns) / (1 if sample is None else 2)
         examine = partial(_examine, column, outcomes, classes, share, min_gap, seed)
-        found = [examine(np.arange(len(outcomes.y)))]
-        if sample is not None:
-            # That a test was ordered may be a shortcut. That a row was drawn by class is none.
-            counts = np.bincount(outcomes.y[sample])
-            is_by_class = counts.min() >= 0.9 * counts.max() and not found[0][0].is_relied_on
-            found = [examine(sample), *([] if is_by_class else found)]
+        found = [examine(rows) for rows in (sample, np.arange(len(outcomes.y))) if rows is not None]
         findings[name], sides[name] = max(found, key=lambda each: _strength(each[0]))
     return dict(sorted(findings.items(), key=lambda item: _strength(item[1]), reverse=True)), sides
 
 
 def _strength(finding: ColumnFinding) -> tuple:
     fall = finding.gap.low if finding.gap and finding.is_relied_on else 0
-    return bool(finding.is_relied_on), finding.is_available, fall, finding.accuracy.value
+    verdicts = bool(finding.is_relied_on), finding.is_available, finding._is_examined
+    return *verdicts, fall, finding.accuracy.value
 
 
 def _examine(
@@ -93,7 +90,8 @@ def _examine(
     sides = np.full(len(outcomes.y), -1)
     column, outcomes = column[rows], outcomes.subset(rows)
     y, n_classes = outcomes.y, len(classes)
-    guesses = _guess_out_of_fold(column.pooled, outcomes, seed.numpy())
+    pooled = column.pooled(outcomes.clusters)
+    guesses = _guess_out_of_fold(pooled, outcomes, seed.numpy())
     # Each row both teaches and tests, which doubles the variance if the column tells nothing.
     equally = np.full(n_classes, 1 / n_classes)
     accuracy = contrast(guesses == y, y, equally, outcomes.clusters, risk, inflation=2)
@@ -102,21 +100,25 @@ def _examine(
         is_available=accuracy.low > 1 / n_classes + MARGIN_OVER_CHANCE,
         is_relied_on=None if outcomes.right is None else False,
         n_rows=len(rows),
-        _coincides=sets_a_class_apart(column, y),
+        _coincides=sets_a_class_apart(column, pooled, y),
     )
-    if not (splits := list(column.splits(y))):
+    if not (splits := list(column.splits(pooled, y))):
+        finding._is_examined = finding._coincides
         return finding, sides
 
-    if outcomes.right is not None and (fall := _surest_fall(splits, outcomes, risk, min_gap)):
-        split, label, finding.gap, finding._min_gap = fall
-        finding.is_relied_on, finding._label = fall.is_reliance, classes[label]
-        cells = [[(y == k) & (split.side == side) for side in (0, 1)] for k in range(n_classes)]
-        finding.accuracy_by_class = {
-            name: tuple(float(outcomes.right[c].mean()) if c.any() else np.nan for c in pair)
-            for name, pair in zip(classes, cells, strict=True)
-        }
-    else:
-        split = max(splits, key=lambda each: np.ptp(_shares_on_second_side(each, y)))
+    split = max(splits, key=lambda each: np.ptp(_shares_on_second_side(each, y)))
+    if outcomes.right is not None:
+        finding._may_hide_reliance = _may_hide_reliance(split, outcomes, risk)
+        if fall := _surest_fall(splits, outcomes, risk, min_gap):
+            split, label, finding.gap, finding._min_gap = fall
+            finding.is_relied_on, finding._label = fall.is_reliance, classes[label]
+            for name, pair in zip(classes, _cells(split, y), strict=True):
+                means = (outcomes.right[cell].mean() if len(cell) else np.nan for cell in pair)
+                finding.accuracy_by_class[name] = tuple(map(float, means))
+                finding._counts[name] = tuple(map(len, pair))
+    # A few common values do not speak for all the rest.
+    is_mostly_rare = np.mean(pooled > column.levels.max()) > 0.5
+    finding._is_examined = bool(finding.is_available or finding.is_relied_on or not is_mostly_rare)
     finding.sides, finding._code, sides[rows] = split.names, column.as_nuisance(split), split.side
     if finding.is_available:
         shares = _shares_on_second_side(split, y)
@@ -161,16 +163,15 @@ def _surest_fall(
     """Try each split in each class, and allow for the number of those trials."""
     y, right, clusters = outcomes
     assert right is not None
-    of_class = [np.flatnonzero(y == label) for label in range(y.max() + 1)]
     trials = [
         (split, label)
         for split in splits
-        for label, rows in enumerate(of_class)
-        if np.bincount(split.side[rows] + 1, minlength=3)[1:].min() >= MIN_ROWS
+        for label, pair in enumerate(_cells(split, y))
+        if min(map(len, pair)) > 1
     ]
     falls = []
     for split, label in trials:
-        first, second = (of_class[label][split.side[of_class[label]] == side] for side in (0, 1))
+        first, second = (np.flatnonzero((y == label) & (split.side == side)) for side in (0, 1))
         if is_turned := right[first].mean() < right[second].mean():
             first, second = second, first
         gap = difference(right, first, second, clusters, risk / len(trials))
@@ -183,6 +184,25 @@ def _surest_fall(
     side, names = fall.split
     turned = Split(np.where(side < 0, -1, 1 - side), names[::-1])
     return fall._replace(split=turned) if is_turned else fall
+
+
+def _may_hide_reliance(split: Split, outcomes: Outcomes, risk: float) -> bool:
+    """A common class may show that there is no fall in it, while a rare one shows nothing."""
+    y, right, clusters = outcomes
+    assert right is not None
+    for first, second in _cells(split, y):
+        if not (len(first) and len(second)):
+            return True
+        gap = difference(right, first, second, clusters, risk)
+        if max(gap.high, -gap.low) > LARGE_GAP:
+            return True
+    return False
+
+
+def _cells(split: Split, y: np.ndarray) -> list[list[np.ndarray]]:
+    """Return the rows of each class on each side."""
+    sides = [np.flatnonzero(split.side == side) for side in (0, 1)]
+    return [[rows[y[rows] == label] for rows in sides] for label in range(y.max() + 1)]
 
 
 def _shares_on_second_side(split: Split, y: np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ _SWEEP = {
     RandomResizedCrop: (0.08,),
 }
 _CELL_INCHES, _TITLE_INCHES, _TITLE_CHARACTERS = 1.1, 2.0, 26
-_LABEL_INCHES, _LABEL_CHARACTERS = 0.4, 16
+_LINE_INCHES, _LABEL_CHARACTERS = 0.15, 16
 
 
 @validate_params(
@@ -86,7 +86,7 @@ def plot_corruptions(
         sizes.
     y : array-like of shape (n_samples,), default=None
         The labels. With them, the images are drawn evenly from the classes, and each column is
-        headed by its class.
+        headed by its class. To see every class, raise `n_images` to their number.
     n_images : int, default=6
         The number of images, drawn without replacement. If `X` has fewer, all are shown.
     channel_axis : {"auto", 1, -3, 3, -1}, default="auto"
@@ -213,8 +213,8 @@ def _pixels_of(images: Any, channel_axis: int | str, name: str) -> list[np.ndarr
 def _draw(pyplot: Any, rows: list[tuple[str, list[np.ndarray]]], labels: list) -> "Figure":
     n_columns = len(rows[0][1])
     width = _TITLE_INCHES + _CELL_INCHES * n_columns
-    headings = [textwrap.fill(str(label), _LABEL_CHARACTERS, max_lines=2) for label in labels]
-    above = _LABEL_INCHES * bool(labels)
+    headings = [textwrap.fill(str(label), _LABEL_CHARACTERS, max_lines=5) for label in labels]
+    above = _LINE_INCHES * max((2 + each.count("\n") for each in headings), default=0)
     height = _CELL_INCHES * len(rows) + above
     # Fixed margins, since a layout engine takes seconds over this many axes.
     margins = {

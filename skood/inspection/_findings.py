@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from skood._utils.display import html_table, text_table, wrapped
+from skood.inspection._advice import next_step
 from skood.inspection._pictures import Pictures
 from skood.inspection._plot import plot_audit
 from skood.inspection._statistics import Estimate
-from skood.inspection._wording import next_step, sections
+from skood.inspection._wording import sections
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,6 +34,7 @@ class Finding:
     tracked_by: dict[str, float] = field(default_factory=dict)
     typical_rows: np.ndarray = field(default_factory=_no_rows)
     _min_gap: float | None = field(default=None, repr=False)
+    _may_hide_reliance: bool = field(default=False, repr=False)
     _fades: bool = field(default=False, repr=False)
     _code: str = field(default="biased_transforms", repr=False)  # How a program can name it.
 
@@ -55,6 +57,9 @@ class ColumnFinding:
     typical_rows: np.ndarray = field(default_factory=_no_rows)
     _label: Any = field(default=None, repr=False)  # The class that `gap` is in.
     _min_gap: float | None = field(default=None, repr=False)
+    _counts: dict[Any, tuple[int, ...]] = field(default_factory=dict, repr=False)
+    _is_examined: bool = field(default=True, repr=False)
+    _may_hide_reliance: bool = field(default=False, repr=False)
     _coincides: bool = field(default=False, repr=False)
     _code: str = field(default="metadata", repr=False)
 
@@ -73,7 +78,9 @@ class Audit:
     _n_rows: int = 0
     _has_own_corruptions: bool = True
     _has_split_groups: bool = False
-    _doubt_of_model: str = ""
+    _arguments: str = "X, y, biased_transforms, y_pred=y_pred"  # Of the same audit, as code.
+    _notes: tuple[str, ...] = ()
+    _doubts_model: bool = False
     _pictures: Pictures | None = None
 
     @property

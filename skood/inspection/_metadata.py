@@ -7,14 +7,17 @@ from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from narwhals.stable.v2.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
 from skood._inputs.containers import as_container, columns_of, is_frame, is_missing
+from skood._utils.warnings import warn_caller
 
 _BINS = 10
 # With fewer rows to a value, a column is an identifier, which may well have one label throughout.
 MIN_ROWS_A_LEVEL = 20
 # Values with fewer rows are examined together.
 _RARE = 10
+OTHER_VALUES = "anything else"
 _VALUES_NAMED, _CHARACTERS_OF_VALUE = 3, 30
 
 
@@ -42,8 +45,9 @@ class Column:
         known = np.array([not is_missing(value) for value in values])
         kept = given[known].tolist()
         codes = np.zeros(len(values), dtype=np.int64)
-        places: dict[str, int] = {}
-        codes[known] = [places.setdefault(repr(value), len(places) + 1) for value in kept]
+        places: dict[Any, int] = {}
+        keys = (value if isinstance(value, Real) else repr(value) for value in kept)
+        codes[known] = [places.setdefault(key, len(places) + 1) for key in keys]
         if kept and all(isinstance(value, date | timedelta) for value in kept):
             # The half keeps them from passing for ids.
             kept = [(value - kept[0]).total_seconds() + 0.5 for value in kept]
@@ -53,7 +57,7 @@ class Column:
         numbers[known] = kept
         # Whole numbers that recur may be ids, such as hospitals', whose order means nothing.
         are_whole = (numbers[known] == numbers[known].round()).all()
-        if is_binned := not are_whole or len(kept) < MIN_ROWS_A_LEVEL * len(places):
+        if is_binned := not are_whole or np.median(np.bincount(codes)[codes[known]]) < _RARE:
             codes[known] = 1 + _tenths(numbers[known]).searchsorted(kept)
         return cls(code, given, codes, numbers, is_binned)
 
@@ -61,25 +65,26 @@ class Column:
         numbers = None if self.numbers is None else self.numbers[rows]
         return replace(self, values=self.values[rows], levels=self.levels[rows], numbers=numbers)
 
-    @property
-    def pooled(self) -> np.ndarray:
-        """The levels, where the rare ones share a new code."""
+    def pooled(self, clusters: np.ndarray | None) -> np.ndarray:
+        """Return the levels, where those that are rare or in one cluster share a new code."""
         counts = np.bincount(self.levels)
-        return np.where(counts[self.levels] < _RARE, len(counts), self.levels)
+        is_rare = counts < _RARE
+        if clusters is not None:
+            is_rare |= np.bincount(np.unique(np.c_[self.levels, clusters], axis=0)[:, 0]) < 2
+        return np.where(is_rare[self.levels], len(counts), self.levels)
 
-    def splits(self, y: np.ndarray) -> Iterator[Split]:
+    def splits(self, pooled: np.ndarray, y: np.ndarray) -> Iterator[Split]:
         """Yield the splits to try. They depend on the labels, but never on a model's errors."""
-        pooled = self.pooled
         levels, first = np.unique(pooled, return_index=True)
         if len(levels) < 2:
             return
         names = {level: self._name(level, row) for level, row in zip(levels, first, strict=True)}
         if len(levels) == 2:
             low, high = sorted(levels, key=names.__getitem__)
-            yield Split((pooled == high).astype(int), (names[low], names[high]))
+            yield Split((pooled == high).astype(np.int8), (names[low], names[high]))
             return
         for level in levels[levels == 0] if self.is_binned else levels:
-            yield Split((pooled == level).astype(int), ("anything else", names[level]))
+            yield Split((pooled == level).astype(np.int8), (OTHER_VALUES, names[level]))
         if self.numbers is not None:
             for edge in np.unique(_tenths(self.numbers[self.levels > 0])):
                 shown = _show(self.values[np.argmax(self.numbers == edge)])
@@ -92,17 +97,21 @@ class Column:
                 largest = sorted(np.flatnonzero(is_usual), key=lambda level: -sizes[level])
                 named = "one of " + ", ".join(names[level] for level in largest[:_VALUES_NAMED])
                 more = f" and {n} more" if (n := len(largest[_VALUES_NAMED:])) else ""
-                yield Split(is_usual[pooled].astype(int), ("anything else", named + more))
+                yield Split(is_usual[pooled].astype(np.int8), (OTHER_VALUES, named + more))
 
     def as_nuisance(self, split: Split) -> str:
         """Return code for what `split` is about, in a form that `nuisance=` learns from."""
         if any(np.array_equal(split.side == side, self.levels == 0) for side in (0, 1)):
             # `nuisance` would take these values for unknown, and infer them.
             return f"pandas.Series({self.code}).isna()"
+        # It also refuses infinity, and takes each date for a category.
+        is_infinite = self.numbers is not None and np.isinf(self.numbers).any()
         is_dated = self.is_binned and isinstance(
             self.values[self.levels.argmax()], date | timedelta
         )
-        return f"pandas.Series({self.code}).rank(pct=True)" if is_dated else self.code
+        return (
+            f"pandas.Series({self.code}).rank(pct=True)" if is_dated or is_infinite else self.code
+        )
 
     def _name(self, level: int, row: int) -> str:
         if level > self.levels.max():
@@ -113,6 +122,20 @@ class Column:
         values, numbers = (each[self.levels == level] for each in (self.values, self.numbers))
         ends = (_show(values[place]) for place in (numbers.argmin(), numbers.argmax()))
         return " to ".join(dict.fromkeys(ends))
+
+
+def warn_if_out_of_order(y: Any, metadata: Any) -> None:
+    """Rows are matched by position, and columns in another order would clear any model."""
+    ours = y.index if is_pandas_like_series(y) else None
+    for each in metadata.values() if isinstance(metadata, Mapping) else [metadata]:
+        if ours is not None and (is_pandas_like_series(each) or is_pandas_like_dataframe(each)):
+            theirs = each.index
+            if not ours.equals(theirs) and len(ours) == len(theirs) and ours.isin(theirs).all():
+                warn_caller(
+                    "y and metadata have the same index in different orders, but their rows are "
+                    "matched by position. If they are out of step, pass metadata.loc[y.index]."
+                )
+                return
 
 
 def read_metadata(metadata: Any, n_rows: int) -> dict[str, Column]:
@@ -127,9 +150,10 @@ def read_metadata(metadata: Any, n_rows: int) -> dict[str, Column]:
         named = [(str(getattr(metadata, "name", None) or "metadata"), metadata, "metadata")]
     read = {}
     for name, column, expression in named:
-        if np.shape(column) != (n_rows,):
+        shape = getattr(column, "shape", None) or np.shape(np.asarray(column, dtype=object))
+        if tuple(shape) != (n_rows,):
             raise ValueError(
-                f"Column {name!r} of metadata has shape {np.shape(column)}, but there are {n_rows} "
+                f"Column {name!r} of metadata has shape {tuple(shape)}, but there are {n_rows} "
                 "rows. Pass a frame, or a dict of columns with one value for each row."
             )
         if name in read:

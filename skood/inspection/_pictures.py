@@ -38,14 +38,23 @@ class Pictures:
         """`sides` are the typical and the contradicting rows, the clearest of each first."""
         contradicted = np.bincount(data.y[sides[1]], minlength=data.n_classes)
         labels = np.sort(np.argsort(-contradicted, kind="stable")[:_MAX_CLASSES])
+        chosen = {
+            str(data.classes[label]): [r[data.y[r] == label][:_PICTURES_A_SIDE] for r in sides]
+            for label in labels
+        }
+        rows = np.concatenate([each for pair in chosen.values() for each in pair])
+        # Every so many pixels of a large scan are enough.
+        step = max(1, max(images.shape[1:]) // (4 * _PIXELS))
+        read = (images.read(np.array([row]), CPU)[0, :, ::step, ::step] for row in rows)
+        pixels = [each.permute(1, 2, 0).numpy().copy() for each in read]
+        # All share one scale of brightness, which may be the shortcut.
+        shown = to_screen(joined := np.concatenate(pixels), joined)
+        by_row = dict(zip(rows.tolist(), np.split(shown, len(rows)), strict=True))
         return cls(
             title,
             {
-                str(data.classes[label]): [
-                    [_read(images, row) for row in rows[data.y[rows] == label][:_PICTURES_A_SIDE]]
-                    for rows in sides
-                ]
-                for label in labels
+                label: [[_shrink(row, by_row[row]) for row in each.tolist()] for each in pair]
+                for label, pair in chosen.items()
             },
         )
 
@@ -79,11 +88,10 @@ class Pictures:
         return f"<p>{escape(self.title)}</p><table><tr>{header}</tr>{body}</table>"
 
 
-def _read(images: ImageRows, row: int) -> Picture:
-    pixels = images.read(np.array([row]), CPU)[0].permute(1, 2, 0).numpy()
-    image = Image.fromarray((255 * to_screen(pixels, pixels)).round().astype(np.uint8))
+def _shrink(row: int, pixels: np.ndarray) -> Picture:
+    image = Image.fromarray((255 * pixels).round().astype(np.uint8))
     image.thumbnail((_PIXELS, _PIXELS))
-    return Picture(int(row), image)
+    return Picture(row, image)
 
 
 def _img(picture: Picture) -> str:

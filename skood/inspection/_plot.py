@@ -24,6 +24,8 @@ def plot_audit(audit: "Audit") -> "Figure":
     pyplot = require("matplotlib.pyplot", extra="plot")
     columns, pictures = columns_to_show(audit), audit._pictures
     names = [*(f"column {name!r}" for name in columns), *audit.views]
+    if not names:
+        raise ValueError("There is nothing to plot, as no column could be examined.")
     has_model = audit.is_relied_on is not None
     inches = [1.6 + 0.45 * len(names), *([pictures.inches] if pictures else [])]
     width = 10 if has_model or pictures else 6.5
@@ -43,7 +45,7 @@ def plot_audit(audit: "Audit") -> "Figure":
             axes[1].text(0.02, row, "not measured", va="center", size="small", color="0.4")
 
     level = f"with {100 * audit.confidence_level:g}% interval"
-    axes[0].set(title="Does it predict the label?", xlabel=f"its balanced accuracy, {level}")
+    axes[0].set(title="Does it predict the label?", xlabel=f"balanced accuracy alone, {level}")
     axes[0].set_yticks(range(len(names)), [plain(textwrap.fill(name, 32)) for name in names])
     axes[0].set(
         ylim=(len(names) - 0.5, -0.5), xlim=(min(axes[0].get_xlim()[0], audit.chance - 0.05), 1.02)
@@ -72,7 +74,7 @@ def _add_legend(figure: Any, pyplot: Any) -> None:
     handles = [
         *(
             pyplot.Line2D(
-                [], [], color=colour, marker=marker, label="yes" if is_found else "not shown"
+                [], [], color=colour, marker=marker, label="yes" if is_found else "no evidence"
             )
             for is_found, (colour, marker) in _STYLES.items()
         ),

@@ -14,6 +14,8 @@ from skood.metrics._intervals import effective_size
 MIN_ROWS = 5
 # On many rows, a column that tells next to nothing still beats chance.
 MARGIN_OVER_CHANCE = 0.02
+# An interval that reaches this fall in accuracy cannot rule out heavy reliance.
+LARGE_GAP = 0.4
 _COINCIDES = 0.99
 
 
@@ -99,9 +101,9 @@ def share_explained(scores: np.ndarray, levels: np.ndarray, y: np.ndarray) -> fl
     )
 
 
-def sets_a_class_apart(column: Column, y: np.ndarray) -> bool:
+def sets_a_class_apart(column: Column, levels: np.ndarray, y: np.ndarray) -> bool:
     """Tell whether the column gives next to every row of some class, and next to no other row."""
-    levels = np.unique(column.levels, return_inverse=True)[1]
+    levels = np.unique(levels, return_inverse=True)[1]
     is_identifier = len(y) < MIN_ROWS_A_LEVEL * (levels.max() + 1)
     for inside in np.eye(y.max() + 1, dtype=bool)[y].T:
         guesses = []
@@ -110,8 +112,11 @@ def sets_a_class_apart(column: Column, y: np.ndarray) -> bool:
             guesses.append((own > others)[levels])
         if column.numbers is not None and np.isfinite(values := column.numbers[inside]).any():
             guesses += [column.numbers >= np.nanmin(values), column.numbers <= np.nanmax(values)]
-        if any(min(g[inside].mean(), 1 - g[~inside].mean()) >= _COINCIDES for g in guesses):
-            return True
+        for guess in guesses:
+            # A tiny class may lie within a hundredth of the rows by luck.
+            is_exact = min(guess[inside].mean(), 1 - guess[~inside].mean()) >= _COINCIDES
+            if is_exact and inside[guess].sum() >= max(MIN_ROWS, guess.sum() / 2):
+                return True
     return False
 
 

@@ -13,7 +13,7 @@ from skood._inputs.text.rows import TextRows
 from skood.corruptions import NGramRandomization, PatchRandomization, PremiseMask, ROIMask
 from skood.inspection._findings import Finding
 from skood.inspection._metadata import Column
-from skood.inspection._statistics import MIN_ROWS, contrast, share_explained
+from skood.inspection._statistics import LARGE_GAP, MIN_ROWS, contrast, share_explained
 from skood.metrics._biased_models import name_transforms
 
 # The paper's largest mask, which leaves a frame a sixteenth of the side wide.
@@ -55,7 +55,7 @@ def examine_views(
             # A few rows with a stroke in the frame give a large fall, but a view near chance.
             skill = (wide.accuracy.value - chance) / (1 - chance)
             view._fades = wide.gap is None or skill * abs(wide.gap.value) <= min_gap
-            view.is_relied_on = not view._fades
+            view.is_relied_on, view._may_hide_reliance = not view._fades, False
     return views, data.rows.plain
 
 
@@ -101,9 +101,11 @@ def _examine(
     finding.accuracy_by_class = dict(
         zip(data.classes.tolist(), map(tuple, means.tolist()), strict=True)
     )
+    finding._may_hide_reliance = True
     if (has_both := counts.min(axis=1) >= MIN_ROWS).any():
         factors = np.outer(has_both / has_both.sum(), [1, -1]).ravel()
         finding.gap = contrast(right, cell, factors, data.split_groups, risk)
         # On rows where the shortcut is reversed, a model that leans on it fails where it holds.
         finding.is_relied_on = finding.gap.low > min_gap or finding.gap.high < -min_gap
+        finding._may_hide_reliance = max(finding.gap.high, -finding.gap.low) > LARGE_GAP
     return finding

@@ -1,10 +1,11 @@
-"""An audit in words and tables, and the step that should follow it."""
+"""An audit in words and tables."""
 
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from skood._utils.display import listed
+from skood.inspection._metadata import OTHER_VALUES
 from skood.inspection._statistics import Estimate
 
 if TYPE_CHECKING:
@@ -14,19 +15,18 @@ Table = tuple[list[str], list[list[str]]]
 
 # A column that explains less than this share of a view is not named as tracking it.
 _TRACKS = 0.1
-# An interval that reaches this far cannot rule out heavy reliance.
-_LARGE_GAP = 0.4
 _ROWS_SHOWN, _COLUMNS_SHOWN, _COLUMNS_DESCRIBED, _WORDS_SHOWN = 5, 8, 3, 15
 
 
 def sections(audit: "Audit") -> Iterator[str | Table]:
     """Yield paragraphs and tables. The columns lead, as they are evidence about a named thing."""
-    if audit._doubt_of_model:
-        yield audit._doubt_of_model
-    for name in audit.confounded:
+    yield from audit._notes
+    if audit.confounded:
+        names = listed(list(map(repr, audit.confounded)))
         yield (
-            f"The label and {name!r} coincide, for at least one class. They cannot be separated in "
-            "these rows, so no audit or method can tell which of the two a model has learned."
+            f"The label and {names} coincide, for at least one class. They cannot be separated in "
+            "these rows, so no audit or method can tell which of them a model has learned. If a "
+            "column is just the label under another name, leave it out of metadata."
         )
     if audit.columns:
         yield from _of_columns(audit)
@@ -38,118 +38,71 @@ def sections(audit: "Audit") -> Iterator[str | Table]:
 
 def columns_to_show(audit: "Audit") -> dict[str, "ColumnFinding"]:
     """Of many columns, return the first of those that show something, or else the first of all."""
-    columns = audit.columns
+    columns = {name: column for name, column in audit.columns.items() if column._is_examined}
     if len(columns) > _COLUMNS_SHOWN:
         columns = {n: c for n, c in columns.items() if c.is_available or c.is_relied_on} or columns
     return dict(list(columns.items())[:_COLUMNS_SHOWN])
 
 
-def next_step(audit: "Audit") -> tuple[str, list[str]]:
-    """Return the advice that ends the audit, and the lines of code that go with it."""
-    findings: dict[Any, Any] = {
-        **{repr(name): c for name, c in audit.columns.items() if name not in audit.confounded},
-        **audit.views,
-    }
-    if audit.confounded:
-        return (
-            f"Next, collect rows on which the label and {audit.confounded[0]!r} disagree, and "
-            "score the model on them. No method can make up for the lack of such rows.",
-            [
-                "from skood.metrics import group_report",
-                "print(group_report(y_new, model.predict(X_new), groups=groups_new))",
-            ],
-        )
-    if audit.is_relied_on is None and (
-        audit.words or any(f.is_available for f in findings.values())
-    ):
-        advice = "Next, see whether your model leans on it. Pass the model, or its predictions:"
-        return advice, [_audit_with("estimator=model")]
-    if repair := _repair(audit):
-        advice, imports, arguments, metadata = repair
-        metadata += ", split_groups=split_groups" * audit._has_split_groups
-        code = f"model = RobustClassifier({arguments}).fit(X, y{metadata})"
-        return advice, [*imports, "from skood import RobustClassifier", code]
-    if audit._doubt_of_model:
-        advice = (
-            "The errors of such a model show little. Next, audit the labels that it should give:"
-        )
-        return advice, [_audit_with("y_pred=labels")]
-    unsure = [
-        name
-        for name, f in findings.items()
-        if f.is_available
-        and not getattr(f, "_fades", False)
-        and (not f.gap or f.gap.high > _LARGE_GAP)
-    ]
-    if unsure:
-        return (
-            f"No reliance was shown, but these rows are too few to rule it out for "
-            f"{listed(unsure[:_COLUMNS_DESCRIBED])}. Next, audit more held-out rows:",
-            [_audit_with("estimator=model")],
-        )
-    return "There is nothing to fix in what was examined.", []
-
-
-def _repair(audit: "Audit") -> tuple[str, list[str], str, str] | None:
-    """Return the advice, the imports, and the arguments of the constructor and of `fit`."""
-    then = "fit this on your training rows:"
-    for name, column in audit.columns.items():
-        if column.is_relied_on:
-            advice = f"Next, if the model should not depend on {name!r}, {then}"
-            imports = ["import pandas"] * column._code.startswith("pandas")
-            return advice, imports, "", f", nuisance={column._code}"
-    views = [view for view in audit.views.values() if view.is_relied_on]
-    if audit.words and not (views and audit._has_own_corruptions):
-        advice = f"Next, remove from audit.words any that should decide the label, and {then}"
-        imports = ["from skood.corruptions import KeepWords"]
-        return advice, imports, "biased_transform=KeepWords(audit.words)", ""
-    for view in views:
-        name, is_call, _ = view._code.partition("(")
-        is_call = "" if name.startswith("biased_transforms") else is_call
-        imports = [f"from skood.corruptions import {name}"] * bool(is_call)
-        advice = f"Next, if the corrupted rows show nothing that should decide the label, {then}"
-        return advice, imports, f"biased_transform={view._code}", ""
-    return None
-
-
-def _audit_with(model: str) -> str:
-    return f"audit = audit_shortcuts(X, y, {model}, ...)  # The other arguments stay as they are."
-
-
 def _of_columns(audit: "Audit") -> Iterator[str | Table]:
-    others = {name: c for name, c in audit.columns.items() if name not in audit.confounded}
+    has_model = audit.is_relied_on is not None
+    others = {
+        n: c for n, c in audit.columns.items() if c._is_examined and n not in audit.confounded
+    }
     followed = [name for name, column in others.items() if column.is_relied_on]
     for name in followed[:_COLUMNS_DESCRIBED]:
         yield " ".join(_describe_column(name, others[name], audit))
     if rest := followed[_COLUMNS_DESCRIBED:]:
         yield f"Its errors also follow {_columns(rest)}. Columns that go together share a finding."
     if names := [name for name, c in others.items() if c.is_available and name not in followed]:
-        has_one = len(names) == 1
-        text = f"Your {_columns(names)} predict{'s' * has_one} the label."
-        if audit.is_relied_on is not None:
-            text += f" The model's errors were not found to follow {'it' if has_one else 'them'}."
-        yield text
-    elif not (followed or audit.confounded):
-        with_model = ", and the model's errors follow none" * (audit.is_relied_on is not None)
+        text = f"Your {_columns(names)} predict{'' if names[1:] else 's'} the label."
+        if by_gaps := [name for name in names if "missing" in (others[name].sides or ())]:
+            text += (
+                f" In {_columns(by_gaps)}, what tells is whether the value is missing. That is no "
+                "shortcut if you filled in a sample that you drew by class."
+            )
+        them = "them" if names[1:] else "it"
+        yield text + f" The model's errors were not found to follow {them}." * has_model
+    elif others and not (followed or audit.confounded):
+        with_model = ", and the model's errors follow none" * has_model
         yield f"No column of the metadata was found to predict the label{with_model}."
+    if skipped := [name for name, column in audit.columns.items() if not column._is_examined]:
+        yield (
+            f"Your {_columns(skipped)} could not be examined. A column needs two or more values "
+            "that each recur in ten rows, and in several of any split_groups. Convert dates and "
+            "numbers that are stored as text or as other objects, and merge rare values."
+        )
 
-    shown = columns_to_show(audit)
-    yield _table("column", shown, audit)
-    if (n_columns := len(audit.columns)) > len(shown):
-        yield f"The intervals allow for all {n_columns} columns, which are in audit.columns."
+    if shown := columns_to_show(audit):
+        header, rows = _table("column", shown, audit)
+        labels = ["-" if each.gap is None else str(each._label) for each in shown.values()]
+        if has_model:
+            header, rows = (
+                [*header, "in class"],
+                [[*r, k] for r, k in zip(rows, labels, strict=True)],
+            )
+        yield header, rows
+        units = "split_groups" if audit._has_split_groups else "rows"
+        text = f"The intervals take the {units} as independent."
+        text += " If a patient or an author has several, pass split_groups." * (units == "rows")
+        if len(audit.columns) > len(shown):
+            text += f" They allow for all {len(audit.columns)} columns, which are in audit.columns."
+        yield text
 
 
 def _describe_column(name: str, column: "ColumnFinding", audit: "Audit") -> Iterator[str]:
     assert column.sides is not None
     yield f"The model's errors follow your column {name!r}."
-    first, second = column.sides
     others = [label for label in column.accuracy_by_class if label != column._label]
+    order = (0, 1) if column.sides[1] == OTHER_VALUES else (1, 0)
     for label in [column._label, *(others if len(others) == 1 else [])]:
-        if not math.isnan(sum(pair := column.accuracy_by_class[label])):
-            yield (
-                f"In class {label}, it is wrong on {1 - pair[1]:.1%} of the rows where the column "
-                f"is {second}, and on {1 - pair[0]:.1%} where it is {first}."
+        means, counts = column.accuracy_by_class[label], column._counts[label]
+        if min(counts) and min(means) < 1:
+            first, second = (
+                f"{1 - means[k]:.1%} of the {counts[k]:,} rows where {it} is {column.sides[k]}"
+                for k, it in zip(order, ("the column", "it"), strict=True)
             )
+            yield f"In class {label}, the model is wrong on {first}, and on {second}."
     if column.is_available:
         yield "The column predicts the label, so the model may be using it as a shortcut."
     else:
@@ -158,7 +111,7 @@ def _describe_column(name: str, column: "ColumnFinding", audit: "Audit") -> Iter
             "rows, or some of these rows are just harder."
         )
     if column.n_rows < audit._n_rows:
-        yield f"This is from the {column.n_rows} rows that have a value."
+        yield f"This is from the {column.n_rows:,} rows that have a value."
 
 
 def _of_views(audit: "Audit") -> Iterator[str | Table]:
@@ -225,7 +178,7 @@ def _of_words(audit: "Audit") -> str:
 
 def _table(kind: str, findings: dict[str, Any], audit: "Audit") -> Table:
     interval = f"{100 * audit.confidence_level:g}% interval"
-    header = [kind, "its accuracy", interval, "chance"]
+    header = [kind, "accuracy alone", interval, "chance"]
     rows = [[name, *_cells(f.accuracy), f"{audit.chance:.3f}"] for name, f in findings.items()]
     if audit.is_relied_on is None:
         return header, rows

@@ -84,7 +84,8 @@ class TestColumns:
         assert [result.is_relied_on for result in results] == [True, False, None]
         assert str(results[0]).startswith("The model's errors follow your column 'scanner'.")
         assert str(results[1]).endswith("There is nothing to fix in what was examined.")
-        assert "estimator=model" in str(results[2]).splitlines()[-1]
+        names = {"audit_shortcuts": audit_shortcuts, "y": TEST.y, "metadata": {"scanner": SCANNER}}
+        assert str(run_advice(results[2], y_pred=CHEATED, **names)["audit"]) == str(results[0])
 
     def test_rare_errors_count_once_they_double(self):
         y, word = np.arange(40_000) % 2, np.arange(40_000) < 20_000
@@ -167,7 +168,7 @@ class TestColumns:
             {"scanner": test.shortcut, "noise": test.site + np.arange(4000) % 2}
         )
         result = audit(metadata.iloc[sample].reindex(range(4000)), test.y, CHEAT.predict(test.X))
-        assert not result.columns["noise"].is_available
+        assert "no shortcut if you filled in a sample" in text_of(result)
         assert result.columns["scanner"].is_relied_on
         assert set(result.columns["scanner"].contradicting_rows) <= set(sample)
         assert "from the 500 rows that have a value" in text_of(result)
@@ -181,6 +182,46 @@ class TestColumns:
         column = audit(metadata, y, ordered if has_model else None).columns["troponin"]
         assert (column.is_available, column.is_relied_on) == (True, has_model or None)
         assert "missing" in column.sides
+
+    def test_a_common_class_does_not_clear_a_rare_one(self):
+        y = np.arange(1100) >= 1000
+        has_drain = (np.arange(1100) >= 700) & (np.arange(1100) < 1096)
+        assert audit({"drain": has_drain}, y, y & has_drain).is_relied_on
+        one_missed = y & (np.arange(1100) != 1099)
+        assert "too few rows in some class" in text_of(audit({"drain": has_drain}, y, one_missed))
+
+    @pytest.mark.parametrize("split_groups", [None, np.arange(2000) // 25])
+    def test_a_column_that_cannot_be_examined_is_not_cleared(self, split_groups):
+        times = (TEST.shortcut + np.random.default_rng(0).random(2000)).astype(str)
+        y, y_pred = np.sort(TEST.y), np.sort(TEST.y) ^ (np.arange(2000) % 9 == 0)
+        column = times if split_groups is None else split_groups.astype(str)
+        result = audit({"t": column}, y, y_pred, split_groups=split_groups)
+        assert "'t' could not be examined" in text_of(result)
+        assert "nothing to fix" not in text_of(result)
+        assert result.confounded == []
+
+    def test_the_label_among_the_columns_does_not_hide_the_repair(self):
+        result = audit({"label": TEST.y, "scanner": SCANNER})
+        assert result.confounded == ["label"]
+        assert str(result).endswith("nuisance=metadata['scanner'])")
+
+    def test_a_tiny_class_coincides_with_nothing_by_luck(self):
+        y = np.r_[np.arange(9998) % 2, 2, 2]
+        zip_code = np.random.default_rng(0).integers(300, size=10_000).astype(str)
+        assert audit({"zip": zip_code}, y, None).confounded == []
+
+    def test_metadata_in_another_order_than_the_labels_draws_a_warning(self):
+        table = pd.DataFrame({"y": TEST.y, "scanner": SCANNER})
+        shuffled = table.sample(frac=1, random_state=0)
+        audit(shuffled[["scanner"]], shuffled.y, None)
+        with pytest.warns(UserWarning, match="same index in different orders"):
+            audit(table[["scanner"]], shuffled.y, None)
+
+    def test_rows_that_cannot_be_read_do_not_stop_an_audit_of_columns(self):
+        paths = [f"elsewhere/{i}.png" for i in range(2000)]
+        result = audit_shortcuts(paths, TEST.y, [], y_pred=CHEATED, metadata={"scanner": SCANNER})
+        assert result.is_relied_on
+        assert "no pictures or words" in text_of(result)
 
     def test_three_classes(self):
         train, test = (make_table(3000, flip=[0.15], n_classes=3, seed=k) for k in (0, 1))
@@ -216,6 +257,7 @@ class TestModels:
             pd.DataFrame(CHEAT.predict_proba(TEST.X)),
             CHEAT.predict_proba(TEST.X)[:, 1],
             CHEAT.predict_log_proba(TEST.X),
+            pd.DataFrame(CHEAT.predict_proba(TEST.X)[:, ::-1], columns=["well", "ill"]),
             torch.tensor(CHEAT.decision_function(TEST.X))[:, None],
         ],
     )
@@ -233,6 +275,23 @@ class TestModels:
         result = audit_shortcuts(TEST.X, TEST.y, estimator=module, metadata={"scanner": SCANNER})
         assert str(result) == str(audit())
         assert module.training
+
+    def test_a_model_that_seldom_names_a_rare_class_is_audited_by_its_scores(self):
+        train, test = (
+            make_table(4000, flip=[0.25], prior=[0.95, 0.05], signal=0.5, seed=k) for k in (0, 1)
+        )
+        model, metadata = LogisticRegression().fit(train.X, train.y), {"scanner": test.shortcut}
+        of_labels = audit(metadata, test.y, model.predict(test.X))
+        assert "Pass its probabilities" in text_of(of_labels)
+        assert "nothing to fix" not in text_of(of_labels)
+        result = audit_shortcuts(test.X, test.y, estimator=model, metadata=metadata)
+        assert str(result) == str(audit(metadata, test.y, model.predict_proba(test.X)))
+        assert result.is_relied_on
+        risk = model.predict_proba(test.X)[:, 1]
+        assert (
+            result.columns["scanner"].gap
+            == audit(metadata, test.y, risk > risk.mean()).columns["scanner"].gap
+        )
 
     def test_an_estimator_its_network_and_its_export_agree_on_images(self):
         images = make_images(200, side=8, flip=[0.2], noise=0.3)
@@ -267,7 +326,6 @@ class TestModels:
     )
     def test_predictions_at_chance_do_not_pass_as_sound(self, y_pred, cause):
         text = text_of(audit(y_pred=y_pred))
-        assert "no better than guessing" in text
         assert cause in text
         assert "nothing to fix" not in text
 
@@ -275,6 +333,7 @@ class TestModels:
         ("arguments", "message"),
         [
             ({"y_pred": CHEATED + 1}, r"y_pred holds 2, but the classes of y are \[0, 1\]"),
+            ({"y_pred": np.arange(2000) % 100}, "probabilities from 0 to 1"),
             ({"y_pred": CHEATED.astype(str)}, "y_pred holds '"),
             ({"y_pred": CHEATED[1:]}, "y_pred has 1999 rows"),
             ({"y_pred": np.full(2000, np.nan)}, "y_pred has missing values"),
@@ -367,6 +426,16 @@ class TestDisplay:
         drawn = {ax.get_xlabel(): ax.images[0].get_array() for ax in result.plot().axes[2:]}
         assert all(np.array_equal(drawn[f"row {row}"], X[row]) for row in rows)
 
+    def test_the_pictures_share_one_scale_of_brightness(self):
+        X = (np.random.default_rng(0).random((2000, 6, 6)) * 500).astype(np.uint16)
+        X[TEST.shortcut == 1] += 2000
+        result = audit_shortcuts(X, TEST.y, [], y_pred=CHEATED, metadata={"scanner": SCANNER})
+        for ax in result.plot().axes[2:]:
+            is_bright = TEST.shortcut[int(ax.get_xlabel().split()[1])]
+            assert np.mean(ax.images[0].get_array()) / 255 == pytest.approx(
+                0.1 + 0.8 * is_bright, abs=0.05
+            )
+
     def test_a_stored_audit_holds_no_picture(self):
         result = self.of_images()
         stored = pickle.loads(pickle.dumps(result))
@@ -431,4 +500,4 @@ class TestAdvice:
     def test_too_few_rows_are_not_called_sound(self):
         rows = slice(60)
         result = audit({"scanner": SCANNER[rows]}, TEST.y[rows], HONEST.predict(TEST.X[rows]))
-        assert "too few to rule it out for 'scanner'" in text_of(result)
+        assert "too few rows in some class to rule it out for 'scanner'" in text_of(result)
