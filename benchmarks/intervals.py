@@ -42,6 +42,10 @@ def own_recall(y_true, y_pred):
     return np.mean(y_pred[y_true == 1] == 1)
 
 
+def own_percentage(y_true, y_pred):
+    return 100 * own_recall(y_true, y_pred)
+
+
 # What each is given, and whether the positives are scored apart.
 METRICS = {
     "accuracy": ("labels", True),
@@ -56,6 +60,7 @@ METRICS = {
     "neg_brier_score": ("scores", True),
     "neg_log_loss": ("scores", True),
     own_recall: ("labels", False),
+    own_percentage: ("labels", False),
 }
 
 
@@ -104,7 +109,9 @@ def true_value(metric, case):
     sizes = np.array([POSITIVES, case[1]]) * (10**6 // (POSITIVES + case[1]))
     y = np.repeat([1, 0], sizes)
     proba = probabilities(case, y, np.concatenate([ndtri((np.arange(n) + 0.5) / n) for n in sizes]))
-    if metric is own_recall or metric == "accuracy":
+    if callable(metric):
+        return metric(y, proba > 0.5)
+    if metric == "accuracy":
         return own_recall(y, proba > 0.5)
     if metric == "sensitivity_at_specificity":
         false, true, _ = roc_curve(y, proba)
