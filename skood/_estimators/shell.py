@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+import torch
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
@@ -44,6 +45,7 @@ class Shell(ClassifierMixin, SkorchParamsEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of the rows of `X` that are predicted to have their label in `y`."""
         predicted = self.predict(X)
+        y, sample_weight = (v.cpu() if torch.is_tensor(v) else v for v in (y, sample_weight))
         if not sklearn_takes(self.classes_):
             y, predicted = np.ravel(np.asarray(y, dtype=object)).astype(str), predicted.astype(str)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))

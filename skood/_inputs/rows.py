@@ -119,11 +119,16 @@ class Rows(ABC):
 
 
 class PlainRows(Rows):
-    """Rows whose batches are read, augmented, corrupted and encoded, in that order."""
+    """Rows whose batches are read, augmented, corrupted and encoded, in that order.
+
+    If reading `runs_users_code`, no other thread may do it: that code may draw from torch's
+    generator, or hold what belongs to one thread, such as a connection to a database.
+    """
 
     augmentation: tuple[BatchTransform, ...] = ()
     corruption: BatchCorruption | None = None
     rng: np.random.Generator
+    runs_users_code = False
 
     @abstractmethod
     def read(self, positions: np.ndarray, device: torch.device) -> Any:
@@ -191,7 +196,9 @@ class TensorRows(PlainRows):
     def read(self, positions: np.ndarray, device: torch.device) -> torch.Tensor:
         if self.resident is None or self.resident.device != device:
             return self.load(positions, device)
-        return self.resident[transfer.send(positions, device)]
+        # CUDA cannot index unsigned integers that are wider than a byte.
+        bits = transfer.as_bits(self.resident)[transfer.send(positions, device)]
+        return bits.view(self.resident.dtype)
 
     def fetch(
         self, positions: np.ndarray, device: torch.device, training: bool

@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 
 from skood._inputs.rows import Rows
 from skood._training.processes import ALONE, Processes
+from skood._utils.backends import backend_of
 from skood._utils.device import CPU
 from skood._utils.transfer import send
 
@@ -136,8 +137,10 @@ class Batches:
             yield inputs, inputs.pop("y")
 
     def _fetches_ahead(self) -> bool:
-        """On a CPU, a thread that reads would only take a core from the network."""
-        return self.device != CPU and getattr(self.examples.rows, "resident", True) is None
+        if any(rows.plain.runs_users_code for rows in self.examples.all_rows.values()):
+            return False
+        is_on_host = getattr(self.examples.rows, "resident", True) is None
+        return is_on_host and backend_of(self.device).reads_ahead
 
     def _parts(self) -> list[np.ndarray]:
         positions, sampling = self.examples.positions, self.examples.sampling

@@ -20,6 +20,7 @@ from skorch.utils import TeeGenerator
 from torch import nn
 
 from skood._inputs.rows import Rows
+from skood._training.attention import keeping_attention_dropout
 from skood._training.averaging import WeightAverage
 from skood._training.batches import Batch, Batches, Examples, Inputs
 from skood._training.best_epoch import BestEpoch
@@ -256,7 +257,8 @@ class Net(NeuralNetClassifier):
     def train_step_single(self, batch: Batch, **params: Any) -> dict:
         assert self.forward_backward_ is not None
         self._set_mode(True)
-        step = self.forward_backward_(*batch)
+        with keeping_attention_dropout(torch.device(self.device)):
+            step = self.forward_backward_(*batch)
         if self.scaler_:
             self.scaler_.unscale_(self.optimizer_)  # Callbacks clip the true gradients.
         return step

@@ -11,7 +11,9 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from skood._inputs.data import Data
+from skood._utils.backends import backend_of
 from skood._utils.caching import cached
+from skood._utils.device import CPU
 from skood._utils.extras import require
 
 T = TypeVar("T")
@@ -70,7 +72,7 @@ class LaunchedProcesses(Processes):
                 "`accelerate launch --multi_gpu --num_processes N`, or set distributed=False."
             )
         self.rank, self.count = state.process_index, state.num_processes
-        self.device = torch.device("cpu") if state.device.type == "cpu" else state.device
+        self.device = CPU if backend_of(state.device).is_host else state.device
 
     def share(self, n_rows: int) -> slice:
         # A process that a small batch leaves idle still takes the step, on rows that do not count.

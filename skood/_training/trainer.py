@@ -22,6 +22,7 @@ from skood._training.objective import Objective
 from skood._training.progress import Progress
 from skood._training.recipes import Budget, Recipe, fine_tuning, recipe_for
 from skood._training.weight_decay import AdaptiveDecay
+from skood._utils.backends import backend_of
 from skood._utils.seeding import Seed
 from skood._utils.torch_private import has_fused_adamw
 from skood.modules._building import build_module
@@ -190,7 +191,7 @@ class Trainer:
         lr = self.recipe.lr if self.lr == "auto" else self.lr
         settings = {"lr": lr, "optimizer": self.optimizer}
         if self.optimizer == "auto":
-            fuses = self.device.type in ("cpu", "cuda") and has_fused_adamw()
+            fuses = backend_of(self.device).fuses_adamw and has_fused_adamw()
             settings |= {
                 "optimizer": AdamW,
                 "optimizer__weight_decay": self.recipe.weight_decay,

@@ -11,6 +11,7 @@ from skood._inputs.images.arrays import channels_first
 from skood._inputs.images.detection import as_image_source
 from skood._inputs.images.sources import ImageSource, is_array
 from skood._inputs.text.strings import holds_text, read_texts
+from skood._utils.transfer import send
 
 # Takes images of one shape and a `channel_axis`, and returns them corrupted, in their container.
 Corrupt = Callable[[Any, int | str], Any]
@@ -116,7 +117,8 @@ def _first_item(X: Any) -> Any:
 def images_in_form_of(X: Any, images: np.ndarray) -> Any:
     """Give `images` the container that `X` had, and its dtype unless integers became floats."""
     if isinstance(X, torch.Tensor):
-        return torch.from_numpy(images).to(X.device, X.dtype if X.is_floating_point() else None)
+        tensor = torch.from_numpy(images)
+        return send(tensor.to(X.dtype) if X.is_floating_point() else tensor, X.device)
     if isinstance(X, list | tuple):
         if isinstance(X[0], list | tuple):
             rows = images.tolist()

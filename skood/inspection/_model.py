@@ -11,6 +11,7 @@ from skood._fitting.settings import Settings
 from skood._inputs.data import Data
 from skood._inputs.groups import as_columns
 from skood._utils.seeding import Seed
+from skood._utils.transfer import send
 from skood.inspection._predictions import (
     Predicted,
     as_probabilities,
@@ -91,7 +92,7 @@ def _run_exported(module: Any, X: Any, data: Data, params: dict[str, Any]) -> np
         )
     device = next(module.parameters()).device
     batches = (X[start : start + _ROWS_PER_BATCH] for start in range(0, len(X), _ROWS_PER_BATCH))
-    outputs = [module(torch.asarray(batch, device=device, copy=True)) for batch in batches]
+    outputs = [module(send(torch.asarray(batch, copy=True), device)) for batch in batches]
     if isinstance(outputs[0], tuple):  # It has a threshold, and gives its decisions second.
         return np.eye(data.n_classes)[torch.cat([each[1] for each in outputs]).numpy(force=True)]
     return torch.cat(outputs).numpy(force=True)

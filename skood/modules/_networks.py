@@ -53,7 +53,7 @@ class DefaultNetwork(nn.Module):
             squares += values.square().sum(1)
         assert origin is not None
         deviation = (squares / count - (total / count) ** 2).clamp(min=0).sqrt().float()
-        self.mean.copy_((origin[:, 0] + total / count).view_as(self.mean))
+        self.mean.copy_((origin[:, 0] + total / count).float().view_as(self.mean))
         self.scale.copy_(torch.where(deviation > 0, deviation, 1).view_as(self.scale))
 
 

@@ -18,6 +18,8 @@ _PATH, _PIL, _ARRAY = "a path", "a PIL image", "an array"
 
 
 class _DatasetItems(ImageItems):
+    runs_users_code = True
+
     def _item(self, i: int) -> Any:
         item = self.items[i]
         image = item[0] if isinstance(item, tuple | list) and item else item

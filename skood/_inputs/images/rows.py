@@ -102,12 +102,15 @@ class ArrayImages(ImageRows):
         self.channel_axis = 3 if channel_axis is None and self.shape[0] > 1 else channel_axis
 
     def load(self, positions: np.ndarray, device: torch.device) -> torch.Tensor:
-        if channels_first(self.images, self.axis_of_images).shape[1:] == self.shape:
+        if (stored := channels_first(self.images, self.axis_of_images).shape[1:]) == self.shape:
             return self._as_stored(positions, device)
+        # CUDA refuses to shrink by a large factor. Either way, the smaller images are sent.
+        place = CPU if np.greater(stored[1:], self.shape[1:]).any() else device
         # At their own size the images may be far larger, so only a few become floats at once.
         n_parts = math.ceil(len(positions) * self.images[0].size / _VALUES_TO_RESIZE)
         parts = np.array_split(positions, min(n_parts, len(positions)))
-        return torch.cat([self._resized(self._as_stored(part, device)) for part in parts])
+        resized = [self._resized(self._as_stored(part, place)) for part in parts]
+        return send(torch.cat(resized), device)
 
     def _as_stored(self, positions: np.ndarray, device: torch.device) -> torch.Tensor:
         images = channels_first(self.images[self.index[positions]], self.axis_of_images)
@@ -130,6 +133,7 @@ class SourceImages(ImageRows):
         self.index = np.arange(len(source))
         self.shape = shape
         self.as_uint8 = as_uint8
+        self.runs_users_code = source.runs_users_code
 
     def load(self, positions: np.ndarray, device: torch.device) -> torch.Tensor:
         channels, height, width = self.shape

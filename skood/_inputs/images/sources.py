@@ -30,6 +30,7 @@ class ImageSource(ABC):
     """Images by position. Nothing that is read is kept, so memory stays flat."""
 
     name: str
+    runs_users_code = False
 
     @abstractmethod
     def __len__(self) -> int: ...

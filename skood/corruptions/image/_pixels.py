@@ -4,6 +4,7 @@ from numbers import Integral, Real
 
 import torch
 
+from skood._utils.backends import backend_of
 from skood._utils.sklearn_private import Interval, RealNotInt
 
 PIXELS_OR_FRACTION = [
@@ -11,8 +12,6 @@ PIXELS_OR_FRACTION = [
     Interval(RealNotInt, 0, 1, closed="right"),
 ]
 FILL_VALUE = [Interval(Real, None, None, closed="neither")]
-
-_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def to_pixels(size: int | float, name: str, height: int, width: int) -> int:
@@ -46,16 +45,10 @@ def check_fill_value(value: int | float, dtype: torch.dtype) -> int | float:
     )
 
 
-def as_bits(values: torch.Tensor) -> torch.Tensor:
-    """View the same bits as integers, which torch can move and mask exactly on every device."""
-    return values.view(_INTEGER_OF_SIZE[values.dtype.itemsize])
-
-
 def float_dtype(batch: torch.Tensor) -> torch.dtype:
     """Return a dtype of floats that is wide enough to compute with the values of `batch`."""
     is_wide = batch.dtype.itemsize > (4 if batch.is_floating_point() else 2)
-    # Apple's GPUs have no float64.
-    return torch.float64 if is_wide and batch.device.type != "mps" else torch.float32
+    return torch.float64 if is_wide and backend_of(batch.device).has_float64 else torch.float32
 
 
 def as_floats(batch: torch.Tensor) -> torch.Tensor:

@@ -6,9 +6,11 @@ from numbers import Real
 import numpy as np
 import torch
 
+from skood._utils.backends import backend_of
 from skood._utils.sklearn_private import Interval
+from skood._utils.transfer import as_bits
 from skood.corruptions._base import ImageCorruption
-from skood.corruptions.image._pixels import FILL_VALUE, as_bits, as_floats, check_fill_value
+from skood.corruptions.image._pixels import FILL_VALUE, as_floats, check_fill_value
 
 
 class IntensityFilter(ImageCorruption):
@@ -81,7 +83,7 @@ class IntensityFilter(ImageCorruption):
 
 def _of_rank(values: torch.Tensor, rank: int) -> torch.Tensor:
     """Return the entry that sorting each row would put at position `rank`."""
-    if values.is_cpu:
+    if backend_of(values.device).is_host:
         # numpy selects with vector instructions, and torch without.
         return torch.from_numpy(np.partition(values.numpy(force=True), rank)[:, rank])
     return values.kthvalue(rank + 1).values

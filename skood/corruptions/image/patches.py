@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
+from skood._utils.transfer import as_bits
 from skood.corruptions._base import ImageCorruption
-from skood.corruptions.image._pixels import PIXELS_OR_FRACTION, as_bits, to_pixels
+from skood.corruptions.image._pixels import PIXELS_OR_FRACTION, to_pixels
 
 
 class PatchRandomization(ImageCorruption):
@@ -101,7 +102,7 @@ def _shuffle(
     # patch's top line, plus an offset that depends only on the channel and the depth in the patch.
     lines = region.reshape(-1, patch_width)
     numbers = torch.arange(height * columns, device=region.device).view(rows, patch_height, columns)
-    tops = numbers[:, 0].take(keys.argsort(dim=1)).view(n, 1, rows, 1, columns)
+    tops = numbers[:, 0].flatten()[keys.argsort(dim=1)].view(n, 1, rows, 1, columns)
     planes = torch.arange(n * channels, device=region.device).view(n, channels, 1, 1, 1)
     source = (tops + (planes * numbers.numel() + numbers[0, :, :1])).flatten()
     if out.is_contiguous():
