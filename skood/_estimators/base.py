@@ -31,9 +31,10 @@ from skood._fitting.sklearn_models import takes_weights
 from skood._inputs.formats import InputFormat
 from skood._training.callbacks import copy_callbacks
 from skood._training.net import Net
-from skood._utils.device import CPU, resolve_device
+from skood._utils.device import CPU
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import check_constraints
+from skood.modules._pretrained import device_for
 
 # A fit may be resumed with other values of these.
 _INCIDENTAL = ("checkpoint_dir", "memory", "verbose")
@@ -318,11 +319,11 @@ class BaseClassifier(Shell):
                 self.classes_,
                 preprocessor_of(self._input_format, backbone),
                 backbone,
-                device=CPU if backbone is None else resolve_device(self.device),
+                device=CPU if backbone is None else device_for(backbone, self.device),
                 memory=self.memory,
             )
         net = self.net_
-        net.device = resolve_device(self.device)
+        net.device = device_for(net.module_, self.device)
         net.module_.to(net.device)
         assert isinstance(net.preprocessor, Preprocessor)
         return FittedNetwork(

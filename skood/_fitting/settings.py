@@ -17,6 +17,7 @@ from skood._training.trainer import Trainer
 from skood._utils.device import advising_on_memory, resolve_device
 from skood._utils.seeding import Seed
 from skood.modules._building import explaining_batch_norm, is_default
+from skood.modules._loading.base import Pretrained
 from skood.modules._loading.finding import find_pretrained
 
 
@@ -80,7 +81,7 @@ class Settings:
             processes = launched = LaunchedProcesses(self.device)
             device = launched.device
         else:
-            device = resolve_device(self.device)
+            device = resolve_device(self.device, for_pretrained=isinstance(module, Pretrained))
         return Trainer(
             n_classes=len(classes),
             device=device,

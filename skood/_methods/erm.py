@@ -75,8 +75,9 @@ class ERMClassifier(BaseClassifier):
     channel_axis : {"auto", 1, -1}, default="auto"
         The axis that holds the channels of four-dimensional images.
     device : str or torch.device, default="auto"
-        "auto" is a CUDA GPU if there is one, and otherwise the CPU. The workers of a parallel
-        search spread over the GPUs.
+        "auto" is a CUDA GPU if there is one. Otherwise it is the CPU, except that a Hugging Face
+        model takes Apple's GPU ("mps") if there is one. The workers of a parallel search spread
+        over the CUDA GPUs.
     mixed_precision : {"bf16", "fp16"}, default=None
         Train the network in this precision where that is safe. Losses, weights and predictions
         stay in float32.

@@ -54,7 +54,8 @@ class RobustClassifier(Shell):
     memory : str, path or joblib.Memory, default=None
         A folder in which to keep features for later fits. One fit computes them once either way.
     device : str or torch.device, default="auto"
-        "auto" is a CUDA GPU if there is one, and otherwise the CPU.
+        "auto" is a CUDA GPU if there is one. Otherwise it is the CPU, except that a Hugging Face
+        model takes Apple's GPU ("mps") if there is one.
     n_jobs : int, default=None
         How many candidates to try at once. None is one, and -1 is one for each core.
     random_state : int, RandomState or None, default=None

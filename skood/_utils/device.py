@@ -17,11 +17,28 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 CPU = torch.device("cpu")
 
+# Only CUDA's own allocator raises OutOfMemoryError. The rest raise a RuntimeError that says this.
+_OUT_OF_MEMORY = (
+    "DefaultCPUAllocator",
+    "MPS backend out of memory",
+    "Invalid buffer size",
+    "CUDA error: out of memory",
+    "_STATUS_ALLOC_FAILED",
+)
 
-def resolve_device(device: str | torch.device) -> torch.device:
-    """Return the device that the `device` parameter asks for, if this machine has it."""
+
+def resolve_device(device: str | torch.device, *, for_pretrained: bool = False) -> torch.device:
+    """Return the device that the `device` parameter asks for, if this machine has it.
+
+    "auto" takes Apple's MPS only `for_pretrained` models from Hugging Face. The default networks
+    are too small to gain from it, and a user's module may need what it lacks, such as float64.
+    """
     if device == "auto":
         if not torch.cuda.is_available():
+            if for_pretrained and torch.mps.is_available():
+                # A virtual machine may report an MPS that cannot hold a single number.
+                with suppress(ValueError):
+                    return resolve_device("mps")
             return CPU
         n_gpus = torch.cuda.device_count()
         is_shared = n_gpus > 1 and _is_worker()
@@ -46,9 +63,14 @@ def advising_on_memory(advice: str) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if not (isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)):
+        if not is_out_of_memory(error):
             raise
         raise torch.OutOfMemoryError(f"Out of memory. {advice}\n{error}") from error
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    is_named = any(phrase in str(error) for phrase in _OUT_OF_MEMORY)
+    return is_named or isinstance(error, torch.OutOfMemoryError)
 
 
 def _is_worker() -> bool:

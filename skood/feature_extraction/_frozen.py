@@ -15,9 +15,9 @@ from skood._fitting.backbone import Backbone
 from skood._fitting.features import features_for_prediction
 from skood._fitting.preprocessing import prepare_for_module, preprocessor_of
 from skood._fitting.settings import Settings
-from skood._utils.device import resolve_device
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import check_constraints
+from skood.modules._pretrained import device_for
 
 
 class FrozenFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SkorchParamsEstimator):
@@ -113,7 +113,7 @@ class FrozenFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SkorchPa
         """Return a float32 array with the features of each row of `X`."""
         check_is_fitted(self)
         rows = preprocessor_of(self._input_format, self._backbone)(X)
-        device = resolve_device(self.device)
+        device = device_for(self._backbone, self.device)
         return features_for_prediction(self._backbone, rows, device, self.memory).table.table
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -86,7 +86,8 @@ def zero_shot_labels(
     channel_axis : {"auto", 1, -3, 3, -1}, default="auto"
         The axis of 4-D input that holds the channels.
     device : str or torch.device, default="auto"
-        Where to run a model that is given by name or folder. "auto" is a CUDA GPU if there is one.
+        Where to run a model that is given by name or folder. "auto" is a CUDA GPU if there is one,
+        or else Apple's GPU (MPS), or else the CPU.
     random_state : int, RandomState instance or None, default=0
         Seeds the choice of rows.
     verbose : bool, default=True
@@ -196,7 +197,7 @@ def _pipeline(model: Any, task: str, device: str | torch.device) -> Any:
         require("sentencepiece", extra="pretrained")
     if model is None or isinstance(model, str | os.PathLike):
         name = _DEFAULT_MODELS[task] if model is None else os.path.expanduser(model)
-        model = _load(name, task, resolve_device(device))
+        model = _load(name, task, resolve_device(device, for_pretrained=True))
     kind = "ZeroShotImageClassification" if task == _IMAGES else "ZeroShotClassification"
     if not isinstance(model, getattr(transformers, f"{kind}Pipeline")):
         raise ValueError(

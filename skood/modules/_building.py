@@ -14,11 +14,13 @@ from skood._inputs.nuisance import NuisanceRows
 from skood._inputs.rows import Rows
 from skood._inputs.tables.rows import SparseRows, TableRows
 from skood._inputs.text.rows import TextRows
+from skood._utils.device import is_out_of_memory
 from skood._utils.seeding import forked_rng
 from skood.modules import MLP, ConvNet
 from skood.modules._bag_of_words import BagOfWords
 from skood.modules._loading.base import Pretrained
 from skood.modules._networks import DefaultNetwork, LinearHead
+from skood.modules._pretrained import drop_hub_kernels
 from skood.modules._table_features import TableFeatures
 from skood.modules._tables import GapTolerantMLP, SparseNetwork, TableNetwork
 
@@ -87,6 +89,7 @@ def build_module(
         network = _instantiate(kind, {"input_shape": rows.shape, "n_classes": n_classes} | params)
     else:
         network = _instantiate(module, copy.deepcopy(params))
+    drop_hub_kernels(network)
     network.to(device)
     output = _try_on(network, rows.batch(positions[:4], device))
     if keeps_head:
@@ -171,6 +174,8 @@ def _try_on(network: nn.Module, batch: torch.Tensor) -> torch.Tensor:
         with torch.no_grad():
             output = network(batch)
     except (RuntimeError, TypeError) as error:
+        if is_out_of_memory(error):
+            raise
         raise ValueError(
             f"The module failed on a float32 batch of shape {tuple(batch.shape)}: {error}. Tables "
             "reach it as (n, n_features), and images as (n, c, h, w)."

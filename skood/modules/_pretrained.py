@@ -13,6 +13,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from skood._utils.backends import backend_of
+from skood._utils.device import resolve_device
 from skood._utils.extras import require
 from skood._utils.seeding import forked_rng
 from skood.modules._adapters import without_adapters
@@ -133,7 +135,8 @@ class ImageNetwork(PretrainedNetwork):
         pixels = pixels.expand(-1, len(self.offset), -1, -1)  # Grey fills each channel.
         # This leaves the channels last in memory, where convolutions are fastest.
         pixels = F.linear(pixels.permute(0, 2, 3, 1), self.matrix, self.offset).permute(0, 3, 1, 2)
-        return pixels if self.is_convolutional else pixels.contiguous()
+        stays = self.is_convolutional and backend_of(self.matrix.device).trains_channels_last
+        return pixels if stays else pixels.contiguous()
 
     def _export(self, folder: str | os.PathLike) -> None:
         self._export_model(folder)
@@ -168,6 +171,19 @@ def save_with_code(
         kind.config_class.register_for_auto_class()
         kind.register_for_auto_class(auto_class)
         exported.save_pretrained(folder)
+
+
+def device_for(network: nn.Module, device: str | torch.device) -> torch.device:
+    """Return where a fitted `network` predicts, given the `device` parameter."""
+    return resolve_device(device, for_pretrained=isinstance(network, PretrainedNetwork))
+
+
+def drop_hub_kernels(network: nn.Module) -> None:
+    """Do what `AS_WRITTEN` does, for the models that a user has loaded within `network`."""
+    layer: Any
+    for layer in network.modules():
+        if hasattr(layer, "set_use_kernels") and layer.use_kernels:
+            layer.set_use_kernels(False)
 
 
 def detach_from_files(model: nn.Module) -> Any:
