@@ -121,5 +121,11 @@ class BiLevelLoss(Objective):
 @contextmanager
 def _twice_differentiable() -> Iterator[None]:
     """Avoid the fused attention and cuDNN kernels, which have no second derivative."""
-    with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
-        yield
+    # `cudnn.flags` sets all of cuDNN's flags, and raises once the user has set a precision.
+    cudnn = torch.backends.cudnn
+    was_enabled, cudnn.enabled = cudnn.enabled, False
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        cudnn.enabled = was_enabled
