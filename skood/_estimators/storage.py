@@ -4,7 +4,6 @@ Stored estimators must open in every later release. To change what is stored, ra
 convert the older state in `from_stored`.
 """
 
-import copy
 import sys
 from dataclasses import asdict, fields
 from typing import Any
@@ -14,6 +13,7 @@ import torch
 from skorch.history import History
 from torch import nn
 
+from skood._estimators.params import SkorchParamsEstimator
 from skood._fitting import sklearn_models
 from skood._fitting.preprocessing import preprocessor_of
 from skood._inputs.formats import (
@@ -29,7 +29,7 @@ from skood._inputs.tables.columns import Column
 from skood._inputs.text import tokens
 from skood._training.callbacks import live_objects
 from skood._training.net import Net
-from skood._utils.device import CPU
+from skood._utils.cpu_copy import on_cpu
 from skood._utils.warnings import warn_caller
 from skood.modules import MLP, ConvNet
 from skood.modules._encoders import FrozenPairNetwork, FrozenTextNetwork, TextNetwork
@@ -66,9 +66,9 @@ def to_stored(state: dict[str, Any]) -> dict[str, Any]:
     """Replace skood's own objects in an estimator's attributes with plain data."""
     # The nuisance values are the user's own data about each row, which may be a patient.
     left_out = ("net_", "_input_format", "_backbone", "inferred_nuisance_")
-    stored = {k: _on_cpu(v) for k, v in state.items() if k not in left_out}
+    stored = {k: v for k, v in state.items() if k not in left_out}
     stored["_format"] = FORMAT
-    stored["_skorch_params"] = {name: _on_cpu(v) for name, v in state["_skorch_params"].items()}
+    stored["_skorch_params"] = dict(state["_skorch_params"])
     if "_input_format" in state:
         stored["_form"] = _store_format(state["_input_format"])
     if "_backbone" in state:
@@ -81,6 +81,8 @@ def to_stored(state: dict[str, Any]) -> dict[str, Any]:
             "batch_size": net.batch_size,
             "form": _store_format(net.preprocessor.input_format),
         }
+    # An estimator within this one sees to its own tensors.
+    stored = on_cpu(stored, skipping=(SkorchParamsEstimator,))
     if stored.keys() & {"_net", "_backbone", "best_estimator_"}:
         stored = seal(stored) | {"_skorch_params": seal(stored["_skorch_params"])}
     return stored
@@ -151,7 +153,7 @@ def _store_module(module: nn.Module, built_here: bool) -> Any:
         return {"pretrained": module.kind, **module._to_files()}
     # An instance of a default network that the user passed in may have been altered.
     if not (built_here and type(module) in _DEFAULT_NETWORKS.values()):
-        return _on_cpu(module)
+        return module
     arrays = {name: tensor.numpy(force=True) for name, tensor in module.state_dict().items()}
     return {"name": type(module).__name__, "config": module.config, "state_dict": arrays}
 
@@ -167,12 +169,3 @@ def _load_module(stored: Any) -> nn.Module:
     tensors = {name: torch.tensor(array) for name, array in stored["state_dict"].items()}
     module.load_state_dict(tensors, assign=True)
     return module
-
-
-def _on_cpu(value: Any) -> Any:
-    if isinstance(value, nn.Module):
-        if any(tensor.device != CPU for tensor in (*value.parameters(), *value.buffers())):
-            return copy.deepcopy(value).cpu()
-    elif isinstance(value, torch.Tensor):
-        return value.cpu()
-    return value

@@ -15,6 +15,7 @@ from skood._estimators.export.text import text_classifier
 from skood._estimators.export.tracing import without_skood
 from skood._inputs.formats import ImageFormat, InputFormat, MixedTableFormat
 from skood._inputs.images.arrays import channels_first
+from skood._utils.cpu_copy import on_cpu
 from skood.modules._adapters import without_adapters
 from skood.modules._encoders import TextNetwork
 from skood.modules._pretrained import PretrainedNetwork
@@ -33,8 +34,7 @@ def export_module(estimator: Any) -> nn.Module:
             "There is no network to export, as estimator replaced it. Use the fitted classifier "
             "in estimator_, or fit with estimator=None."
         )
-    network = copy.deepcopy(estimator.module_)
-    network.cpu()
+    network = copy.deepcopy(on_cpu(estimator.module_))
     if isinstance(network, PretrainedNetwork):
         network.model = without_adapters(network.model)
     input_format = estimator.net_.preprocessor.input_format
