@@ -20,6 +20,8 @@ from skorch.callbacks import EarlyStopping
 from skorch.history import History
 
 from skood._training.processes import Processes
+from skood._utils.cpu_copy import tensor_on
+from skood._utils.device import CPU
 from skood._utils.seeding import Seed, rng_states, set_rng_states
 from skood._utils.warnings import warn_caller
 
@@ -140,7 +142,7 @@ class Checkpoint:
         for each, trainable in zip(net.module_.parameters(), state["trainable"], strict=True):
             each.requires_grad_(trainable)
         unpickler = _Unpickler(io.BytesIO(state["callbacks"]))
-        unpickler.live = _live_parts(net)
+        unpickler.live, unpickler.device = _live_parts(net), net.device
         for (_, callback), saved in zip(net.callbacks_, unpickler.load(), strict=True):
             if saved is not None:
                 getattr(callback, "__setstate__", vars(callback).update)(saved)
@@ -157,15 +159,19 @@ class Checkpoint:
 class _Pickler(cloudpickle.Pickler):
     numbers: dict[int, int]
 
-    def persistent_id(self, value: Any) -> int | None:
+    def persistent_id(self, value: Any) -> int | torch.Tensor | None:
+        # The fit may resume on another GPU.
+        if id(value) not in self.numbers and torch.is_tensor(value) and value.device != CPU:
+            return tensor_on(CPU, value)
         return self.numbers.get(id(value))
 
 
 class _Unpickler(pickle.Unpickler):
     live: list
+    device: torch.device
 
-    def persistent_load(self, number: int) -> Any:
-        return self.live[number]
+    def persistent_load(self, saved: int | torch.Tensor) -> Any:
+        return self.live[saved] if isinstance(saved, int) else tensor_on(self.device, saved)
 
 
 def _state_of(callback: Any) -> Any:
