@@ -19,6 +19,7 @@ torch.manual_seed(0)  # For the networks that test files build as they are impor
 # What `make quick` leaves out: the starts of tests' ids, as `pytest --durations=20` prints them.
 SLOW = (
     "skood/__init__.py",  # The estimators' docstrings.
+    "tests/devices/test_devices.py::test_everything_runs",
     "tests/estimators/test_cluster.py",
     "tests/estimators/test_estimator_checks.py",
     "tests/estimators/test_export.py",

@@ -1,4 +1,4 @@
-"""Accumulation, mixed precision, compilation and the moving of rows leave the model as it is."""
+"""Accumulation, mixed precision and compilation leave the model as it is."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -7,38 +7,23 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
-    ALL,
     SPLITTABLE,
     Linear,
     fit,
-    make_images,
     make_table,
     quick,
     small_network,
-    watch_steps,
 )
 from numpy.testing import assert_allclose, assert_array_equal
-from skorch.callbacks import Callback, Freezer, GradientNormClipping, LRScheduler, Unfreezer
+from skorch.callbacks import Callback, Freezer, LRScheduler, Unfreezer
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from skood import (
-    BLOODClassifier,
-    ERMClassifier,
-    GroupDROClassifier,
-    NURDClassifier,
-    PoEClassifier,
-)
-from skood._inputs.images.rows import ArrayImages
-from skood._training.batches import Batches
-from skood._utils import transfer
-from skood.corruptions import GaussianNoise, PatchRandomization
+from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, NURDClassifier
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no better than chance")  # The fits are cut short.
 
 TABLE = make_table(1000)
-IMAGES = make_images(120, side=8)
 
 
 @pytest.mark.parametrize(("cls", "params"), SPLITTABLE)
@@ -143,54 +128,6 @@ def test_a_compiled_network_trains_alike_and_is_stored_plain():
     assert_array_equal(loaded.predict_proba(TABLE.X), plain.predict_proba(TABLE.X))
 
 
-class Waits(TorchDispatchMode):
-    """Lists the operations that make the host wait for a GPU, as far as skood asks for them."""
-
-    found = []
-    NAMES = ("_local_scalar_dense", "nonzero", "unique", "masked_select", "bincount", "equal")
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        indices = args[1] if "aten.index" in str(function) and isinstance(args[1], list) else ()
-        if any(name in str(function) for name in self.NAMES) or any(
-            index is not None and index.dtype == torch.bool for index in indices
-        ):
-            Waits.found.append(str(function))
-        return function(*args, **(kwargs or {}))
-
-
-class Reads(Callback):
-    losses = []
-
-    def on_batch_begin(self, net, training, **kwargs):
-        if training:
-            Reads.losses = [row["train_loss"] for row in net.history[-1, "batches"][:-1]]
-
-
-@pytest.mark.parametrize(
-    ("cls", "params"),
-    [
-        *((cls, {}) for cls in ALL),
-        (PoEClassifier, {"joint": True}),
-        (BLOODClassifier, {"algorithm": "published"}),
-        (GroupDROClassifier, {"gradient_accumulation": 2}),
-    ],
-)
-def test_a_step_never_waits_for_the_device(cls, params, monkeypatch):
-    Waits.found = []
-    watch_steps(monkeypatch, Waits)
-    callbacks = [GradientNormClipping(1.0), LRScheduler("StepLR", step_size=1)]
-    fit(quick(cls, max_epochs=1, callbacks=callbacks, **params), TABLE)
-    assert Waits.found == []
-
-
-def test_a_callback_that_follows_batches_gets_each_loss_at_once(monkeypatch):
-    Waits.found = []
-    watch_steps(monkeypatch, Waits)
-    model = fit(quick(ERMClassifier, max_epochs=1, callbacks=[Reads()]), TABLE)
-    assert len(Waits.found) == 4
-    assert Reads.losses == model.history_[0, "batches", :, "train_loss"][:-1]
-
-
 class Replace(Callback):
     def on_train_begin(self, net, **kwargs):
         net.set_params(module=small_network())
@@ -200,23 +137,6 @@ def test_a_module_that_a_callback_puts_in_is_the_one_that_trains():
     model = fit(quick(ERMClassifier, module=Linear, callbacks=[Replace()], lr=0.01), TABLE)
     assert isinstance(model.module_, nn.Sequential)
     assert model.score(TABLE.X, TABLE.y) > 0.8
-
-
-@pytest.mark.parametrize("way", ["resident", "too large", "fetched ahead"])
-def test_rows_that_are_kept_on_the_device_or_fetched_ahead_give_the_same_model(way, monkeypatch):
-    model = quick(NURDClassifier, biased_transform=PatchRandomization(2), augment=GaussianNoise())
-    expected = fit(model, IMAGES).predict_proba(IMAGES.X)
-    loaded, load = [], ArrayImages.load
-    monkeypatch.setattr(
-        ArrayImages, "load", lambda self, *args: loaded.append(len(args[0])) or load(self, *args)
-    )
-    if way == "fetched ahead":
-        monkeypatch.setattr(Batches, "_fetches_ahead", lambda self: True)
-    else:
-        monkeypatch.setattr(transfer, "room_on", lambda _: IMAGES.X.nbytes - (way == "too large"))
-    fit(model, IMAGES)
-    assert (sum(loaded) < 2 * len(IMAGES.X)) == (way == "resident")
-    assert_array_equal(model.predict_proba(IMAGES.X), expected)
 
 
 class Hungry(Linear):
