@@ -67,7 +67,7 @@ from skood.corruptions import (
 from skood.corruptions._base import ImageCorruption
 from skood.corruptions.image.frequency import _gain
 from skood.feature_extraction import FrozenFeatures
-from skood.inspection import audit_shortcuts, zero_shot_labels
+from skood.inspection import _zero_shot, audit_shortcuts, zero_shot_labels
 
 TABLE, SMALL = make_table(1000), make_table(96)
 IMAGES, PAIRS = make_images(48), make_pairs(48)
@@ -474,9 +474,12 @@ def zero_shot(tmp_path_factory):
 @on_mps
 @pytest.mark.parametrize(("name", "X"), [("nli", PAIRS.X[:3]), ("siglip", IMAGES.X[:3])])
 @pytest.mark.filterwarnings("ignore:.*sampled rows were labelled")
-def test_zero_shot_labels_are_the_cpus(name, X, zero_shot, apple):
+def test_zero_shot_labels_are_the_cpus(name, X, zero_shot, apple, monkeypatch):
+    loaded, load = [], _zero_shot._load
+    monkeypatch.setattr(_zero_shot, "_load", lambda *args: loaded.append(load(*args)) or loaded[-1])
     found = zero_shot_labels(X, ["cat", "dog"], model=zero_shot[name])
-    assert STATE.waits
+    assert is_on_device(loaded[0].model)
+    assert not uses_hub_kernels(loaded[0].model)
     assert_array_equal(
         found, zero_shot_labels(X, ["cat", "dog"], model=zero_shot[name], device="cpu")
     )
@@ -503,7 +506,7 @@ class Shift(nn.Module):
         self.offset = nn.Parameter(torch.zeros(4))
 
     def forward(self, X):
-        self.last = X  # Not a buffer, so `cpu()` leaves it on the device.
+        vars(self).setdefault("first", X)  # Not a buffer, so `cpu()` leaves it on the device.
         return X + self.offset
 
 
