@@ -2,24 +2,30 @@
 
 import os
 import sqlite3
-import zlib
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 
+from skood._utils.kept_files import discard_damaged, locked, verified, with_checksum
 from skood._utils.warnings import warn_caller
 
-# Workers take turns to write, each for a moment.
+# Only a reader that may not take the lock can meet a writer, which is done in a moment.
 _SECONDS_TO_WAIT = 60
-_CREATE = "CREATE TABLE IF NOT EXISTS rows (key BLOB PRIMARY KEY, features BLOB, checksum INTEGER)"
-_SELECT = "SELECT CAST(features AS BLOB), checksum FROM rows WHERE key = ?"
+# SQLite's errors that tell of the disk or of permissions. Any other means that the file is damaged.
+_NOT_DAMAGE = tuple(
+    f"SQLITE_{name}" for name in ("BUSY", "CANTOPEN", "FULL", "IOERR", "PERM", "READONLY")
+)
+_CREATE = "CREATE TABLE IF NOT EXISTS rows (key BLOB PRIMARY KEY, features BLOB)"
+_SELECT = "SELECT CAST(features AS BLOB) FROM rows WHERE key = ?"
 
 
 class FeatureCache:
     """The features of the backbone with this `fingerprint`, in an SQLite file within `folder`.
 
-    A cache that cannot be read or written to costs time and a warning, and never changes a result.
+    A cache that is damaged, or cannot be read or written to, costs time and a warning, and never
+    changes a result.
     """
 
     def __init__(self, folder: Path, fingerprint: str) -> None:
@@ -33,46 +39,53 @@ class FeatureCache:
 
     def read(self, keys: list[bytes]) -> dict[bytes, np.ndarray]:
         """Return the features of those `keys` that have any."""
-        if not self.exists:
-            return {}
-        try:
-            with closing(self._connect()) as database:
-                entries = {key: database.execute(_SELECT, [key]).fetchone() for key in keys}
-        except sqlite3.Error as error:
-            self._warn(f"cannot be read ({error}). Delete it, and it is made anew.")
-            return {}
-        found = {}
-        for key, entry in entries.items():
-            if entry and entry[1] == zlib.crc32(key + (entry[0] or b"")):
-                found[key] = np.frombuffer(entry[0], dtype="<f4")
-            elif entry:
-                self._warn("is damaged.")
-        return found
+        if self.exists:
+            with self._taking_turns("read"), closing(self._connect()) as database:
+                found = {}
+                for key in keys:
+                    if entry := database.execute(_SELECT, [key]).fetchone():
+                        if (content := verified(entry[0], key)) is None:
+                            raise sqlite3.DatabaseError("A row does not match its checksum.")
+                        found[key] = np.frombuffer(content, dtype="<f4")
+                return found
+        return {}
 
     def write(self, features: dict[bytes, np.ndarray]) -> None:
-        contents = {key: row.astype("<f4").tobytes() for key, row in features.items()}
-        entries = [(key, content, zlib.crc32(key + content)) for key, content in contents.items()]
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(self._connect()) as database, database:
-                database.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?, ?)", entries)
-        except (OSError, sqlite3.Error) as error:
-            self._warn(f"cannot be written to ({error}).")
+        entries = [
+            (key, with_checksum(row.astype("<f4").tobytes(), key)) for key, row in features.items()
+        ]
+        with self._taking_turns("written to"), closing(self._connect()) as database, database:
+            database.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", entries)
+
+    @contextmanager
+    def _taking_turns(self, action: str) -> Iterator[None]:
+        """Turn errors into warnings. SQLite's own locks would not cover deleting the file."""
+        with locked(self.path.with_name("lock")):
+            try:
+                yield
+            # The last comes from an error message that quotes the damaged bytes.
+            except (OSError, sqlite3.Error, UnicodeDecodeError) as error:
+                name = getattr(error, "sqlite_errorname", "")
+                if not (isinstance(error, OSError) or name.startswith(_NOT_DAMAGE)):
+                    discard_damaged(self.path)
+                elif not self._has_warned:
+                    self._has_warned = True
+                    warn_caller(
+                        f"The cache of features '{self.path}' cannot be {action} ({error}). What "
+                        "it lacks is computed again."
+                    )
 
     def _connect(self) -> sqlite3.Connection:
+        is_new = not self.exists
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         database = sqlite3.connect(self.path, _SECONDS_TO_WAIT)
         try:
             # A row that a power cut leaves half written fails its checksum, so no write waits.
             database.execute("PRAGMA synchronous = OFF")
-            database.execute(_CREATE)
-        except sqlite3.Error:
+            database.execute("PRAGMA cell_size_check = ON")
+            if is_new:  # Otherwise an emptied file would pass for a new one.
+                database.execute(_CREATE)
+        except BaseException:
             database.close()
             raise
         return database
-
-    def _warn(self, trouble: str) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            warn_caller(
-                f"The cache of features '{self.path}' {trouble} What it lacks is computed again."
-            )

@@ -1,12 +1,11 @@
 """Save a net after each epoch, so that a fit that is run again goes on where it stopped."""
 
 import io
-import os
 import pickle
 import shutil
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -20,8 +19,8 @@ from skorch.callbacks import EarlyStopping
 from skorch.history import History
 
 from skood._training.processes import Processes
+from skood._utils.kept_files import keep, recall
 from skood._utils.seeding import Seed, rng_states, set_rng_states
-from skood._utils.warnings import warn_caller
 
 if TYPE_CHECKING:
     from skood._training.net import Net
@@ -57,11 +56,11 @@ def claim_folder(root: Any, key: str, processes: Processes) -> Iterator[Path]:
 def first_seed(folder: Path, seed: Seed, processes: Processes) -> Seed:
     """Return the seed that the fit began with, which differs where `random_state` is None."""
     if not processes.rank:
-        if (path := folder / "seed").exists():
-            seed = Seed(int(path.read_text()))
+        if (content := recall(folder / "seed")) is not None:
+            seed = Seed(int(content))
         else:
-            with _replacing(path) as file:
-                file.write(str(seed.value).encode())
+            # Whatever depends on the seed has it in its name, so a new one meets nothing stale.
+            keep(folder / "seed", lambda file: file.write(str(seed.value).encode()))
     return processes.from_first(seed)
 
 
@@ -113,28 +112,14 @@ class Checkpoint:
             "has_stopped": net.stop_requested_,
             "random": random,
         }
-        try:
-            with _replacing(self.path) as file:
-                torch.save(state, file)
-        # torch reports a failed write as a RuntimeError.
-        except (OSError, RuntimeError) as error:
-            warn_caller(
-                f"Cannot write a checkpoint in '{self.path.parent}' ({error.__context__ or error})."
-                " Training goes on, and the last checkpoint is kept."
-            )
+        keep(self.path, lambda file: torch.save(state, file))
 
     def restore(self, net: "Net") -> int:
         """Bring a net that has just begun to its saved state. Return the epochs it gains."""
-        is_saved = not self.processes.rank and self.path.exists()
-        content = self.processes.from_first(self.path.read_bytes() if is_saved else None)
+        content = self.processes.from_first(None if self.processes.rank else recall(self.path))
         if content is None:
             return 0
-        try:
-            state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=False)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
-            raise ValueError(
-                f"The checkpoint '{self.path}' is damaged. Delete it, and its stage starts again."
-            ) from error
+        state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=False)
         for part, saved in zip(net.stateful_parts(), state["parts"], strict=True):
             part.load_state_dict(saved)
         for each, trainable in zip(net.module_.parameters(), state["trainable"], strict=True):
@@ -185,18 +170,3 @@ def _live_parts(net: "Net") -> list:
         *net.module_.parameters(),
         *net.live_objects_,
     ]
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[io.BufferedWriter]:
-    """Yield a file that takes the place of `path` only once all of it is on the disk."""
-    unfinished = path.with_suffix(".part")
-    try:
-        with unfinished.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        with suppress(OSError):
-            unfinished.unlink()

@@ -145,7 +145,7 @@ def cached_together(memory: Any, key: Any, compute: Callable[[], T], processes: 
         return compute()
 
     if not processes.rank:
-        result = cached(memory, key, call_the_others, once=True)
+        result = cached(memory, key, call_the_others)
     if not has_run and processes.from_first(False):
         compute()
     return processes.from_first(result)

@@ -1,11 +1,11 @@
 """Cache results in the user's `memory`, under keys that depend on content alone."""
 
-import hashlib
 import io
 import os
+import pickle
 import re
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -13,29 +13,39 @@ from typing import Any, TypeGuard, TypeVar
 
 import cloudpickle
 import torch
-from filelock import FileLock
+from joblib import Memory
 from joblib.hashing import NumpyHasher
-from sklearn.utils.validation import check_memory
 from torch.nn.utils import parametrize
+
+from skood._utils.kept_files import digest_file, keep, locked, recall, verified, with_checksum
+from skood._utils.warnings import warn_caller
 
 T = TypeVar("T")
 
 _VERSION = version("skood")
 
 
-def cached(memory: Any, key: Any, compute: Callable[[], T], *, once: bool = False) -> T:
+def cached(memory: Any, key: Any, compute: Callable[[], T]) -> T:
     """Return `compute()`, or what it returned before for an equal `key`.
 
-    With `once`, a worker that needs what another is computing waits for it.
+    In a folder, a worker that needs what another is computing waits for it.
     """
     if memory is None:
         return compute()
-    memory = check_memory(os.fspath(memory) if isinstance(memory, os.PathLike) else memory)
-    name, location = digest(key), getattr(memory, "location", None)
-    function = memory.cache(_result, ignore=["compute"])
-    locks = once and isinstance(location, str | os.PathLike) and os.access(location, os.W_OK)
-    with FileLock(Path(str(location), "locks", name)) if locks else nullcontext():
-        return function(name, compute)
+    name, folder = digest(key), folder_of(memory)
+    if folder is None:
+        return _cached_by_backend(memory, name, compute)
+    if isinstance(memory, str | os.PathLike):
+        with suppress(OSError):
+            Memory(os.fspath(memory), verbose=0)  # It makes the folder, and tells git to ignore it.
+    # joblib would unpickle a file before it could be checked. Its `reduce_size` knows this layout.
+    path = folder / "skood" / "results" / name / "output.pkl"
+    with locked(path.with_name("lock")):
+        if (content := recall(path)) is not None:
+            return pickle.loads(content)
+        result = compute()
+        keep(path, lambda file: pickle.dump(result, file))
+    return result
 
 
 def digest(value: Any, *, skipping: Iterable = ()) -> str:
@@ -48,11 +58,6 @@ def digest(value: Any, *, skipping: Iterable = ()) -> str:
     return hasher.hash((value, _VERSION))
 
 
-def digest_file(path: str | Path) -> bytes:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
-
-
 def folder_of(memory: Any) -> Path | None:
     """Return the folder that joblib keeps results in, and empties on `clear`, if there is one."""
     if isinstance(memory, str | os.PathLike):
@@ -61,8 +66,16 @@ def folder_of(memory: Any) -> Path | None:
     return Path(memory.store_backend.location) if is_local else None
 
 
-def _result(key: str, compute: Callable[[], T]) -> T:
+def _cached_by_backend(memory: Any, name: str, compute: Callable[[], T]) -> T:
+    stored = memory.cache(_result, ignore=["compute"])(name, compute)
+    if (content := verified(stored, name.encode())) is not None:
+        return pickle.loads(content)
+    warn_caller(f"An entry of {memory!r} is damaged. It is computed again until you clear that.")
     return compute()
+
+
+def _result(key: str, compute: Callable[[], Any]) -> bytes:
+    return with_checksum(pickle.dumps(compute()), key.encode())
 
 
 def _is_folder(module: Any) -> TypeGuard[str]:

@@ -1,17 +1,21 @@
 """With `memory`, a frozen backbone sees each row once, and the cache serves nothing stale."""
 
+import multiprocessing
 import os
 import pickle
 import shutil
 import sqlite3
+import sys
+import warnings
 from contextlib import closing
 
 import joblib
 import numpy as np
 import pytest
 import torch
+from damage import damaged_copies
 from helpers import ALL, BIASED, Counted, fit, make_images, make_pairs, quick, save_images
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from skood import (
@@ -22,6 +26,7 @@ from skood import (
     PoEClassifier,
 )
 from skood._fitting.backbone import Backbone
+from skood._fitting.feature_cache import FeatureCache
 from skood._inputs.images import sources
 from skood.corruptions import PatchRandomization, ROIMask
 from skood.model_selection import compare
@@ -140,19 +145,60 @@ def test_clearing_a_joblib_memory_clears_the_features(tmp_path, computed):
     assert sum(computed) == 2 * 240
 
 
-@pytest.mark.parametrize("damage", ["one row", "the file"])
-def test_damaged_features_are_named_and_computed_again(damage, tmp_path):
+@pytest.mark.parametrize("damage", ["one row", "the header", "a block", "the end", "all"])
+def test_damaged_features_are_named_and_computed_again(damage, tmp_path, computed):
     model = frozen(ERMClassifier, tmp_path)
     expected = model.fit(IMAGES.X, IMAGES.y).predict_proba(IMAGES.X)
     (path,) = tmp_path.rglob("*.sqlite")
-    if damage == "the file":
-        path.write_bytes(bytes(100) + path.read_bytes()[100:])
-    else:
+    whole = path.read_bytes()
+    if damage == "one row":
         with closing(sqlite3.connect(path)) as database, database:
             database.execute("UPDATE rows SET features = zeroblob(512) WHERE rowid = 7")
-    with pytest.warns(UserWarning, match="rows.sqlite' (is damaged|cannot be read)"):
+    else:
+        contents = {
+            "the header": bytes(100) + whole[100:],
+            "a block": whole[:16384] + bytes(4096) + whole[20480:],
+            "the end": whole[:-5000],
+            "all": b"",
+        }
+        path.write_bytes(contents[damage])
+    with pytest.warns(UserWarning, match="rows.sqlite' is damaged") as caught:
         model.fit(IMAGES.X, IMAGES.y)
-    assert_allclose(model.set_params(memory=None).predict_proba(IMAGES.X), expected, atol=1e-4)
+    assert [each.filename for each in caught] == [__file__]
+    computed.clear()
+    assert_array_equal(model.predict_proba(IMAGES.X), expected)
+    assert not computed
+
+
+def test_no_damage_to_the_cache_gives_a_wrong_row(tmp_path):
+    table = np.random.default_rng(0).random((100, 64), dtype=np.float32)
+    rows = {str(number).encode() * 16: row for number, row in enumerate(table)}
+    cache = FeatureCache(tmp_path, "backbone")
+    cache.write(rows)
+    for content in damaged_copies(cache.path.read_bytes(), 100):
+        cache.path.write_bytes(content)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            found = cache.read(list(rows))
+        assert all(np.array_equal(row, rows[key]) for key, row in found.items())
+        assert ["is damaged" in str(each.message) for each in caught] == [True] * (not found)
+
+
+def _write_and_read(folder, worker):
+    cache = FeatureCache(folder, "backbone")
+    for step in range(20):
+        rows = {bytes([owner, step]): np.full(2000, owner + step) for owner in (0, worker)}
+        cache.write(rows)
+        np.testing.assert_equal(cache.read(list(rows)), rows)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="A process that is not forked starts slowly.")
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+def test_processes_that_write_at_once_lose_no_row(tmp_path):
+    with multiprocessing.get_context("fork").Pool(3) as pool:
+        pool.starmap(_write_and_read, [(tmp_path, worker) for worker in (1, 2, 3)])
+    keys = [bytes([owner, step]) for owner in range(4) for step in range(20)]
+    found = FeatureCache(tmp_path, "backbone").read(keys)
+    np.testing.assert_equal(found, {key: np.full(2000, sum(key)) for key in keys})
 
 
 def test_memory_without_a_frozen_backbone_is_said_to_be_ignored(tmp_path):

@@ -1,11 +1,19 @@
 """`memory=` shares the biased stage and frozen features, and serves nothing stale."""
 
+import errno
 import os
+import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 import torch
+from damage import damaged_copies
+from filelock import FileLock
 from helpers import Counted, Linear, make_images, make_pairs, make_table, quick
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -13,7 +21,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import FunctionTransformer
 
 from skood import DFLClassifier, ERMClassifier, NURDClassifier, PoEClassifier
-from skood._utils.caching import digest
+from skood._utils.caching import cached, digest
 from skood.corruptions import FeatureMask, PatchRandomization, PremiseMask, ROIMask
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no better than chance")  # The fits are cut short.
@@ -149,9 +157,72 @@ def test_a_new_corruption_reuses_the_features_of_the_clean_rows(tmp_path):
     Counted.n_rows = 0
     model.set_params(biased_transform=PatchRandomization(4)).fit(images.X, images.y)
     assert 0 <= Counted.n_rows - 120 <= 6
-    cached = model.predict_proba(images.X)
+    with_cache = model.predict_proba(images.X)
     model.set_params(memory=None).fit(images.X, images.y)
-    assert_allclose(model.predict_proba(images.X), cached, atol=1e-5)
+    assert_allclose(model.predict_proba(images.X), with_cache, atol=1e-5)
+
+
+def test_a_damaged_entry_is_named_and_computed_again(runs_stage, tmp_path):
+    model = quick(NURDClassifier)
+    runs_stage(model)
+    expected, (path,) = model.predict_proba(TABLE.X), tmp_path.rglob("output.pkl")
+    for content in damaged_copies(path.read_bytes(), 3):
+        path.write_bytes(content)
+        with pytest.warns(UserWarning, match=re.escape(f"'{path}' is damaged")):
+            assert runs_stage(model)
+        assert_array_equal(model.predict_proba(TABLE.X), expected)
+    assert not runs_stage(model)
+
+
+def test_no_damage_to_an_entry_goes_unnoticed(tmp_path):
+    for key in range(2):
+        cached(tmp_path, key, partial(list, range(key, 5000)))
+    path, other = (next(tmp_path.rglob(f"{digest(key)}/output.pkl")) for key in range(2))
+    for content in [*damaged_copies(path.read_bytes(), 30), other.read_bytes()]:
+        path.write_bytes(content)
+        with pytest.warns(UserWarning, match="is damaged"):
+            assert cached(tmp_path, 0, partial(list, range(5000))) == list(range(5000))
+
+
+def test_an_entry_of_another_kind_of_cache_is_checked_too():
+    class Remote(dict):
+        def cache(self, function, ignore):
+            return lambda key, compute: (
+                self.get(key) or self.setdefault(key, function(key, compute))
+            )
+
+    memory = Remote()
+    assert cached(memory, 0, lambda: "first") == cached(memory, 0, pytest.fail) == "first"
+    memory[digest(0)] = memory[digest(0)].replace(b"first", b"wrong")
+    with pytest.warns(UserWarning, match="is damaged"):
+        assert cached(memory, 0, lambda: "first") == "first"
+
+
+def test_another_users_folder_serves_hits_and_warns_of_misses(tmp_path, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    cached(tmp_path, 0, lambda: "theirs")
+    # Modes would not hold back the root user.
+    monkeypatch.setattr(FileLock, "acquire", refuse)
+    monkeypatch.setattr(Path, "mkdir", refuse)
+    assert cached(tmp_path, 0, pytest.fail) == "theirs"
+    with pytest.warns(UserWarning, match="cannot be written to .*Permission denied"):
+        assert cached(tmp_path, 1, lambda: "mine") == "mine"
+
+
+def test_workers_compute_an_entry_once_and_joblib_can_evict_it(tmp_path):
+    memory, calls = joblib.Memory(tmp_path, verbose=0), []
+
+    def work(_):
+        return cached(memory, 0, lambda: calls.append(1) or "result")
+
+    with ThreadPoolExecutor(4) as threads:
+        assert set(threads.map(work, range(4))) == {"result"}
+    assert len(calls) == 1
+    memory.reduce_size(items_limit=0)
+    work(0)
+    assert len(calls) == 2
 
 
 def test_workers_on_different_gpus_have_the_same_keys():

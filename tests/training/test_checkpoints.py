@@ -2,6 +2,8 @@
 
 import errno
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from damage import damaged_copies
 from helpers import (
     ALL,
     BIASED,
@@ -241,13 +244,37 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch, epo
     assert_array_equal(resumed, plain.predict_proba(TABLE.X))
 
 
-def test_a_damaged_checkpoint_and_a_folder_that_is_a_file_are_named(epochs, tmp_path):
-    model, epochs.stop_at = quick(NURDClassifier, checkpoint_dir=tmp_path), [1]
+def test_a_folder_that_is_a_file_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(ValueError, match="checkpoint_dir=.* cannot be written to"):
+        fit(quick(ERMClassifier, checkpoint_dir=tmp_path / "file"), TABLE)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "n_places"), [("main-*.pt", 8), ("biased-*.pt", 1), ("output.pkl", 2), ("seed", 2)]
+)
+def test_a_damaged_file_is_named_and_the_model_is_the_same(pattern, n_places, epochs, tmp_path):
+    model, stopped, folder = quick(NURDClassifier), tmp_path / "stopped", tmp_path / "folder"
+    expected = fit(model, TABLE).predict_proba(TABLE.X)
+    epochs.stop_at = [1 if pattern.startswith("biased") else 6]
+    with pytest.raises(KeyboardInterrupt):
+        fit(model.set_params(checkpoint_dir=stopped), TABLE)
+    (saved,) = stopped.rglob(pattern)
+    path = folder / saved.relative_to(stopped)
+    for content in damaged_copies(saved.read_bytes(), n_places):
+        shutil.copytree(stopped, folder, dirs_exist_ok=True)
+        path.write_bytes(content)
+        with pytest.warns(UserWarning, match=re.escape(f"'{path}' is damaged")):
+            fit(model.set_params(checkpoint_dir=folder), TABLE)
+        assert_array_equal(model.predict_proba(TABLE.X), expected)
+
+
+def test_an_unseeded_fit_whose_seed_is_damaged_starts_again(epochs, tmp_path):
+    model, epochs.stop_at = quick(ERMClassifier, random_state=None, checkpoint_dir=tmp_path), [2]
     with pytest.raises(KeyboardInterrupt):
         fit(model, TABLE)
-    (path,) = tmp_path.rglob("*.pt")
-    path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(ValueError, match=f"{path.name}' is damaged"):
+    (path,) = tmp_path.rglob("seed")
+    path.write_bytes(path.read_bytes()[1:])
+    with pytest.warns(UserWarning, match="seed' is damaged"):
         fit(model, TABLE)
-    with pytest.raises(ValueError, match="checkpoint_dir=.* cannot be written to"):
-        fit(model.set_params(checkpoint_dir=path), TABLE)
+    assert [epoch for _, epoch in epochs] == [1, 2, 1, 2, 3]

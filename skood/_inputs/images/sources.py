@@ -12,7 +12,7 @@ import torch
 from skood._inputs.images.arrays import Pixels, channels_first, find_channel_axis, is_unit
 from skood._inputs.images.decoding import decode, peek, readers_silenced
 from skood._inputs.images.picture import Header
-from skood._utils.caching import digest_file
+from skood._utils.kept_files import digest_file
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601, as in Pillow and torchvision
 _PIXELS_WORTH_THREADS = 128 * 128
