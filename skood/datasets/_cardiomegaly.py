@@ -8,9 +8,10 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from skood._utils.sklearn_private import validate_params
+from skood._utils.warnings import warn_caller
 from skood.datasets._cells import fold, integer, one_of, word
 from skood.datasets._coloring import make_rng
-from skood.datasets._download import require_file
+from skood.datasets._download import find_file, require_file
 from skood.datasets._splits import balanced_splits, concatenate, image_paths
 from skood.datasets._tables import Columns, as_lookup, read_table
 
@@ -20,6 +21,7 @@ _FINDINGS = dict.fromkeys(
     ["Cardiomegaly", "No Finding"],
     one_of({"1": True, **dict.fromkeys(["0", "-1", "", "na", "nan"], False)}),
 )
+_BATCH = "CheXpert*batch*"
 _CHEXPERT_PATH = re.compile(r"(?:train|valid)/patient\d+/[^/]+/[^/]+$")
 
 
@@ -41,7 +43,8 @@ def load_cardiomegaly(
     Parameters
     ----------
     chexpert : str or path-like
-        The folder that holds CheXpert's ``train.csv`` and ``train``.
+        The folder that holds CheXpert's ``train.csv`` and ``train``. For the release in four
+        "batch" folders, it is the first of them or the folder that holds them all.
     mimic : str or path-like
         The folder that holds ``mimic-cxr-2.0.0-chexpert.csv.gz``,
         ``mimic-cxr-2.0.0-metadata.csv.gz`` and ``files``. The tables may be unzipped.
@@ -73,20 +76,32 @@ def load_cardiomegaly(
     """
     parts = [_read_chexpert(Path(chexpert).expanduser()), _read_mimic(Path(mimic).expanduser())]
     rows = concatenate(parts)
-    return balanced_splits(
+    splits = balanced_splits(
         rows,
         agrees=(rows.environment == "mimic") == (rows.y == 1),
         units=rows.patient,
         sizes=_SIZES,
         rng=make_rng(random_state),
     )
+    if missing := [path for rows in splits.values() for path in rows.X if not os.path.exists(path)]:
+        warn_caller(
+            f"{len(missing):,} of the images are missing, such as {missing[0]}. Check that all of "
+            "CheXpert and MIMIC-CXR-JPG is extracted."
+        )
+    return splits
 
 
 def _read_chexpert(folder: Path) -> Bunch:
-    advice = "Pass as chexpert the folder that holds CheXpert's train.csv and train/."
+    advice = (
+        "Pass as chexpert the folder that holds CheXpert's train.csv and train/, or the one that "
+        "holds its four batch folders."
+    )
+    batches = _find_batches(folder)
+    path = find_file(folder / "train.csv", *(batch / "train.csv" for batch in batches))
+    path = path or require_file(folder / "train.csv", advice=advice)
     is_frontal = one_of({"frontal": True, "lateral": False})
     table = read_table(
-        require_file(folder / "train.csv", advice=advice),
+        path,
         {"Path": _chexpert_name, "Frontal/Lateral": is_frontal, **_FINDINGS},
     )
     found = zip(table["Path"], table["Frontal/Lateral"], _labels(table), strict=True)
@@ -95,7 +110,23 @@ def _read_chexpert(folder: Path) -> Bunch:
         for name, frontal, label in found
         if frontal and label is not None
     ]
-    return _as_rows("chexpert", folder, images)
+    rows = _as_rows("chexpert", folder, images)
+    batch_of = {patient.name: batch for batch in batches for patient in batch.glob("patient*")}
+    for row, (name, patient, _) in enumerate(images):
+        if patient in batch_of:
+            rows.X[row] = (batch_of[patient] / name.partition("/")[2]).as_posix()
+    return rows
+
+
+def _find_batches(folder: Path) -> list[Path]:
+    """Return the official release's batch folders, given one of them or the folder above them."""
+    if any(folder.glob("train/patient*")):
+        return []
+    root = Path(os.path.abspath(folder))
+    while root.match(_BATCH):
+        root = root.parent
+    # Some programs extract a zip into a new folder of its name, around the one that it holds.
+    return sorted([*root.glob(_BATCH), *root.glob(f"{_BATCH}/{_BATCH}")])
 
 
 def _chexpert_name(cell: str) -> str:

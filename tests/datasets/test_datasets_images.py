@@ -235,6 +235,25 @@ def test_the_mix_is_the_same_on_every_call_unless_reseeded(load_xrays):
     assert set(load_xrays().train.X) != set(load_xrays(random_state=1).train.X)
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_chexpert_in_its_four_batch_folders_gives_the_same_images(
+    load_xrays, home, tmp_path, nested
+):
+    names = ["1 (validate & csv)", "2 (train 1)", "3 (train 2)", "4 (train 3)"]
+    batches = [tmp_path.joinpath(*[f"CheXpert-v1.0 batch {name}"] * (1 + nested)) for name in names]
+    (batches[0] / "valid" / "patient99999").mkdir(parents=True)
+    shutil.copy(home / "chexpert" / "train.csv", batches[0])
+    for number, patient in enumerate(sorted((home / "chexpert" / "train").iterdir())):
+        shutil.copytree(patient, batches[1 + number % 3] / patient.name)
+    expected = [Path(path).read_bytes() for path in load_xrays().train.X]
+    for given in (tmp_path, batches[0]):
+        paths = load_cardiomegaly(given, home / "mimic").train.X
+        assert [Path(path).read_bytes() for path in paths] == expected
+    shutil.rmtree(batches[3])
+    with pytest.warns(UserWarning, match=r"\d+ of the images are missing, such as .*patient"):
+        load_cardiomegaly(batches[0], home / "mimic")
+
+
 def test_swapped_folders_are_named(home):
     with pytest.raises(FileNotFoundError, match="train.csv is missing. Pass as chexpert"):
         load_cardiomegaly(home / "mimic", home / "chexpert")
