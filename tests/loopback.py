@@ -10,8 +10,8 @@ from sklearn.utils import Bunch
 
 @contextmanager
 def serve(files=()):
-    """Serve `files`, by name, at `url`, and list the `requests`. `hang_up` cuts each file short."""
-    state = Bunch(files=dict(files), requests=[], hang_up=False)
+    """Serve `files`, by name, at `url`, and list the `requests`. The first `hang_ups` are cut."""
+    state = Bunch(files=dict(files), requests=[], hang_ups=0)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -24,13 +24,15 @@ def serve(files=()):
             self.send_response(200)
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
-            self.wfile.write(content[: len(content) // 2] if state.hang_up else content)
+            is_cut = len(state.requests) <= state.hang_ups
+            self.wfile.write(content[: len(content) // 2] if is_cut else content)
 
         def log_message(self, *args):
             pass
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server, pytest.MonkeyPatch.context() as patch:
         patch.setenv("no_proxy", "127.0.0.1")
+        patch.setattr("pooch.core.time", Bunch(sleep=lambda seconds: None))  # Between its tries.
         state.url = f"http://127.0.0.1:{server.server_port}/"
         threading.Thread(target=server.serve_forever, args=(0.002,), daemon=True).start()
         try:

@@ -1,26 +1,33 @@
 """Download a data set's archive, and extract it safely: all of it, or nothing."""
 
+import gzip
 import stat
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
+import pooch
+
+from skood._utils.kept_files import locked
+from skood._utils.warnings import warn_caller
 from skood.datasets._download import (
     check_checksum,
     check_may_download,
     download,
     find_file,
     require_file,
+    staging_for,
 )
+from skood.datasets._record import Record
 from skood.datasets._tables import open_binary
 
 GB = 10**9
 _MAX_MEMBERS = 2_000_000
 _MAX_PADDING = 2**24
+_OF_DAMAGE = (EOFError, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -37,56 +44,98 @@ class Archive:
 def fetch_archive(
     archive: Archive, home: Path, names: Sequence[str], download_if_missing: bool
 ) -> list[Path]:
-    """Return the paths of these files in the archive's folder, making the folder if need be."""
+    """Return the paths of these files in the archive's folder, made or mended if need be."""
     folder = home / archive.folder
-    if not folder.exists() or not any(folder.iterdir()):
-        _install(archive, folder, names, download_if_missing)
+    fetching = _Fetching(archive, Record(folder, ".checksums", frozenset(names)))
+    can_fetch = download_if_missing or fetching.saved.is_file() or fetching.downloaded.is_file()
+    if is_absent := _is_empty(folder):
+        check_may_download(folder, can_fetch)
+    elif damaged := fetching.record.damaged():
+        fetching.record.report(damaged, can_fetch=can_fetch)
+    if is_absent or damaged:
+        with locked(home / f".{folder.name}.lock"):
+            # Another process may have done it while this one waited.
+            if _is_empty(folder) or fetching.record.damaged():
+                fetching.run(download_if_missing)
     advice = f"Move {folder} away so that it can be fetched again, or set another data_home."
     return [require_file(folder / name, advice=advice) for name in names]
 
 
-def _install(
-    archive: Archive, folder: Path, names: Sequence[str], download_if_missing: bool
-) -> None:
-    path = folder.with_name(folder.name + archive.suffix)
-    is_saved = path.is_file()
-    if not is_saved:
-        check_may_download(folder, download_if_missing)
-    elif archive.checksum:
-        check_checksum(path, archive.checksum)
+@dataclass(frozen=True)
+class _Fetching:
+    archive: Archive
+    record: Record
 
-    # Beside its target, so that the last step is a rename, which cannot be left half done.
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as temporary:
-        staging = Path(temporary)
-        if not is_saved:
-            download(archive.url, path, checksum=archive.checksum, folder=staging)
-        root = staging / "content"
-        try:
-            _extract(path if is_saved else staging / path.name, root, archive.max_bytes)
-            if (root / folder.name).is_dir():  # Some archives wrap their files in the folder.
-                root /= folder.name
-            for name in names:
-                if not find_file(root / name):
-                    raise ValueError(f"it has no {name}")
-        except (
-            OSError,
-            EOFError,
-            ValueError,
-            tarfile.TarError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
-            source = path if is_saved else archive.url
-            raise OSError(f"Could not extract {source} to {folder}: {error}.") from error
+    @property
+    def saved(self) -> Path:
+        """Where the user may have put the archive. It is never deleted."""
+        return self.record.folder.with_name(self.archive.folder + self.archive.suffix)
 
-        try:
-            if folder.exists():
-                folder.rmdir()
-            root.rename(folder)
-        except OSError:
-            if not find_file(folder / names[0]):  # Else another process finished first.
-                raise
+    @property
+    def downloaded(self) -> Path:
+        """Where a download stays until it has been extracted."""
+        return self.saved.with_name(f"{self.archive.folder}.download{self.archive.suffix}")
+
+    def run(self, may_download: bool) -> None:
+        if self.saved.is_file():
+            if self.archive.checksum:
+                check_checksum(self.saved, self.archive.checksum)
+            self._install(self.saved)
+            return
+        if self.downloaded.is_file() and not _is_whole(self.downloaded, self.archive.checksum):
+            self.downloaded.unlink()
+            warn_caller(f"'{self.downloaded}' is damaged. It has to be downloaded again.")
+        if not self.downloaded.is_file():
+            check_may_download(self.saved, may_download)
+            with staging_for(self.record.folder) as staging:
+                url, checksum = self.archive.url, self.archive.checksum
+                download(url, self.saved, checksum=checksum, folder=staging)
+                (staging / self.saved.name).replace(self.downloaded)
+        self._install(self.downloaded)
+        self.downloaded.unlink()
+
+    def _install(self, path: Path) -> None:
+        folder = self.record.folder
+        with staging_for(folder) as staging:
+            root = staging / "content"
+            try:
+                _extract(path, root, self.archive.max_bytes)
+                if (root / folder.name).is_dir():  # Some archives wrap their files in the folder.
+                    root /= folder.name
+                for name in sorted(self.record.needed):
+                    if not find_file(root / name):
+                        raise ValueError(f"it has no {name}")
+                self.record.write(root)
+            except (OSError, ValueError, *_OF_DAMAGE) as error:
+                raise OSError(
+                    f"Could not extract {path} to {folder}: {error}. The archive is kept for the "
+                    f"next call. Delete it to download {self.archive.url} anew."
+                ) from error
+
+            if self.record.path.exists():
+                self.record.mend(root)
+            elif _is_empty(folder):  # Else the user's copy has arrived meanwhile.
+                if folder.exists():
+                    folder.rmdir()
+                root.rename(folder)
+
+
+def _is_empty(folder: Path) -> bool:
+    return not folder.exists() or not any(folder.iterdir())
+
+
+def _is_whole(path: Path, checksum: str | None) -> bool:
+    """Check a download that an earlier call left. Those without a published checksum are tars."""
+    if checksum:
+        algorithm, expected = checksum.split(":")
+        return pooch.file_hash(str(path), algorithm) == expected
+    try:
+        with open_binary(path) as stream:
+            while stream.read(_MAX_PADDING):  # gzip verifies its own checksum at the very end.
+                pass
+    except _OF_DAMAGE:
+        return False
+    return tarfile.is_tarfile(path)
 
 
 def _extract(path: Path, root: Path, max_bytes: int) -> None:

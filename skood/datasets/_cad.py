@@ -8,7 +8,7 @@ from sklearn.utils import Bunch
 
 from skood._utils.sklearn_private import StrOptions, validate_params
 from skood.datasets._cells import one_of
-from skood.datasets._download import FETCH_CONSTRAINTS, fetch_text_file, find_data_home
+from skood.datasets._download import FETCH_CONSTRAINTS, fetch_file, find_data_home
 from skood.datasets._nli import FILE_STEMS, pool, read_pairs
 from skood.datasets._tables import read_table
 
@@ -90,7 +90,7 @@ def fetch_cad(
 
     def read(folder: str, split: str) -> Bunch:
         name = f"{folder}/{FILE_STEMS[split]}.tsv"
-        path = fetch_text_file(
+        path = fetch_file(
             find_data_home(data_home) / "cad" / name,
             url=_URL + name,
             checksum=f"sha256:{_SHA256[folder][split]}",

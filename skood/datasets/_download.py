@@ -1,11 +1,20 @@
-"""Find a data set's files on disk, and download those that are missing."""
+"""Find a data set's files on disk, and download those that are missing or damaged."""
 
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pooch
 
+from skood._utils.kept_files import locked
+from skood.datasets._record import Record
+
 FETCH_CONSTRAINTS = {"data_home": [str, os.PathLike, None], "download_if_missing": ["boolean"]}
+
+_RETRIES = 3
+_SECONDS_OF_SILENCE = 60
 
 
 def find_data_home(data_home: str | os.PathLike[str] | None) -> Path:
@@ -14,24 +23,30 @@ def find_data_home(data_home: str | os.PathLike[str] | None) -> Path:
 
 
 def ensure_file(path: Path, *, url: str, md5: str, download_if_missing: bool) -> None:
-    """Make sure that `path` holds the file with this checksum, writing only if it is absent."""
-    if path.exists():
-        check_checksum(path, f"md5:{md5}")
-        return
-    check_may_download(path, download_if_missing)
-    download(url, path, checksum=f"md5:{md5}")
+    """Make sure that `path` holds the file with this checksum, even if it is the user's copy."""
+    checksum = f"md5:{md5}"
+    found = fetch_file(path, url=url, checksum=checksum, download_if_missing=download_if_missing)
+    check_checksum(found, checksum)
 
 
-def fetch_text_file(path: Path, *, url: str, checksum: str, download_if_missing: bool) -> Path:
-    """Return `path` or its gzipped copy, downloading it if neither is there.
+def fetch_file(path: Path, *, url: str, checksum: str, download_if_missing: bool) -> Path:
+    """Return `path` or its gzipped copy. Download it if neither is there, or if it is damaged.
 
-    Only a download is checksummed: a checkout or an editor may change a text file's line ends.
+    The user's own copy is not checked: a checkout or an editor may change a text file's line ends.
     """
-    if found := find_file(path):
+    record = Record(path.parent, f".{path.name}.checksums", frozenset([path.name]))
+    if not (found := find_file(path)):
+        check_may_download(path, download_if_missing)
+    elif damaged := record.damaged():
+        record.report(damaged, can_fetch=download_if_missing)
+    else:
         return found
-    check_may_download(path, download_if_missing)
-    download(url, path, checksum=checksum)
-    return path
+    with locked(path.with_name(".lock")), staging_for(path) as staging:
+        if not find_file(path) or record.damaged():  # Else another process has just done it.
+            download(url, path, checksum=checksum, folder=staging)
+            record.write(staging)
+            record.mend(staging)
+    return find_file(path) or path
 
 
 def find_file(*paths: Path) -> Path | None:
@@ -68,10 +83,22 @@ def check_checksum(path: Path, checksum: str) -> None:
         )
 
 
-def download(url: str, path: Path, *, checksum: str | None, folder: Path | None = None) -> None:
-    """Download the file that belongs at `path`, into `folder` if given, whole or not at all."""
+@contextmanager
+def staging_for(path: Path) -> Iterator[Path]:
+    """Yield a folder beside `path`. The last step is then a rename, which is never half done."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as staging:
+        yield Path(staging)
+
+
+def download(url: str, path: Path, *, checksum: str | None, folder: Path) -> None:
+    """Download the file that belongs at `path` into `folder`, whole or not at all."""
+    source = pooch.create(
+        folder, "", registry={path.name: checksum}, urls={path.name: url}, retry_if_failed=_RETRIES
+    )
+    downloader = pooch.HTTPDownloader(progressbar=True, timeout=_SECONDS_OF_SILENCE)
     try:
-        pooch.retrieve(url, known_hash=checksum, fname=path.name, path=folder or path.parent)
+        source.fetch(path.name, downloader=downloader)
     except (OSError, ValueError) as error:  # ValueError is pooch's word for a wrong checksum.
         raise OSError(
             f"Could not download {url} to {path}. Try again, put the file there yourself, or set "

@@ -11,7 +11,7 @@ from skood._utils.sklearn_private import StrOptions, validate_params
 from skood.datasets._archives import GB, Archive, fetch_archive
 from skood.datasets._cells import category, one_of
 from skood.datasets._coloring import make_rng
-from skood.datasets._download import FETCH_CONSTRAINTS, fetch_text_file, find_data_home, find_file
+from skood.datasets._download import FETCH_CONSTRAINTS, fetch_file, find_data_home, find_file
 from skood.datasets._nuisances import has_negation
 from skood.datasets._splits import concatenate, take
 from skood.datasets._tables import Columns, read_table
@@ -199,7 +199,7 @@ def fetch_hans(
     """
     data = Bunch()
     for split, name in _HANS_FILES.items():
-        path = fetch_text_file(
+        path = fetch_file(
             find_data_home(data_home) / "hans" / name,
             url=_HANS_URL + name,
             checksum=f"sha256:{_HANS_SHA256[split]}",

@@ -317,7 +317,17 @@ def test_files_are_downloaded_once(mirror, tmp_path):
     for _ in range(2):
         fetch_colored_mnist(data_home=tmp_path)
     assert sorted(mirror.requests) == sorted(mirror.files)
-    assert {path.name: path.read_bytes() for path in (tmp_path / "mnist").iterdir()} == mirror.files
+    assert {path.name: path.read_bytes() for path in tmp_path.glob("mnist/*.gz")} == mirror.files
+
+
+def test_damaged_download_is_named_and_downloaded_again(mirror, tmp_path):
+    expected = fetch_colored_mnist(data_home=tmp_path, random_state=0).train.X
+    (tmp_path / "mnist" / TRAIN_IMAGES).write_bytes(mirror.files[TRAIN_IMAGES][:-9])
+    with pytest.warns(UserWarning, match=f"{TRAIN_IMAGES}' is damaged"):
+        assert_array_equal(
+            fetch_colored_mnist(data_home=tmp_path, random_state=0).train.X, expected
+        )
+    assert mirror.requests[4:] == [TRAIN_IMAGES]
 
 
 def test_only_the_missing_file_is_downloaded(mirror, home):
@@ -370,10 +380,10 @@ def test_failed_download_leaves_no_file(mirror, tmp_path, failure):
     elif failure == "wrong content":
         mirror.files[TRAIN_IMAGES] = b"something else"
     else:
-        mirror.hang_up = True
+        mirror.hang_ups = 100
     with pytest.raises(OSError, match=f"Could not download .*{TRAIN_IMAGES}"):
         fetch_colored_mnist(data_home=tmp_path)
-    assert list((tmp_path / "mnist").iterdir()) == []
+    assert os.listdir(tmp_path / "mnist") in ([], [".lock"])
 
 
 @pytest.fixture

@@ -1,16 +1,18 @@
+import errno
 import gzip
 import hashlib
 import io
-import os
 import shutil
 import stat
 import tarfile
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import miniatures
 import pytest
+from damage import damaged_copies
 from loopback import serve
 
 from skood import datasets
@@ -25,14 +27,23 @@ ARCHIVES = {
 }
 BIRDS = "waterbird_complete95_forest2water2"
 METADATA = ("metadata.csv", b"img_filename,y,split,place\na.jpg,1,0,1\n")
+IMAGE = ("a.jpg", bytes(range(256)) * 400)
+DOWNLOAD = f"{BIRDS}.download.tar.gz"
 
 
 def sha256(content):
     return hashlib.sha256(content).hexdigest()
 
 
+def kept_in(folder, pattern="*"):
+    """Return all but the lock files and the records of checksums."""
+    return [
+        path for path in folder.glob(pattern) if not path.name.endswith((".lock", ".checksums"))
+    ]
+
+
 def files_in(folder):
-    paths = filter(Path.is_file, folder.rglob("*"))
+    paths = filter(Path.is_file, kept_in(folder, "**/*"))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
@@ -55,6 +66,9 @@ def zip_of(*members):
         for name, content in members:
             archive.writestr(name, content)
     return buffer.getvalue()
+
+
+WHOLE = tar_of(METADATA, IMAGE)
 
 
 @pytest.fixture(autouse=True)
@@ -96,7 +110,7 @@ def test_archive_is_downloaded_once_and_leaves_only_its_folder(server, home, tmp
     fetch = getattr(datasets, f"fetch_{name}")
     assert len(fetch(data_home=home).train.y) == len(fetch(data_home=home).train.y) > 100
     assert server.requests == [name]
-    assert list(home.iterdir()) == [home / source.name]
+    assert kept_in(home) == [home / source.name]
     assert files_in(home / source.name) == files
 
 
@@ -129,12 +143,22 @@ def test_text_files_are_checksummed_on_download(server, home, tmp_path, monkeypa
     datasets.fetch_cad(data_home=home, task="sentiment")
     assert (files_in(home / "hans"), files_in(home / "cad")) == (hans, cad)
 
+    for fetch, path in [
+        (datasets.fetch_hans, home / "hans/heuristics_train_set.txt"),
+        (datasets.fetch_cad, home / "cad/NLI/original/train.tsv"),
+    ]:
+        expected, whole = fetch(data_home=home).train.X.tolist(), path.read_bytes()
+        path.write_bytes(b"".join(whole.splitlines(keepends=True)[:-1]))
+        with pytest.warns(UserWarning, match=f"{path.name}' is damaged"):
+            assert fetch(data_home=home).train.X.tolist() == expected
+        assert path.read_bytes() == whole
+
 
 def test_archive_with_a_wrong_checksum_is_not_extracted(server, home):
     server.files["anli"] = zip_of(("R1/dev.jsonl", b""))
     with pytest.raises(OSError, match="Could not download .* SHA256"):
         datasets.fetch_anli(data_home=home)
-    assert list(home.iterdir()) == []
+    assert kept_in(home) == []
 
     (home / "anli_v1.0.zip").write_bytes(server.files["anli"])
     with pytest.raises(OSError, match="anli_v1.0.zip has the SHA256 checksum .* Move it away"):
@@ -166,33 +190,115 @@ def test_users_incomplete_folder_is_reported_and_kept(server, home):
     assert server.requests == []
 
 
-@pytest.mark.parametrize("failure", ["not found", "hang up", "cut", "damaged", "page", "other"])
+@pytest.mark.parametrize("failure", ["not found", "hang up"])
 def test_failed_download_leaves_nothing(server, home, failure):
-    whole = tar_of(METADATA, ("a.jpg", bytes(range(256)) * 400))
-    contents = {
-        "hang up": whole,
-        "cut": whole[:-20],
-        "damaged": whole[:-8] + bytes(4) + whole[-4:],
-        "page": b"<html>Please sign in</html>",
-        "other": tar_of(("README", b"")),
-    }
-    server.hang_up = failure == "hang up"
-    if failure in contents:
-        server.publish("waterbirds", contents[failure])
-    with pytest.raises(OSError, match="Could not (download|extract) http://127.0.0.1"):
+    if failure == "hang up":
+        server.publish("waterbirds", WHOLE)
+        server.hang_ups = 100
+    with pytest.raises(OSError, match="Could not download http://127.0.0.1"):
         datasets.fetch_waterbirds(data_home=home)
-    assert list(home.iterdir()) == []
+    assert kept_in(home) == []
+    assert len(server.requests) == 4
 
 
-def test_interrupted_extraction_leaves_nothing(server, home, monkeypatch):
-    def interrupt(*args):
-        raise KeyboardInterrupt
+def test_download_shows_progress_and_is_tried_again(server, home, capsys):
+    server.publish("waterbirds", WHOLE)
+    server.hang_ups = 3
+    datasets.fetch_waterbirds(data_home=home)
+    assert files_in(home / BIRDS) == dict([METADATA, IMAGE])
+    assert "100%|" in capsys.readouterr().err
 
-    server.publish("waterbirds", tar_of(METADATA))
-    monkeypatch.setattr(tarfile, "copyfileobj", interrupt)
-    with pytest.raises(KeyboardInterrupt):
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
+@pytest.mark.parametrize("name", ["waterbirds", "anli"])
+def test_download_survives_a_failed_extraction(server, home, monkeypatch, failure, name):
+    def fail(*args):
+        raise failure
+
+    content = WHOLE if name == "waterbirds" else zip_of(METADATA, IMAGE)
+    server.publish(name, content)
+    archive = getattr(*ARCHIVES[name])
+    with monkeypatch.context() as patch:
+        for module in (shutil, tarfile):
+            patch.setattr(module, "copyfileobj", fail)
+        with pytest.raises(type(failure)):
+            _archives.fetch_archive(archive, home, ["metadata.csv"], True)
+    assert [path.read_bytes() for path in kept_in(home)] == [content]
+    _archives.fetch_archive(archive, home, ["metadata.csv"], False)
+    assert kept_in(home) == [home / archive.folder]
+    assert files_in(home / archive.folder) == dict([METADATA, IMAGE])
+    assert server.requests == [name]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [WHOLE[:-20], WHOLE[:-8] + bytes(4) + WHOLE[-4:], b"<html>Please sign in</html>", b""],
+    ids=["cut", "damaged", "page", "empty"],
+)
+def test_download_that_is_damaged_is_replaced_by_the_next_call(server, home, content):
+    server.publish("waterbirds", content)
+    with pytest.raises(OSError, match=f"Could not extract .*{DOWNLOAD} to .* is kept"):
         datasets.fetch_waterbirds(data_home=home)
-    assert list(home.iterdir()) == []
+    assert kept_in(home) == [home / DOWNLOAD]
+    server.publish("waterbirds", WHOLE)
+    with pytest.warns(UserWarning, match=f"{DOWNLOAD}' is damaged"):
+        datasets.fetch_waterbirds(data_home=home)
+    assert files_in(home) == {f"{BIRDS}/{name}": content for name, content in (METADATA, IMAGE)}
+
+
+def test_whole_download_that_is_refused_is_not_downloaded_again(server, home):
+    server.publish("waterbirds", tar_of(("README", b"")))
+    for _ in range(2):
+        with pytest.raises(OSError, match="it has no metadata.csv. The archive is kept"):
+            datasets.fetch_waterbirds(data_home=home)
+    assert server.requests == ["waterbirds"]
+
+
+@pytest.mark.parametrize("name", ["metadata.csv", "a.jpg", ".checksums"])
+def test_damage_to_an_extracted_file_is_named_and_mended(server, home, name):
+    server.publish("waterbirds", WHOLE)
+    datasets.fetch_waterbirds(data_home=home)
+    path = home / BIRDS / name
+    whole = path.read_bytes()
+    for content in damaged_copies(whole, 3):
+        path.write_bytes(content)
+        with pytest.raises(OSError, match=f"{name}' is damaged.* download_if_missing=True"):
+            datasets.fetch_waterbirds(data_home=home, download_if_missing=False)
+        with pytest.warns(UserWarning, match=f"{name}' is damaged"):
+            assert datasets.fetch_waterbirds(data_home=home).train.y.tolist() == [1]
+        assert path.read_bytes() == whole
+        assert name == ".checksums" or path.with_name(f"{name}.damaged").read_bytes() == content
+
+
+def test_deleted_image_comes_back_from_a_saved_archive(server, home):
+    (home / f"{BIRDS}.tar.gz").write_bytes(WHOLE)
+    datasets.fetch_waterbirds(data_home=home)
+    (home / BIRDS / "a.jpg").unlink()
+    with pytest.warns(UserWarning, match="a.jpg' is damaged, or was changed or deleted"):
+        datasets.fetch_waterbirds(data_home=home, download_if_missing=False)
+    assert files_in(home / BIRDS) == dict([METADATA, IMAGE])
+
+
+def test_user_may_tidy_a_fetched_folder_and_edit_it_without_its_record(server, home):
+    server.publish("waterbirds", tar_of(METADATA, ("README", b"")))
+    datasets.fetch_waterbirds(data_home=home)
+    folder = (home / BIRDS).rename(home.parent / BIRDS)
+    for name in ("README", "metadata.csv"):
+        (folder / name).unlink()
+    (folder / "metadata.csv.gz").write_bytes(gzip.compress(METADATA[1]))
+    assert len(datasets.fetch_waterbirds(data_home=home.parent).train.y) == 1
+    (folder / ".checksums").unlink()
+    (folder / "metadata.csv").write_bytes(METADATA[1] + b"b.jpg,0,0,0\n")
+    assert len(datasets.fetch_waterbirds(data_home=home.parent).train.y) == 2
+    assert server.requests == ["waterbirds"]
+
+
+def test_calls_at_the_same_time_share_one_download(server, home):
+    server.publish("waterbirds", WHOLE)
+    with ThreadPoolExecutor(3) as threads:
+        results = list(threads.map(lambda _: datasets.fetch_waterbirds(data_home=home), range(3)))
+    assert [len(data.train.y) for data in results] == [1, 1, 1]
+    assert server.requests == ["waterbirds"]
 
 
 @pytest.mark.parametrize(
@@ -213,7 +319,7 @@ def test_unsafe_tar_is_refused(server, home, tmp_path, member, message):
     server.publish("waterbirds", tar_of(METADATA, (member[0].format(tmp=tmp_path), *member[1:])))
     with pytest.raises(OSError, match=f"Could not extract .*{message}"):
         datasets.fetch_waterbirds(data_home=home)
-    assert list(tmp_path.rglob("*")) == [home]
+    assert kept_in(tmp_path, "**/*") == [home, home / DOWNLOAD]
 
 
 def test_unsafe_zip_is_refused(server, home, tmp_path, monkeypatch):
@@ -230,7 +336,8 @@ def test_unsafe_zip_is_refused(server, home, tmp_path, monkeypatch):
         server.publish("anli", zip_of(*members))
         with pytest.raises(OSError, match=f"Could not extract .*{message}"):
             datasets.fetch_anli(data_home=home)
-        assert list(tmp_path.rglob("*")) == [home]
+        (home / "anli_v1.0.download.zip").unlink()
+        assert kept_in(tmp_path, "**/*") == [home]
 
 
 @pytest.mark.parametrize("name", ["waterbirds", "anli"])
@@ -254,7 +361,7 @@ def test_tar_that_goes_on_after_its_end_is_refused(server, home):
         datasets.fetch_waterbirds(data_home=home)
 
 
-def test_the_slower_of_two_processes_uses_the_others_folder(server, home, monkeypatch):
+def test_a_copy_that_arrives_during_the_extraction_is_used(server, home, monkeypatch):
     extract = _archives._extract
 
     def extract_and_be_overtaken(*args):
@@ -265,4 +372,4 @@ def test_the_slower_of_two_processes_uses_the_others_folder(server, home, monkey
     server.publish("waterbirds", tar_of(METADATA))
     monkeypatch.setattr(_archives, "_extract", extract_and_be_overtaken)
     assert len(datasets.fetch_waterbirds(data_home=home).train.y) == 2
-    assert os.listdir(home) == [BIRDS]
+    assert kept_in(home) == [home / BIRDS]

@@ -284,7 +284,7 @@ def test_archive_is_extracted_whole_up_to_its_limit_and_else_not_at_all(
     if room < 0:
         with pytest.raises(OSError, match="over the limit"):
             _archives.fetch_archive(archive, home, list(files), False)
-        assert list(home.iterdir()) == [saved]
+        assert set(home.iterdir()) - {home / ".data.lock"} == {saved}
     else:
         paths = _archives.fetch_archive(archive, home, list(files), False)
         assert [path.read_bytes() for path in paths] == list(files.values())
