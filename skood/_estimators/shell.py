@@ -26,20 +26,20 @@ class Shell(ClassifierMixin, SkorchParamsEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable label of each row of `X`."""
-        model = self._main_model()
-        return model.predict(self._read(X, model))
+        model, rows = self._model_and_rows(X)
+        return model.predict(rows)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each row's class probabilities, in the order of `classes_`."""
-        model = self._main_model()
-        return model.predict_proba(self._read(X, model))
+        model, rows = self._model_and_rows(X)
+        return model.predict_proba(rows)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithms of `predict_proba`. A network's are not rounded to 0 or 1 first."""
-        model = self._main_model()
-        return model.predict_log_proba(self._read(X, model))
+        model, rows = self._model_and_rows(X)
+        return model.predict_log_proba(rows)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of the rows of `X` that are predicted to have their label in `y`."""
@@ -70,9 +70,13 @@ class Shell(ClassifierMixin, SkorchParamsEstimator):
         """The `estimator` parameter, which only some methods have."""
         return getattr(self, "estimator", None)
 
-    def _read(self, X: Any, model: MainModel) -> Rows:
-        check_feature_names(self, X, model.preprocessor.input_format, "X")
-        return model.preprocessor(X)
+    def _model_and_rows(self, X: Any) -> tuple[MainModel, Rows]:
+        # Both come from one fit, even if another thread's refit ends meanwhile.
+        fitted = object.__new__(type(self))
+        fitted.__dict__ = self.__dict__
+        model = fitted._main_model()
+        check_feature_names(fitted, X, model.preprocessor.input_format, "X")
+        return model, model.preprocessor(X)
 
     def _unfitted_twin(self) -> Self:
         twin = object.__new__(type(self))

@@ -1,8 +1,12 @@
 """A frozen network, split into what computes features and a last layer that can be replaced."""
 
 import copy
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -13,6 +17,8 @@ from skood._inputs.rows import PlainRows, Rows
 from skood._utils.caching import cached, digest, folder_of
 from skood._utils.display import progress_bar
 from skood.modules._pretrained import PretrainedNetwork
+
+_LOCKS: WeakKeyDictionary[nn.Module, AbstractContextManager] = WeakKeyDictionary()
 
 
 class Backbone:
@@ -42,7 +48,8 @@ class Backbone:
     def features(self, batch: torch.Tensor) -> torch.Tensor:
         inputs: list[torch.Tensor] = []
         head, features = self.network.get_submodule(self.head_name), []
-        with head.register_forward_pre_hook(lambda _, args: inputs.append(args[0])):
+        record = _in_this_thread(lambda _, args: inputs.append(args[0]))
+        with _lock_of(self.network), head.register_forward_pre_hook(record):
             for part in batch.split(self.batch_size or len(batch)):
                 self.network(part)
                 # A module that calls squeeze() loses the first axis of a batch of one.
@@ -100,7 +107,8 @@ class Backbone:
     def _copy_with(self, head: nn.Module) -> nn.Module:
         network = self.network
         shared = [*network.parameters(), *network.buffers(), getattr(network, "tokenizer", None)]
-        whole = copy.deepcopy(network, {id(each): each for each in shared})
+        with _lock_of(network):
+            whole = copy.deepcopy(network, {id(each): each for each in shared})
         whole.set_submodule(self.head_name, head.eval())
         return whole
 
@@ -111,14 +119,12 @@ class Backbone:
         def record(name: str, layer: nn.Module, args: tuple, output: torch.Tensor) -> None:
             calls.append((name, output.clone()))
 
-        hooks = [
-            layer.register_forward_hook(partial(record, name))
-            for name, layer in self.network.named_modules()
-            if isinstance(layer, nn.Linear) and name
-        ]
-        logits = self.network(batch)
-        for hook in hooks:
-            hook.remove()
+        with _lock_of(self.network), ExitStack() as hooks:
+            for name, layer in self.network.named_modules():
+                if isinstance(layer, nn.Linear) and name:
+                    hook = _in_this_thread(partial(record, name))
+                    hooks.enter_context(layer.register_forward_hook(hook))
+            logits = self.network(batch)
         is_flat = bool(calls) and calls[-1][1].numel() == len(batch) * calls[-1][1].shape[-1]
         if not is_flat or not torch.equal(calls[-1][1].flatten(), logits.flatten()):
             if isinstance(self.network, PretrainedNetwork):
@@ -133,6 +139,17 @@ class Backbone:
                 "yourself with requires_grad_(False) and leave freeze_backbone off."
             )
         return calls[-1][0]
+
+
+def _lock_of(network: nn.Module) -> AbstractContextManager:
+    """Return the lock to hold while `network` has hooks of ours, which no copy of it may get."""
+    return _LOCKS.setdefault(network, threading.RLock())
+
+
+def _in_this_thread(hook: Callable[..., None]) -> Callable[..., None]:
+    """Keep a hook from the rows that other threads are predicting with the same network."""
+    thread = threading.get_ident()
+    return lambda *args: hook(*args) if threading.get_ident() == thread else None
 
 
 @torch.no_grad()

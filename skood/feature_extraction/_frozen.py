@@ -105,16 +105,22 @@ class FrozenFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SkorchPa
             backbone = Backbone(network, rows, trainer.device, self.memory)
         if backbone.cache:
             backbone.cache.write({})
-        self._backbone, self._input_format = network, preprocessor.input_format
-        self._n_features_out = backbone.n_features
+        # All at once, as another thread may be transforming.
+        self.__dict__.update(
+            _backbone=network,
+            _input_format=preprocessor.input_format,
+            _n_features_out=backbone.n_features,
+        )
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         """Return a float32 array with the features of each row of `X`."""
         check_is_fitted(self)
-        rows = preprocessor_of(self._input_format, self._backbone)(X)
+        fitted = vars(self).copy()
+        network = fitted["_backbone"]
+        rows = preprocessor_of(fitted["_input_format"], network)(X)
         device = resolve_device(self.device)
-        return features_for_prediction(self._backbone, rows, device, self.memory).table.table
+        return features_for_prediction(network, rows, device, self.memory).table.table
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_backbone")
