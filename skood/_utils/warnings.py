@@ -5,7 +5,7 @@ import warnings
 
 from skood._utils.sklearn_private import WRAPPING_MODULES
 
-_INSIDE = ("skood.", "contextlib", *WRAPPING_MODULES)
+_INSIDE = ("skood.", "contextlib", "functools", *WRAPPING_MODULES)
 
 
 def warn_caller(message: str) -> None:

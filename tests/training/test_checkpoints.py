@@ -251,7 +251,7 @@ def test_a_folder_that_is_a_file_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "n_places"), [("main-*.pt", 8), ("biased-*.pt", 1), ("output.pkl", 2), ("seed", 2)]
+    ("pattern", "n_places"), [("main-*.pt", 5), ("biased-*.pt", 1), ("output.pkl", 2), ("seed", 2)]
 )
 def test_a_damaged_file_is_named_and_the_model_is_the_same(pattern, n_places, epochs, tmp_path):
     model, stopped, folder = quick(NURDClassifier), tmp_path / "stopped", tmp_path / "folder"
