@@ -18,7 +18,8 @@ _REASONS = {
     Reason.NO_DIFFERENCE: "it found no shortcut that differs between environments.",
     Reason.ROWS_DIFFER: (
         "it found no shortcut. The easiest pattern predicts the label better in some environments "
-        "than in others, but their rows differ, and on like rows there is no clear difference."
+        "than in others, but their rows differ too, and among similar rows there is no clear "
+        "difference."
     ),
     Reason.NO_MINORITY: (
         "it found no sign of a shortcut. The rows that contradict the easiest pattern may just be "
@@ -48,7 +49,7 @@ def outcome_warnings(outcome: Outcome, data: Data, ignored: list[str]) -> Iterat
     if count is not None and count < max(5 * data.n_classes, min(n_rows / 100, 100)):
         cause = (
             "Either the shortcut always holds in this data, or the model that should expose it can "
-            "see the meaning too, which biased_transform should destroy."
+            "see the real signal too, which biased_transform should destroy."
             if data.nuisance is None
             else "The nuisance all but fixes the label. Collect rows in which the two disagree."
         )

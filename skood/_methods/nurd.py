@@ -45,7 +45,7 @@ class NURDClassifier(BiasedModelClassifier):
         must take `sample_weight`. It gets the rows as they are or, with `freeze_backbone`, the
         features of `module`.
     biased_transform : transformer, default=None
-        What the biased model sees: a corruption that destroys the meaning and keeps the shortcut,
+        What the biased model sees: a corruption that removes the real signal but not the shortcut,
         or any other scikit-learn transformer.
     biased_estimator : classifier with predict_proba, default=None
         The biased model. None is a new copy of the main model, or a default network for nuisance

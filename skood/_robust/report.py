@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from skood._utils.display import html_table, plain, text_table
+from skood._utils.display import as_html, html_table, plain, text_table
 from skood._utils.extras import require
 
 if TYPE_CHECKING:
@@ -102,13 +102,12 @@ class RobustReport:
         return "\n\n".join("\n".join([title, *map(as_text, parts)]) for title, parts in sections)
 
     def _repr_html_(self) -> str:
-        def as_html(part: str | _Table) -> str:
+        def tagged(part: str | _Table) -> str:
             return f"<p>{escape(part)}</p>" if isinstance(part, str) else html_table(*part)
 
         sections = self._sections().items()
-        body = "".join(f"<h4>{title}</h4>{''.join(map(as_html, p))}" for title, p in sections)
-        # Jupyter would typeset whatever lies between two of a user's dollar signs.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        body = "".join(f"<h4>{title}</h4>{''.join(map(tagged, p))}" for title, p in sections)
+        return as_html(body)
 
     def _sections(self) -> dict[str, list[str | _Table]]:
         sections: dict[str, list[str | _Table]] = {
@@ -140,7 +139,7 @@ class RobustReport:
     def _chosen(self) -> list[str | _Table]:
         parts: list[str | _Table] = [f"{self.method}, training the {self.model}."]
         if self.candidates:
-            parts[0] = f"{parts[0]} It is the plainest candidate that no other clearly beat."
+            parts[0] = f"{parts[0]} It is the simplest candidate that no other clearly beat."
         if self.worst_group_gain and self.accuracy_change:
             parts.append(
                 f"Against ERM, the worst group's accuracy changes by "

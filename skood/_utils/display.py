@@ -38,6 +38,11 @@ def html_table(header: list[str], rows: list[list[str]]) -> str:
     return f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table>"
 
 
+def as_html(content: str) -> str:
+    # A notebook would otherwise typeset whatever lies between two dollar signs in users' names.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
+
+
 def wrapped(paragraph: str) -> str:
     """Break a paragraph into lines, but never within a user's word."""
     return textwrap.fill(paragraph, 96, break_long_words=False, break_on_hyphens=False)

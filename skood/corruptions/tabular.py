@@ -12,7 +12,7 @@ from skood.corruptions._table import COLUMNS, TableCorruption
 
 
 class FeatureMask(TableCorruption):
-    """Blank the columns that carry the meaning, and keep the rest.
+    """Blank the columns that carry the real signal, and keep the rest.
 
     Numbers become 0. In a frame, a column of any other kind repeats its first value, which an
     encoder further on can take. That is the first that `fit` saw, if it has been called.

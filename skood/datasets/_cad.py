@@ -67,7 +67,7 @@ def fetch_cad(
         The folder whose subfolder ``cad`` has the layout of the authors' repository. None means
         the environment variable ``SKOOD_DATA`` or, without it, the user's cache folder.
     download_if_missing : bool, default=True
-        Whether to download absent files (6 MB in all) or raise ``FileNotFoundError``.
+        Whether to download absent or damaged files (6 MB in all), or raise an error.
 
     Returns
     -------

@@ -47,7 +47,7 @@ def fetch_colorful_mnist(
         The folder whose subfolder ``mnist`` holds MNIST's four files. None means the
         environment variable ``SKOOD_DATA`` or, without it, the user's cache folder.
     download_if_missing : bool, default=True
-        Whether to download absent files (12 MB in all) or raise ``FileNotFoundError``.
+        Whether to download absent or damaged files (12 MB in all), or raise an error.
     random_state : int, RandomState instance or None, default=None
         Seeds the order of the training rows, the labels and the choice of patterns.
 

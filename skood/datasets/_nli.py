@@ -128,7 +128,7 @@ def fetch_multinli(
         The folder that holds ``multinli_1.0``. None means the environment variable ``SKOOD_DATA``
         or, without it, the user's cache folder.
     download_if_missing : bool, default=True
-        Whether to download absent data (227 MB) or raise ``FileNotFoundError``.
+        Whether to download absent or damaged data (227 MB), or raise an error.
     random_state : int, RandomState instance or None, default=0
         Seeds the division of the rows with ``setup="jtt"``.
 
@@ -178,7 +178,7 @@ def fetch_hans(
         The folder whose subfolder ``hans`` holds the two official files. None means the
         environment variable ``SKOOD_DATA`` or, without it, the user's cache folder.
     download_if_missing : bool, default=True
-        Whether to download absent files (31 MB in all) or raise ``FileNotFoundError``.
+        Whether to download absent or damaged files (31 MB in all), or raise an error.
 
     Returns
     -------
@@ -228,7 +228,7 @@ def fetch_anli(
         The folder that holds ``anli_v1.0`` or ``anli``. None means the environment variable
         ``SKOOD_DATA`` or, without it, the user's cache folder.
     download_if_missing : bool, default=True
-        Whether to download absent data or raise ``FileNotFoundError``.
+        Whether to download absent or damaged data, or raise an error.
 
     Returns
     -------

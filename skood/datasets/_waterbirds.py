@@ -50,7 +50,7 @@ def fetch_waterbirds(
         The folder that holds ``waterbird_complete95_forest2water2``. None means the environment
         variable ``SKOOD_DATA`` or, without it, the user's cache folder.
     download_if_missing : bool, default=True
-        Whether to download absent data or raise ``FileNotFoundError``.
+        Whether to download absent or damaged data, or raise an error.
     random_state : int, RandomState instance or None, default=0
         Seeds the choice of rows with ``setup="nurd"``.
 

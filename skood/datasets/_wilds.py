@@ -42,7 +42,7 @@ def fetch_camelyon17(
         The folder that holds ``camelyon17_v1.0``. None means the environment variable
         ``SKOOD_DATA`` or, without it, the user's cache folder.
     download_if_missing : bool, default=True
-        Whether to download absent data (10.7 GB) or raise ``FileNotFoundError``.
+        Whether to download absent or damaged data (10.7 GB), or raise an error.
 
     Returns
     -------
@@ -101,7 +101,7 @@ def fetch_fmow(
         The folder that holds ``fmow_v1.1``. None means the environment variable ``SKOOD_DATA`` or,
         without it, the user's cache folder.
     download_if_missing : bool, default=True
-        Whether to download absent data (53.9 GB) or raise ``FileNotFoundError``.
+        Whether to download absent or damaged data (53.9 GB), or raise an error.
 
     Returns
     -------

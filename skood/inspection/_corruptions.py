@@ -67,7 +67,7 @@ def plot_corruptions(
     channel_axis: int | str = "auto",
     random_state: int | np.random.RandomState | None = None,
 ) -> "Figure":
-    """Show sample images under each corruption, to see at which size their meaning has gone.
+    """Show sample images under each corruption, to see at which size the real signal has gone.
 
     The first row holds the originals, and each corruption has a row below. uint8 is shown as it
     is, and other pixels on the range of their original. The output of a `FrequencyFilter` is

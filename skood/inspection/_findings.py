@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skood._utils.display import html_table, text_table, wrapped
+from skood._utils.display import as_html, html_table, text_table, wrapped
 from skood.inspection._advice import next_step
 from skood.inspection._pictures import Pictures
 from skood.inspection._plot import plot_audit
@@ -121,7 +121,7 @@ class Audit:
         parts += [self._pictures.html()] if self._pictures else []
         parts += [f"<p><strong>{escape(advice)}</strong></p>"]
         parts += [f"<pre>{escape(chr(10).join(code))}</pre>"] if code else []
-        return f"<div>{''.join(parts)}</div>"
+        return as_html("".join(parts))
 
     def __getstate__(self) -> dict[str, Any]:
         """The pictures may be of patients, so they are never stored."""

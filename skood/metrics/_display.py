@@ -25,8 +25,3 @@ def as_label(*lines: str, width: int = 40) -> str:
 def height_of(labels: list[str]) -> float:
     """Return the inches that the tallest of these labels takes."""
     return _LINE_HEIGHT * max(label.count("\n") + 1 for label in labels)
-
-
-def as_html(content: str) -> str:
-    # A notebook would otherwise typeset whatever lies between two dollar signs in users' names.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'

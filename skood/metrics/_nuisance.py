@@ -102,7 +102,7 @@ def make_nuisance_scorer(
     -------
     scorer : callable
         ``scorer(estimator, X, y)`` returns a float; higher is better. It ranks candidates. It is
-        no estimate of accuracy: a reference that keeps the meaning pulls all towards chance.
+        no estimate of accuracy: a reference that keeps real signal pulls all towards chance.
 
     See Also
     --------

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from sklearn.utils import check_scalar
 
-from skood._utils.display import html_table
+from skood._utils.display import as_html, html_table
 from skood._utils.extras import require
-from skood.metrics._display import as_html, as_label, describe_size, height_of, name_group
+from skood.metrics._display import as_label, describe_size, height_of, name_group
 from skood.metrics._grouping import Grouping
 from skood.metrics._intervals import group_interval
 from skood.metrics._metric import Metric

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, fields, replace
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from skood._utils.display import html_table, text_table
+from skood._utils.display import as_html, html_table, listed, text_table
 from skood._utils.extras import require
-from skood.metrics._display import as_html, as_label, height_of
+from skood.metrics._display import as_label, height_of
 from skood.model_selection._group_table import GroupTable, Score
 
 if TYPE_CHECKING:
@@ -84,10 +84,10 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """The outcome in words."""
-        winners = _join(self.winners) or "Nothing"
+        winners = listed(self.winners) or "Nothing"
         verdict = f"{winners} beat {self.baseline} on worst-group {self.metric}."
         if losers := self._with_outcome("worse"):
-            verdict += f" {_join(losers)} did worse."
+            verdict += f" {listed(losers)} did worse."
         return " ".join([verdict, *(each.verdict for each in self._others)])
 
     def to_dict(self) -> dict[str, list]:
@@ -187,7 +187,7 @@ class Comparison:
                 lack = f"only one of the {self._unit}"
                 fix = "Merge small groups, or pass by_class=False."
             notes.append(
-                f"No interval for {_join(unknown)}: a group that may be the worst has {lack}. {fix}"
+                f"No interval for {listed(unknown)}: a group that may be the worst has {lack}. {fix}"
             )
         return notes + [
             f"{name} warned in {count} of {self._n_fits} fits: {text}"
@@ -198,7 +198,3 @@ class Comparison:
 
 def _with_spread(mean: float, spread: float) -> str:
     return f"{mean:.3f}" if math.isnan(spread) else f"{mean:.3f} ± {spread:.3f}"
-
-
-def _join(names: list[str]) -> str:
-    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skood._utils.display import html_table, text_table
+from skood._utils.display import as_html, html_table, text_table
 from skood._utils.extras import require
-from skood.metrics._display import as_html, as_label, describe_size, height_of, name_group
+from skood.metrics._display import as_label, describe_size, height_of, name_group
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -84,7 +84,8 @@ def test_four_methods_over_three_folds_cost_one_pass(tmp_path, paths, computed):
     Counted.n_rows = 0
     compare(methods, paths, IMAGES.y, groups=IMAGES.site, nuisance=IMAGES.shortcut, cv=3, seeds=1)
     assert sum(computed) == 240
-    assert Counted.n_rows == 240 + 4 * 3 * (TRIAL + 2)
+    # compare keeps both the labels and the scores, and each prediction first tries two rows.
+    assert Counted.n_rows == 240 + 4 * 3 * (TRIAL + 2 * 2)
 
 
 @pytest.mark.parametrize("corruption", [ROIMask(), PatchRandomization(4)])

@@ -25,8 +25,8 @@ class BLOODClassifier(EnvironmentClassifier):
     """Find shortcuts that nobody named, from the environments of the training rows.
 
     Shallow models, each trained for a few steps, pick up the easiest features. One of them has
-    found a shortcut if its accuracy differs between environments even on like rows, while the rest
-    of the signal does not. BLOOD cancels such shortcuts, and any link between environment and
+    found a shortcut if its accuracy differs between environments even among similar rows, while the
+    rest of the signal does not. BLOOD cancels such shortcuts, and any link between environment and
     label, and minimises the loss of the worst group. `report_` says what it found.
 
     Parameters
@@ -48,7 +48,8 @@ class BLOODClassifier(EnvironmentClassifier):
         A shallow model's steps. "auto" is 3 as published. When peeling it is a limit of 16 for
         each class, and 256 in all.
     inner_lr : float or "auto", default="auto"
-        Their rate. "auto" is AdamW's 0.01 when peeling, and plain SGD's 0.1 as published.
+        Their learning rate. "auto" is 0.01 with AdamW for "peeling", and 0.1 with plain SGD for
+        "published".
     group_lr : float, default=0.01
         How fast weight moves to the worst group. When peeling, it is divided by one less than the
         number of classes. With 0, the groups keep their shares.
@@ -70,7 +71,7 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
     Attributes
     ----------
     report_ : str
-        What BLOOD found and cancelled, or why it held back.
+        What BLOOD found and cancelled, or why it cancelled nothing.
     estimator_ : classifier
         The fitted copy of `estimator`, if there is one.
     environments_ : list

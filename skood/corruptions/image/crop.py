@@ -17,7 +17,7 @@ class RandomResizedCrop(ImageCorruption):
     """Cut a random rectangle from each image, and enlarge it to the image's size.
 
     A small crop may miss the subject and keep the background. It is a baseline: most crops keep
-    much of the meaning.
+    much of the real signal.
 
     The crop's share of the area is uniform from `min_area` to 1, and it lies anywhere in the image.
     Its aspect ratio is 3/4 to 4/3 times the image's own, so that a crop exists however long the
