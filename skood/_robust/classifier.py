@@ -35,7 +35,7 @@ class RobustClassifier(Shell):
 
     You may know nothing, a few rows' nuisance, a corruption, or every row's group. Each method that
     this allows is tried beside plain training, with the classes counted equally. All are scored on
-    the same held-out rows, and the plainest one that is not clearly beaten trains on all the rows.
+    the same held-out rows, and the simplest one that is not clearly beaten trains on all the rows.
     `report_` says what was found, and what the choice gained and cost.
 
     Parameters

@@ -186,9 +186,8 @@ class Comparison:
             else:
                 lack = f"only one of the {self._unit}"
                 fix = "Merge small groups, or pass by_class=False."
-            notes.append(
-                f"No interval for {listed(unknown)}: a group that may be the worst has {lack}. {fix}"
-            )
+            cause = f"a group that may be the worst has {lack}"
+            notes.append(f"No interval for {listed(unknown)}: {cause}. {fix}")
         return notes + [
             f"{name} warned in {count} of {self._n_fits} fits: {text}"
             for name, counts in self.warnings.items()
