@@ -57,14 +57,15 @@ def test_predict_during_a_refit_uses_the_old_model(monkeypatch):
 
 def test_a_refit_that_ends_during_predict_does_not_give_the_old_network_new_labels(monkeypatch):
     model = quick(ERMClassifier).fit(TABLE.X, TABLE.y)
-    expected, resolve = model.predict(TABLE.X), base.resolve_device
+    expected, device_for = model.predict(TABLE.X), base.device_for
 
-    def refit(device):
+    def refit(module, device):
         model.fit(TABLE.X, np.array(["b", "a"])[TABLE.y])
-        return resolve(device)
+        return device_for(module, device)
 
-    monkeypatch.setattr(base, "resolve_device", refit)
+    monkeypatch.setattr(base, "device_for", refit)
     assert_array_equal(model.predict(TABLE.X), expected)
+    assert_array_equal(model.classes_, ["a", "b"])
 
 
 class Interrupted(nn.Module):
