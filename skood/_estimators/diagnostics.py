@@ -7,7 +7,7 @@ from skood._inputs.data import Data
 
 _ACTIONS = {
     Action.TRAINS_AS_ERM: "trains as ERM",
-    Action.ONLY_EVENS_OUT_CLASSES: "only evens out the classes between the environments",
+    Action.ONLY_EVENS_OUT_CLASSES: "only gives each class the same share in every environment",
 }
 _REASONS = {
     Reason.BIASED_MODEL_AT_CHANCE: (

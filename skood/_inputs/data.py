@@ -144,7 +144,7 @@ def read_validation_data(
 
 
 def with_class_weight(data: Data, class_weight: dict | str, training: Data) -> Data:
-    """Multiply the rows' weights by their classes'. "balanced" evens out `data` by its own shares.
+    """Multiply the rows' weights by their classes'. "balanced" goes by the shares in `data`.
 
     "auto" does so too, but gives less to a class that has few rows in `training`.
     """

@@ -105,8 +105,9 @@ def _n_inputs(rows: Rows) -> int:
 class JTTClassifier(BiasedModelClassifier):
     """Count the rows that the biased model gets wrong several times over.
 
-    With no `biased_transform`, `biased_estimator` or `nuisance`, this is vanilla JTT: the biased
-    model is the main network, briefly trained on the whole rows, and `cv="auto"` is in-sample.
+    With no `biased_transform`, `biased_estimator` or `nuisance`, JTT is told nothing about the
+    shortcut. The biased model is then the main network, briefly trained on the rows as they are,
+    and with `cv="auto"` its errors are those on its own training rows.
 
     Parameters
     ----------
@@ -118,7 +119,7 @@ class JTTClassifier(BiasedModelClassifier):
         The biased model, as in :class:`NURDClassifier`.
     upweight : float or "auto", default="auto"
         How many times an error counts; 1 is ERM. "auto" is, within each class, the count that
-        brings the biased model's accuracy down to chance. In vanilla JTT it is at most 5.
+        brings the biased model's accuracy down to chance. If JTT is told nothing, it is at most 5.
     class_weight : "auto", "balanced", dict or None, default="auto"
         "auto" counts the classes equally, as "balanced" does, but a class of under 5 rows counts
         for less. None keeps the classes' priors, and so does "auto" if `upweight` is 1.

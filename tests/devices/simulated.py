@@ -90,7 +90,7 @@ def kind(installed, request):
 
 @pytest.fixture(autouse=True)
 def few_steps(monkeypatch):
-    """Cut short the networks that no parameter reaches, such as BLOOD's pilots."""
+    """Cut short the networks that no parameter reaches, such as BLOOD's trial models."""
     train = Trainer.fit
 
     def rows_per_batch(self, examples):

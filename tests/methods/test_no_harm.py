@@ -80,7 +80,7 @@ def test_label_shift_is_evened_out_and_costs_no_signal(seed):
     train, test = (
         sites(n, s, prevalence=(0.05, 0.5), mark=4) for n, s in [(4000, seed), (9999, 50)]
     )
-    blood = held_back(train, "only evens out the classes", random_state=seed)
+    blood = held_back(train, "only gives each class the same share", random_state=seed)
     erm = ERMClassifier(**SHORT, class_weight="balanced", random_state=seed).fit(train.X, train.y)
     ours, theirs = (
         worst_group_accuracy(test.y, model.predict(test.X), groups=test.site)
@@ -95,7 +95,9 @@ def test_label_shift_is_evened_out_and_costs_no_signal(seed):
 
 def test_without_class_weights_blood_keeps_the_prior_under_label_shift():
     train = sites(4000, 0, prevalence=(0.05, 0.35), mark=4)
-    blood = held_back(train, "only evens out the classes", class_weight=None, random_state=0)
+    blood = held_back(
+        train, "only gives each class the same share", class_weight=None, random_state=0
+    )
     assert blood.group_names_ == [(0,), (1,)]
     test = sites(10_000, 1, prevalence=(0.2, 0.2), mark=4)
     risk = blood.predict_proba(test.X)[:, 1]

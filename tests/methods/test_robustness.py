@@ -114,7 +114,7 @@ def test_methods_hold_with_three_classes(cls):
 
 def test_blood_cancels_a_visible_site_that_predicts_the_label():
     table = make_table(3000, flip=[0.1])
-    with pytest.warns(UserWarning, match="only evens out the classes"):
+    with pytest.warns(UserWarning, match="only gives each class the same share"):
         model = BLOODClassifier(random_state=0).fit(table.X, table.y, groups=table.shortcut)
     assert robust_accuracy(model) > 0.68
 

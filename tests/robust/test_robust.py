@@ -62,7 +62,7 @@ def robust(module=Head(), **params):  # noqa: B008
     ],
     ids=["nothing", "a few labels", "environments", "full labels", "a corruption"],
 )
-@pytest.mark.filterwarnings("ignore:BLOODClassifier only evens out")
+@pytest.mark.filterwarnings("ignore:BLOODClassifier only gives each class the same share")
 @pytest.mark.filterwarnings("ignore:RobustClassifier gives up")
 def test_each_kind_of_knowledge_defeats_the_shortcut(params, known, kind):
     model = robust(**params).fit(TABLE.X, TABLE.y, **known)

@@ -90,12 +90,12 @@ def test_every_method_resumes_in_each_stage(cls, epochs, tmp_path):
 
 def test_blood_resumes_in_each_stage_with_the_shortcut_that_it_found(epochs, tmp_path):
     table, model = make_table(1500), quick(BLOODClassifier)
-    epochs.stop_early_only = True  # Its pilot models run long, and each restart repeats the search.
+    epochs.stop_early_only = True  # Its trial models run long, and each restart repeats the search.
     check_resumes(model, table, epochs, tmp_path)
     assert model.shortcut_errors_.shape == (1500, 1)
     assert np.mean(model.shortcut_errors_[:, 0] == (table.shortcut != table.y)) > 0.95
     stages = {stage for stage, _ in epochs}
-    assert stages == {"pilot model, fold 1/2", "pilot model, fold 2/2", "main model"}
+    assert stages == {"trial model, fold 1/2", "trial model, fold 2/2", "main model"}
 
 
 @pytest.mark.parametrize(
@@ -116,13 +116,15 @@ def test_callbacks_and_optimizers_resume(params, epochs, tmp_path):
     check_resumes(quick(ERMClassifier, **params), TABLE, epochs, tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore:BLOODClassifier trains as ERM")  # Once both pilots have run.
+@pytest.mark.filterwarnings(
+    "ignore:BLOODClassifier trains as ERM"
+)  # Once both trial models have run.
 def test_nets_with_one_seed_have_a_checkpoint_each(epochs, tmp_path):
-    # With no real signal, BLOOD tries a pilot model of the default kind, then one of the user's.
+    # With no real signal, BLOOD tries a trial model of the default kind, then one of the user's.
     table, model = make_table(1500, signal=0), quick(BLOODClassifier, module=Linear)
     expected = fit(model, table).predict_proba(table.X)
     fit(model.set_params(checkpoint_dir=tmp_path), table)
-    assert epochs.count(("pilot model, fold 1/2", 1)) > 1
+    assert epochs.count(("trial model, fold 1/2", 1)) > 1
     assert_array_equal(model.predict_proba(table.X), expected)
 
 

@@ -41,20 +41,21 @@ class BLOODClassifier(EnvironmentClassifier):
     n_environments : int, default=None
         Deal the rows at random into this many environments, in place of `groups`.
     algorithm : {"peeling", "published"}, default="peeling"
-        "peeling" finds the shortcuts first, with new shallow models that it tests and keeps.
+        "peeling" finds the shortcuts one at a time, before the main model trains. It uses shallow
+        models: networks that train for only a few steps, and so learn only the easiest pattern.
         "published" derives shallow models from the network at every step, untested.
         docs/departures.md compares the two.
     inner_steps : int or "auto", default="auto"
-        A shallow model's steps. "auto" is 3 as published. When peeling it is a limit of 16 for
+        A shallow model's steps. "auto" is 3 for "published". For "peeling" it is a limit of 16 for
         each class, and 256 in all.
     inner_lr : float or "auto", default="auto"
         Their learning rate. "auto" is 0.01 with AdamW for "peeling", and 0.1 with plain SGD for
         "published".
     group_lr : float, default=0.01
-        How fast weight moves to the worst group. When peeling, it is divided by one less than the
+        How fast weight moves to the worst group. For "peeling", it is divided by one less than the
         number of classes. With 0, the groups keep their shares.
     max_shortcuts : int, default=4
-        The most shallow models that peeling keeps, up to 8. 0 is ERM fitted without groups.
+        The most shortcuts that "peeling" cancels, up to 8. 0 is ERM fitted without groups.
     losses_at : {"shallow", "main"}, default="shallow"
         The model at which the published algorithm takes the groups' losses.
     second_order : bool, default=False
@@ -77,14 +78,14 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
     environments_ : list
         The distinct values of `groups`, sorted.
     shortcut_accuracy_ : ndarray of shape (n_shortcuts, n_environments)
-        The accuracy in each environment of each shallow model that peeling kept.
+        The accuracy in each environment of the shallow model for each shortcut that was found.
     shortcut_errors_ : ndarray of shape (n, n_shortcuts)
         True where such a model is wrong about a row of `X`.
     group_names_ : list of tuple
         The groups, in the order of "group_sizes", "group_losses", "group_accuracies" and
-        "group_weights" in each row of `history_`. When peeling, a name has "right" or "wrong"
-        for each shortcut, then an environment and, if the classes count equally, a class. As
-        published, it is an environment and "right" or "wrong". ERM and `estimator` have none.
+        "group_weights" in each row of `history_`. For "peeling", a name has "right" or "wrong"
+        for each shortcut, then an environment and, if the classes count equally, a class. For
+        "published", it is an environment and "right" or "wrong". ERM and `estimator` have none.
 
     See Also
     --------

@@ -51,7 +51,7 @@ class Peeling:
         if first is None:
             return [], reason
         found, doubtful = self._search(first, limit)
-        # Slices of real signal seldom settle apart, and each shortcut costs the pilot power.
+        # Slices of real signal seldom settle apart, and each shortcut weakens the trial model.
         if self._leaves_stable_signal(found, trainer, seed, clearly=len(found) == 1):
             return found, None
         if doubtful:
@@ -84,7 +84,7 @@ class Peeling:
     ) -> bool:
         """Tell whether a model with `found` cancelled can still learn, and alike everywhere.
 
-        That model is the pilot: a short trial of the training that would follow.
+        That trial model gets a short run of the training that would follow.
 
         Where one environment is harder or has noisier labels, the real signal is unstable too,
         and passes for a shortcut. Then nothing is left to learn, or what is left is as unstable.
@@ -93,16 +93,19 @@ class Peeling:
         data = replace(self.data, weight=weight)
         profiles = [self._profile(model.errors, plain) for model in found]
         # The default network is cheap. The user's own gets a turn if that one learns nothing.
-        pilots = [
+        trainers = [
             trainer.with_default_network(),
             *([] if is_default(trainer.module) else [trainer]),
         ]
-        for pilot in pilots:
+        for trial in trainers:
             # Cross-fitted, since memorising the heaviest rows would look like instability.
             logits = np.zeros((len(data), data.n_classes))
             for fold, (training, held) in enumerate(make_folds(data, 2, seed.numpy()), start=1):
-                stage = f"pilot model, fold {fold}/2"
-                net = fit_auxiliary_net(pilot, data, training, stage=stage, seed=seed.child(stage))
+                stage, own = (
+                    f"trial model, fold {fold}/2",
+                    seed.child(f"pilot model, fold {fold}/2"),
+                )
+                net = fit_auxiliary_net(trial, data, training, stage=stage, seed=own)
                 logits[held] = net.logits(data.rows, held)
             if not calibrate(logits, data).at_chance:
                 left = self._profile((logits.argmax(axis=1) != data.y)[self.probe], weight)
