@@ -1,7 +1,7 @@
 """Time skood beside other ways to do the same work, and print the ratios beside their targets.
 
-Run it on an idle machine. "pretrained" needs snli/train_subset.tsv.gz in SKOOD_DATA, "peer" needs
-SPUCO_PYTHON to name the Python of an environment that has SpuCo, and "gpu" needs a GPU.
+Run it on an idle machine. "pretrained" needs SNLI in SKOOD_DATA, and "frozen" needs CelebA there.
+"peer" needs SPUCO_PYTHON to name the Python of an environment that has SpuCo, and "gpu" a GPU.
 """
 
 import argparse
@@ -13,7 +13,18 @@ import numpy as np
 from runner import RESULTS
 from timing.ratios import Skipped
 
-PARTS = ["loops", "pretrained", "methods", "peer", "corruptions", "scale", "importing", "gpu"]
+PARTS = [
+    "loops",
+    "pretrained",
+    "frozen",
+    "methods",
+    "updates",
+    "peer",
+    "corruptions",
+    "scale",
+    "importing",
+    "gpu",
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

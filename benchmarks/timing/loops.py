@@ -15,19 +15,20 @@ EPOCHS = 2
 TASK = make_task()
 
 
-def ours(n_hidden: int, batch_size: int) -> None:
+def ours(n_hidden: int, batch_size: int, **settings: object) -> None:
     ERMClassifier(
         make_mlp(n_hidden),
         max_epochs=EPOCHS,
         batch_size=batch_size,
         validation_fraction=None,
         device="cpu",
+        **settings,
     ).fit(TASK.X, TASK.y)
 
 
-def by_hand(n_hidden: int, batch_size: int) -> None:
+def by_hand(n_hidden: int, batch_size: int, fused: bool | None = None) -> None:
     module, X, y = make_mlp(n_hidden), torch.from_numpy(TASK.X), torch.from_numpy(TASK.y)
-    optimizer = torch.optim.Adam(module.parameters())
+    optimizer = torch.optim.Adam(module.parameters(), fused=fused)
     for _ in range(EPOCHS):
         for rows in torch.randperm(len(y)).split(batch_size):
             optimizer.zero_grad()
@@ -50,6 +51,19 @@ def stock_skorch(n_hidden: int, batch_size: int) -> None:
 
 
 def measure() -> Iterator[Row]:
+    fits = {
+        "Adam": partial(ours, optimizer=torch.optim.Adam),
+        "unfused": partial(ours, optimizer=torch.optim.Adam, optimizer__fused=False),
+        "default": ours,
+        "loop": by_hand,
+        "fused loop": partial(by_hand, fused=True),
+    }
+    times = in_turns({key: partial(seconds, fit, 256, 128) for key, fit in fits.items()}, 15)
+    size = "256 hidden, batches of 128"
+    yield f"ERM with Adam, {size} / plain loop", list(times["Adam"] / times["loop"]), 1.0
+    yield "The same, with fused=False", list(times["unfused"] / times["loop"]), None
+    yield f"ERM, {size} / fused loop", list(times["default"] / times["fused loop"]), None
+
     for size in SIZES:
         fits = (ours, by_hand, stock_skorch)
         times = in_turns({fit.__name__: partial(seconds, fit, *size) for fit in fits}, repeats=9)
