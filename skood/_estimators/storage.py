@@ -38,7 +38,7 @@ from skood.modules._pretrained import ImageNetwork, PretrainedNetwork
 from skood.modules._sealing import seal, unseal
 from skood.modules._tables import SparseNetwork, TableNetwork
 
-FORMAT = 3
+FORMAT = 4
 
 # Pickles name these modules by their released paths: a Pipeline in `estimator_` that joins pairs of
 # texts, and a text model's `module_` that was saved on its own.

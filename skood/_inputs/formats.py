@@ -153,13 +153,15 @@ class ImageFormat(InputFormat):
     `has_wide_range` says that such a range reaches far beyond 1.
 
     If `resizes` is set, `shape` is the network's (c, h, w), and images of any size and layout are
-    brought to it.
+    brought to it. With `reduces_jpegs`, a large JPEG file is decoded at a fraction of its size.
+    That gives slightly other pixels, so a model must predict in the way that it was trained.
     """
 
     channel_axis: int | None
     pixels: Pixels
     resizes: bool = False
     has_wide_range: bool = False
+    reduces_jpegs: bool = False
 
     def _read(self, X: Any, name: str) -> PlainRows:
         source = as_image_source(X, channel_axis=self.channel_axis or "auto", name=name)
@@ -196,7 +198,7 @@ class ImageFormat(InputFormat):
                 f"{scales[not is_own]}, so the two are on different scales. Prepare both in the "
                 "same way."
             )
-        return rows_of(source, shape, survey.pixels)
+        return rows_of(source, shape, survey.pixels, self.reduces_jpegs)
 
     def _find_channels(self, images: np.ndarray, name: str) -> int | None:
         """Return the channel axis of images that may have any size."""

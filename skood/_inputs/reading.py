@@ -64,10 +64,12 @@ def _read(
     if (source := as_image_source(X, channel_axis=channel_axis, name=name)) is not None:
         survey = source.survey()
         shape = (survey.channels, *map(int, np.median(survey.sizes, axis=0)))
-        rows = rows_of(source, shape, survey.pixels)
+        rows = rows_of(source, shape, survey.pixels, reduces_jpegs=True)
         rows.sizes_differ = bool(np.ptp(survey.sizes, axis=0).any())
         axis = None if isinstance(channel_axis, str) else channel_axis % 4
-        return rows, ImageFormat(shape=shape, channel_axis=axis, pixels=survey.pixels, resizes=True)
+        return rows, ImageFormat(
+            shape=shape, channel_axis=axis, pixels=survey.pixels, resizes=True, reduces_jpegs=True
+        )
     if holds_text(X) and not (target == "default" and is_frame_of_categories(X)):
         rows = TextRows(read_texts(X, name=name), X)
         warn_of_categories_among_texts(X, name)

@@ -1,4 +1,5 @@
 import copy
+import io
 import pickle
 import pickletools
 import re
@@ -21,9 +22,10 @@ from helpers import (
 )
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from PIL import Image
 from sklearn.base import clone
 from skorch.callbacks import EpochScoring
-from stored.make import as_files, as_given, observe
+from stored.make import as_files, as_given, as_large_jpegs, observe
 
 from skood import ERMClassifier, NURDClassifier, PoEClassifier, corruptions
 from skood._inputs.text.tokens import Tokenizer
@@ -116,6 +118,21 @@ def test_a_stored_model_of_files_reads_files(release, tmp_path):
     stored, seen = release
     model, images, _ = stored["files"]
     assert_allclose(model.predict_proba(as_files(images, tmp_path)), seen["from files"], atol=1e-6)
+
+
+def test_a_stored_model_decodes_large_jpegs_as_its_release_did(release, tmp_path):
+    stored, seen = release
+    model, images, _ = stored["files"]
+    paths = as_large_jpegs(images, tmp_path)
+    if "from JPEGs" in seen:
+        files, expected = seen["from JPEGs"]
+        for path, content in zip(paths, files, strict=True):
+            path.write_bytes(content)
+    else:  # These releases decoded every file in full.
+        expected = model.predict_proba(
+            [Image.open(io.BytesIO(p.read_bytes())).copy() for p in paths]
+        )
+    assert_allclose(model.predict_proba(paths), expected, atol=1e-6)
 
 
 def test_every_stored_corruption_still_corrupts(release):

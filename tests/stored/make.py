@@ -2,11 +2,12 @@
 
 Run it from tests/ when a new format is released, and never change the file afterwards:
 
-    python -m stored.make stored/format_3.pkl
+    python -m stored.make stored/format_4.pkl
 
 The file holds two pickles, each a dict by the estimator's name. The first has (estimator, rows,
 probabilities). The second has what `observe` saw before the estimator was stored, and under
-"from files" the probabilities that the estimator of files gave for its rows as files.
+"from files" the probabilities that the estimator of files gave for its rows as files. From format 4
+on, "from JPEGs" has the bytes of larger JPEG files, and its probabilities for those.
 """
 
 import argparse
@@ -146,6 +147,13 @@ def as_files(images, folder):
     return paths
 
 
+def as_large_jpegs(images, folder):
+    paths = [Path(folder, f"{i}.jpg") for i in range(len(images))]
+    for image, path in zip(images, paths, strict=True):
+        Image.fromarray(image).resize((64, 48), Image.Resampling.NEAREST).save(path)
+    return paths
+
+
 def make_columns(table):
     return {
         "dose": np.where(np.arange(len(table.y)) % 7, table.X[:, 1], np.nan),
@@ -234,6 +242,8 @@ def main():
         # Files are rounded to uint8 when they are resized, so they differ a little from arrays.
         model, X, _ = stored["files"]
         seen["from files"] = model.predict_proba(as_files(X, folder))
+        jpegs = as_large_jpegs(X, folder)
+        seen["from JPEGs"] = [jpeg.read_bytes() for jpeg in jpegs], model.predict_proba(jpegs)
     path.write_bytes(pickle.dumps(stored) + pickle.dumps(seen))
     print(f"Stored {len(stored)} estimators with the skood in {Path(skood.__file__).parent}.")
 

@@ -41,7 +41,7 @@ _LOGGERS = (logging.getLogger("tifffile"), logging.getLogger("imagecodecs"))
 _SAYS_UNSUPPORTED = re.compile("unsupported|not (yet )?supported|unknown raw mode", re.IGNORECASE)
 
 
-def decode(image: ImageLike) -> np.ndarray:
+def decode(image: ImageLike, at_least: tuple[int, int] | None = None) -> np.ndarray:
     """Return an (h, w, 1) or (h, w, 3) array, turned as the image's EXIF orientation says.
 
     Up to 8 bits give uint8, and up to 16 unsigned bits float32 with white at 1. Signed, 32-bit and
@@ -50,13 +50,19 @@ def decode(image: ImageLike) -> np.ndarray:
 
     Colour keeps 16 bits in DICOM, PNG and TIFF files. In other formats, and in a PIL image that
     has already been loaded, Pillow has reduced it to 8.
+
+    A JPEG file is decoded at a half, a quarter or an eighth of its size, if it then still has the
+    (height, width) of `at_least`.
     """
-    return decode_with_alpha(image)[0]
+    return decode_with_alpha(image, at_least)[0]
 
 
-def decode_with_alpha(image: ImageLike) -> Layers:
+def decode_with_alpha(image: ImageLike, at_least: tuple[int, int] | None = None) -> Layers:
     """Return what `decode` does, and the (h, w, 1) opacity if the image has one."""
     with _opened(image) as picture:
+        if at_least and picture.reduce:
+            height, width = reversed(at_least) if _turn(picture)[0] else at_least
+            picture.reduce(height, width)
         pixels, alpha = picture.read()
         if picture.header.pixels == "other" and not np.isfinite(pixels).all():
             raise Refusal(
@@ -178,7 +184,7 @@ def _open(file: IO[bytes]) -> Picture:
     if start.startswith(tiff.SIGNATURES):
         return tiff.open_tiff(file)
     try:
-        return pillow.picture_of(pillow.open_image(file))
+        return pillow.open_picture(file)
     except UnidentifiedImageError:
         if start.startswith(dicom.BARE_STARTS):
             return dicom.open_dicom(file)

@@ -40,6 +40,14 @@ def open_image(file: IO[bytes]) -> "Image":
     return image
 
 
+def open_picture(file: IO[bytes]) -> Picture:
+    """Unlike the caller's own image, one that is opened here may be reduced."""
+    image = open_image(file)
+    if image.format not in ("JPEG", "MPO"):
+        return picture_of(image)
+    return picture_of(image)._replace(reduce=lambda h, w: image.draft(None, (w, h)))
+
+
 def picture_of(image: "Image") -> Picture:
     channels = 1 if image.mode in _GREY_MODES else 3
     header = Header(image.height, image.width, channels, kind_of(_bits(image)))

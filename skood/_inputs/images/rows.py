@@ -128,16 +128,21 @@ class SourceImages(ImageRows):
     channel_axis = 3
     in_memory = False
 
-    def __init__(self, source: ImageSource, shape: tuple[int, ...], as_uint8: bool) -> None:
+    def __init__(
+        self, source: ImageSource, shape: tuple[int, ...], as_uint8: bool, reduces_jpegs: bool
+    ) -> None:
         self.source = source
         self.index = np.arange(len(source))
         self.shape = shape
         self.as_uint8 = as_uint8
+        self.reduces_jpegs = reduces_jpegs
         self.runs_users_code = source.runs_users_code
 
     def load(self, positions: np.ndarray, device: torch.device) -> torch.Tensor:
         channels, height, width = self.shape
-        images = self.source.batch(self.index[positions], (height, width), channels, self.as_uint8)
+        images = self.source.batch(
+            self.index[positions], (height, width), channels, self.as_uint8, self.reduces_jpegs
+        )
         return send(images, device).permute(0, 3, 1, 2).contiguous()
 
 
@@ -148,11 +153,16 @@ class FileImages(SourceImages):
 
     @property
     def fingerprint(self) -> tuple:
-        return b"".join(self.source.checksums(self.index)), self.shape, self.as_uint8
+        return b"".join(self.source.checksums(self.index)), *self._decoding
+
+    @property
+    def _decoding(self) -> tuple:
+        """All that the pixels depend on, beside the files."""
+        return self.shape, self.as_uint8, self.reduces_jpegs
 
     def keyed_batch(self, positions: np.ndarray, device: torch.device) -> KeyedBatch:
         checksums = self.source.checksums(self.index[positions])
-        settings = (self.shape, self.as_uint8, self.corruption)
+        settings = (*self._decoding, self.corruption)
         if not (self.corruption and self.corruption.is_random):
             prefix = digest(settings).encode()
             keys = [prefix + checksum for checksum in checksums]
@@ -169,6 +179,8 @@ class FileImages(SourceImages):
         return [f"{name} {place}".encode() for place in range(len(positions))], corrupt
 
 
-def rows_of(source: ImageSource, shape: tuple[int, ...], pixels: Pixels) -> SourceImages:
+def rows_of(
+    source: ImageSource, shape: tuple[int, ...], pixels: Pixels, reduces_jpegs: bool
+) -> SourceImages:
     kind = FileImages if isinstance(source, ImageFiles) else SourceImages
-    return kind(source, shape, as_uint8=pixels == "uint8")
+    return kind(source, shape, pixels == "uint8", reduces_jpegs)

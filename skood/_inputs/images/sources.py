@@ -36,15 +36,23 @@ class ImageSource(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def read(self, i: int) -> np.ndarray:
-        """Return one image as finite (h, w, c) uint8 or float32. It may be the caller's memory."""
+    def read(self, i: int, at_least: tuple[int, int] | None = None) -> np.ndarray:
+        """Return one image as finite (h, w, c) uint8 or float32. It may be the caller's memory.
+
+        A JPEG file may come reduced, to no less than the (h, w) of `at_least`.
+        """
 
     @abstractmethod
     def survey(self) -> Survey:
         """Look at every image where that is cheap, and otherwise at a few."""
 
     def batch(
-        self, positions: np.ndarray, size: tuple[int, int], channels: int, as_uint8: bool
+        self,
+        positions: np.ndarray,
+        size: tuple[int, int],
+        channels: int,
+        as_uint8: bool,
+        reduces_jpegs: bool = False,
     ) -> np.ndarray:
         """Return (n, h, w, c) images, each stretched whole to `size`, which is (h, w).
 
@@ -56,7 +64,7 @@ class ImageSource(ABC):
 
         def fill(slot: int) -> None:
             row = int(positions[slot])
-            image = self.read(row)
+            image = self.read(row, (height, width) if reduces_jpegs else None)
             if as_uint8 and image.dtype != np.uint8:
                 raise ValueError(
                     f"{self._where(row)} is not an 8-bit image, but the others are, and its "
@@ -95,10 +103,12 @@ class ImageItems(ImageSource):
     def __len__(self) -> int:
         return len(self.items)
 
-    def read(self, i: int) -> np.ndarray:
+    def read(self, i: int, at_least: tuple[int, int] | None = None) -> np.ndarray:
         image = self._item(int(i))
         with self._naming(i):
-            return _read_array(image, self.channel_axis) if is_array(image) else decode(image)
+            if is_array(image):
+                return _read_array(image, self.channel_axis)
+            return decode(image, at_least)
 
     def survey(self) -> Survey:
         rows = list(self._surveyed())
@@ -156,8 +166,8 @@ class ImageFiles(ImageItems):
                 self._checksums[row] = digest_file(self.items[row])
         return [self._checksums[row] for row in positions.tolist()]
 
-    def read(self, i: int) -> np.ndarray:
-        image = super().read(i)
+    def read(self, i: int, at_least: tuple[int, int] | None = None) -> np.ndarray:
+        image = super().read(i, at_least)
         # A cache would keep what comes of the new pixels under the old file's key.
         if i in self._checksums and digest_file(self.items[i]) != self._checksums[i]:
             raise ValueError(f"{self._where(i)} has changed since it was first read. Try again.")
