@@ -77,7 +77,7 @@ def routing():
 @pytest.fixture
 def short_fits(monkeypatch):
     """Cut what max_epochs="auto" means, for `RobustClassifier`, which has no such parameter."""
-    for name in ("MAIN_BUDGET", "_TABLE_BUDGET"):
+    for name in ("MAIN_BUDGET", "_HEAD_BUDGET", "_TABLE_BUDGET"):
         monkeypatch.setattr(f"skood._fitting.learners.network.{name}", Budget(200, 2, 10, 40, 2))
 
 

@@ -82,17 +82,22 @@ WORST_GROUP = Rule("worst-group accuracy", "valid_worst_group_acc", _worst_group
 class BestEpoch(Callback):
     """Keep the epoch that is best by `rule`, and among equals by the weighted validation loss.
 
-    Training stops after `patience` epochs in which neither improved.
+    Training stops after `patience` epochs in which neither improved. The loss has improved when
+    it has fallen by `least_fall` of itself since it last did so.
     """
 
-    def __init__(self, rule: Rule | None = None, patience: float = math.inf) -> None:
+    def __init__(
+        self, rule: Rule | None = None, patience: float = math.inf, least_fall: float = 0.0
+    ) -> None:
         self.rule = rule
         self.patience = patience
+        self.least_fall = least_fall
 
     def initialize(self) -> "BestEpoch":
         self.best_epoch_ = self.last_progress_ = 0
         self.best_ = (-math.inf, -math.inf)
         self.lowest_loss_, self.highest_accuracy_ = math.inf, -math.inf
+        self.loss_to_beat_ = math.inf
         self.state_: dict[str, Any] = {}
         self.batches_: list[tuple[torch.Tensor, ...]] = []
         return self
@@ -128,7 +133,9 @@ class BestEpoch(Callback):
             score = self.rule.score(Validated(logits, y, weight, environment, net.history[-1]))
             net.history.record(self.rule.key, score)
 
-        if score == -math.inf or score > self.best_[0] or loss < self.lowest_loss_ - _TOLERANCE:
+        if has_fallen := loss < min(self.lowest_loss_ - _TOLERANCE, self.loss_to_beat_):
+            self.loss_to_beat_ = loss * (1 - self.least_fall)
+        if score == -math.inf or score > self.best_[0] or has_fallen:
             self.last_progress_ = epoch
         self.lowest_loss_ = min(loss, self.lowest_loss_)
         if (score, -loss) > self.best_:

@@ -16,7 +16,8 @@ class Budget(NamedTuple):
     """What "auto" epochs mean: about `steps` steps, within a range of epochs.
 
     With validation rows, training stops once `patience_steps` steps and `patience_epochs`
-    epochs have both brought no progress.
+    epochs have both brought no progress. A fall in the loss is progress once it amounts to
+    `least_fall` of that loss.
     """
 
     steps: int
@@ -24,10 +25,12 @@ class Budget(NamedTuple):
     max_epochs: int
     patience_steps: int
     patience_epochs: int
+    least_fall: float = 0.0
 
     def for_fine_tuning(self) -> "Budget":
         """A pretrained network needs about a quarter of the training."""
-        return Budget(*(math.ceil(value / 4) for value in self))
+        *counts, least_fall = self
+        return Budget._make([*(math.ceil(count / 4) for count in counts), least_fall])
 
 
 MAIN_BUDGET = Budget(2000, 10, 100, patience_steps=200, patience_epochs=5)

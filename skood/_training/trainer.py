@@ -30,6 +30,9 @@ from skood.modules._networks import ConvNet, LinearHead
 from skood.modules._tables import SparseNetwork
 
 _VALUES_PER_BATCH = 2**21
+_SETTINGS_OF_KERNEL = {
+    f"optimizer__{name}" for name in ("capturable", "differentiable", "foreach", "param_groups")
+}
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ class Trainer:
             )
             max_epochs = int(np.clip(budget.steps / steps, budget.min_epochs, budget.max_epochs))
             patience = max(budget.patience_epochs, budget.patience_steps / steps)
-        best = BestEpoch(rule, patience)
+        best = BestEpoch(rule, patience, budget.least_fall)
         own: list = [("best_epoch", best)] if validation else []
         module = self.build_module(training.rows, training.positions, seed)
         if validation and adapts_decay and self._may_choose_decay():
@@ -187,11 +190,19 @@ class Trainer:
         }
         return self.recipe.is_own and self.optimizer == "auto" and not is_set
 
+    def _leaves_kernel_open(self, module: nn.Module) -> bool:
+        """Tell whether the user's optimizer is one of torch's Adams, and may take a fused step."""
+        return (
+            self.optimizer in (torch.optim.Adam, torch.optim.AdamW)
+            and not self.optimizer_params.keys() & _SETTINGS_OF_KERNEL
+            and all(each.is_floating_point() for each in module.parameters())
+        )
+
     def _optimizer_settings(self, module: nn.Module) -> dict[str, Any]:
         lr = self.recipe.lr if self.lr == "auto" else self.lr
         settings = {"lr": lr, "optimizer": self.optimizer}
+        fuses = backend_of(self.device).fuses_adamw and has_fused_adamw()
         if self.optimizer == "auto":
-            fuses = backend_of(self.device).fuses_adamw and has_fused_adamw()
             settings |= {
                 "optimizer": AdamW,
                 "optimizer__weight_decay": self.recipe.weight_decay,
@@ -199,4 +210,6 @@ class Trainer:
             }
             if isinstance(module, SparseNetwork):
                 settings["optimizer__eps"] = module.adam_eps
+        elif fuses and self._leaves_kernel_open(module):
+            settings["optimizer__fused"] = True
         return settings

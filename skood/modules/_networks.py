@@ -34,7 +34,7 @@ class DefaultNetwork(nn.Module):
         self.register_buffer("scale", torch.ones_like(self.mean))
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
-        return self.layers((X - self.mean) / self.scale)
+        return self.layers((X - self.mean).div_(self.scale))
 
     def _is_standardized(self) -> bool:
         return bool(self.mean.any() or (self.scale != 1).any())
@@ -44,13 +44,13 @@ class DefaultNetwork(nn.Module):
         count, origin = 0, None
         total, squares = torch.zeros(2, len(self.mean), dtype=torch.float64)
         for batch in batches:
-            values = batch.transpose(0, 1).flatten(1).double()
+            values = batch.transpose(0, 1).flatten(1).to(torch.float64, copy=True)
             # Measuring from a value in the data makes a constant column's variance exactly 0.
-            origin = values[:, :1] if origin is None else origin
-            values = values - origin
+            origin = values[:, :1].clone() if origin is None else origin
+            values -= origin
             count += values.shape[1]
             total += values.sum(1)
-            squares += values.square().sum(1)
+            squares += values.square_().sum(1)
         assert origin is not None
         deviation = (squares / count - (total / count) ** 2).clamp(min=0).sqrt().float()
         self.mean.copy_((origin[:, 0] + total / count).float().view_as(self.mean))
@@ -177,7 +177,8 @@ class LinearHead(DefaultNetwork):
         super().__init__([linear], input_shape=tuple(input_shape), n_classes=n_classes)
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
-        return super().forward(X).add(self.get_parameter("layers.0.bias"), alpha=_BIAS_GAIN - 1)
+        (linear,) = self.layers
+        return super().forward(X).add(linear.bias, alpha=_BIAS_GAIN - 1)
 
     def _standardize_to(self, batches: Iterable[torch.Tensor]) -> None:
         super()._standardize_to(batches)

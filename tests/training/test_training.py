@@ -2,18 +2,22 @@
 
 import copy
 import random
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from helpers import ALL, BIASED, Linear, fit, make_table, quick
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold
 from skorch.callbacks import Callback, EarlyStopping, EpochScoring, LRScheduler
+from skorch.history import History
 from torch import nn
 
 from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, NURDClassifier, PoEClassifier
+from skood._training.best_epoch import BestEpoch
 from skood.metrics import worst_group_accuracy
 
 TABLE = make_table(1000)
@@ -252,3 +256,42 @@ def test_a_default_fit_does_without_a_private_function_of_torch(gone, monkeypatc
     monkeypatch.delattr(torch, gone)
     found = quick(ERMClassifier).fit(table.X, table.y).predict_proba(table.X)
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("optimizer", [torch.optim.Adam, torch.optim.AdamW])
+def test_torchs_adams_are_fused_unless_the_user_chooses_and_learn_the_same(optimizer):
+    base = quick(ERMClassifier, module=Linear(), optimizer=optimizer)
+    choices = [{}, {"optimizer__fused": False}, {"optimizer__foreach": True}]
+    models = [fit(clone(base).set_params(**choice), TABLE) for choice in choices]
+    assert [bool(m.net_.optimizer_.defaults["fused"]) for m in models] == [True, False, False]
+    for model in models[1:]:
+        assert_allclose(model.predict_proba(TABLE.X), models[0].predict_proba(TABLE.X), atol=1e-5)
+
+
+def test_a_module_with_complex_weights_still_trains_with_adam():
+    class Complex(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.zeros(TABLE.X.shape[1], 2, dtype=torch.cfloat))
+
+        def forward(self, X):
+            return (X.cfloat() @ self.weight).real
+
+    model = quick(ERMClassifier, module=Complex, optimizer=torch.optim.Adam, average_weights=False)
+    assert fit(model, TABLE).score(TABLE.X, TABLE.y) > 0.8
+
+
+@pytest.mark.parametrize(("least_fall", "last"), [(0, None), (0.01, 8)])
+def test_small_falls_in_the_loss_are_progress_once_they_add_up(least_fall, last):
+    # Each epoch takes 0.4% off the loss until the fourth, and 0.1% from then on.
+    losses = 0.5 * np.cumprod([1, *[0.996] * 3, *[0.999] * 8])
+    watcher, net = BestEpoch(None, 4, least_fall).initialize(), Mock(history=History())
+    net.stop_requested_, net.module_, stopped = False, nn.Identity(), None
+    for epoch, loss in enumerate(losses, start=1):
+        net.history.new_epoch()
+        logits = torch.tensor([[np.exp(-loss), 1 - np.exp(-loss)]], dtype=torch.float32).log()
+        batch = {"weight": torch.ones(1)}, torch.tensor([0])
+        watcher.on_batch_end(net, batch, training=False, y_pred=logits)
+        watcher.on_epoch_end(net)
+        stopped = stopped or (epoch if net.stop_requested_ else None)
+    assert stopped == last

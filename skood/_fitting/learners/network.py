@@ -31,6 +31,8 @@ from skood.modules._networks import LinearHead
 
 # The features of the default network for tables leave it little to work out.
 _TABLE_BUDGET = Budget(1000, 5, 100, patience_steps=200, patience_epochs=4)
+# A linear model's loss creeps down for many epochs after its predictions have settled.
+_HEAD_BUDGET = MAIN_BUDGET._replace(least_fall=0.01)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +74,7 @@ class NetworkLearner:
             stage="main model",
             seed=problem.seed.child("main"),
             max_epochs=self.max_epochs,
-            budget=_TABLE_BUDGET if _is_dense_table(problem) else MAIN_BUDGET,
+            budget=_budget_for(problem),
             objective=plan.objective,
             rule=split.rule,
             adapts_decay=True,
@@ -133,9 +135,12 @@ class NetworkLearner:
             self.warn(message)
 
 
-def _is_dense_table(problem: Problem) -> bool:
+def _budget_for(problem: Problem) -> Budget:
     rows = problem.data.rows
-    return gets_table_network(rows, problem.trainer.module) and not isinstance(rows, SparseRows)
+    if problem.backbone:
+        return _HEAD_BUDGET
+    is_dense = gets_table_network(rows, problem.trainer.module) and not isinstance(rows, SparseRows)
+    return _TABLE_BUDGET if is_dense else MAIN_BUDGET
 
 
 def _read_as_in_training(preprocessor: Preprocessor, backbone: Backbone | None, X: Any) -> Rows:
