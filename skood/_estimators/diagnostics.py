@@ -15,11 +15,14 @@ _REASONS = {
         "see it: try a milder corruption."
     ),
     Reason.NO_ERRORS: "its error set is empty. Lower biased_max_epochs.",
-    Reason.NO_DIFFERENCE: "it found no shortcut that differs between environments.",
+    Reason.NO_DIFFERENCE: (
+        "it found no shortcut that differs between environments. This is common, and the model is "
+        "fit for use."
+    ),
     Reason.ROWS_DIFFER: (
         "it found no shortcut. The easiest pattern predicts the label better in some environments "
         "than in others, but their rows differ too, and among similar rows there is no clear "
-        "difference."
+        "difference. This is common, and the model is fit for use."
     ),
     Reason.NO_MINORITY: (
         "it found no sign of a shortcut. The rows that contradict the easiest pattern may just be "
@@ -45,8 +48,8 @@ def outcome_warnings(outcome: Outcome, data: Data, ignored: list[str]) -> Iterat
     elif outcome.reason in _REASONS:
         yield why_it_held_back(outcome)
 
-    count, n_rows = outcome.n_contradicting, len(data.active)
-    if count is not None and count < max(5 * data.n_classes, min(n_rows / 100, 100)):
+    if has_too_few_contradicting(outcome, data):
+        count, n_rows = outcome.n_contradicting, len(data.active)
         cause = (
             "Either the shortcut always holds in this data, or the model that should expose it can "
             "see the real signal too, which biased_transform should destroy."
@@ -54,6 +57,11 @@ def outcome_warnings(outcome: Outcome, data: Data, ignored: list[str]) -> Iterat
             else "The nuisance all but fixes the label. Collect rows in which the two disagree."
         )
         yield f"has next to no contradicting rows to learn from: {count} of {n_rows}. {cause}"
+
+
+def has_too_few_contradicting(outcome: Outcome, data: Data) -> bool:
+    enough = max(5 * data.n_classes, min(len(data.active) / 100, 100))
+    return outcome.n_contradicting is not None and outcome.n_contradicting < enough
 
 
 def why_it_held_back(outcome: Outcome) -> str:

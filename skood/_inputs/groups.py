@@ -59,10 +59,15 @@ def as_columns(values: Any, *, n_rows: int, name: str) -> list[np.ndarray]:
     columns, gaps = as_columns_with_gaps(values, n_rows=n_rows, name=name)
     missing = np.flatnonzero(gaps.any(axis=0))
     if missing.size:
+        remedy = "Drop those rows, or fill them with a value of their own, such as 'unknown' or -1."
+        if name == "split_groups":  # One shared value would put all those rows in the same fold.
+            remedy = (
+                "Give each of those rows an identifier of its own, if it is unlikely to share its "
+                "patient or author with another row."
+            )
         raise ValueError(
             f"{name} has missing values in {missing.size} of {n_rows} rows, first in row "
-            f"{missing[0]} (counting from 0). Drop those rows, or fill them with a value "
-            "of their own, such as 'unknown' or -1."
+            f"{missing[0]} (counting from 0). {remedy}"
         )
     return columns
 

@@ -51,6 +51,9 @@ class RobustClassifier(Shell):
         Train only a new last layer. "auto" does so for a pretrained model, and for any module that
         is passed as an instance, which is taken to be trained. For a new network, pass its class or
         set False.
+    image_size : int, (int, int) or "auto", default="auto"
+        The side, or the height and width, to which images are resized. "auto" is as in
+        :class:`ERMClassifier`, except that the default model for photos gets at most 224 x 224.
     memory : str, path or joblib.Memory, default=None
         A folder in which to keep features for later fits. One fit computes them once either way.
     device : str or torch.device, default="auto"
@@ -101,7 +104,7 @@ class RobustClassifier(Shell):
     _parameter_constraints = {
         **{
             name: SHARED_CONSTRAINTS[name]
-            for name in ("module", "memory", "device", "random_state")
+            for name in ("module", "image_size", "memory", "device", "random_state")
         },
         "biased_transform": [*TRANSFORM, list, tuple],
         "freeze_backbone": [AUTO, "boolean"],
@@ -112,6 +115,7 @@ class RobustClassifier(Shell):
     module: Any
     biased_transform: Any
     freeze_backbone: bool | str
+    image_size: int | tuple[int, int] | str
     memory: Any
     device: str | torch.device
     n_jobs: int | None
@@ -127,6 +131,7 @@ class RobustClassifier(Shell):
         *,
         biased_transform: Any = None,
         freeze_backbone: bool | str = "auto",
+        image_size: int | tuple[int, int] | str = "auto",
         memory: Any = None,
         device: str | torch.device = "auto",
         n_jobs: int | None = None,
@@ -195,6 +200,7 @@ class RobustClassifier(Shell):
         prints_epochs = int(self.verbose not in ("auto", 0, 1))
         settings = Settings(
             module=self.module,
+            image_size=self.image_size,
             device=self.device,
             verbose=prints_epochs,
             skorch_params=self._skorch_params,
@@ -202,6 +208,8 @@ class RobustClassifier(Shell):
         with settings.fitting(seed):
             read = settings.read_rows(X)
         of_network = network_params(self.module, self.freeze_backbone, *read)
+        if not isinstance(self.image_size, str):
+            of_network["image_size"] = self.image_size
         settings = replace(settings, **of_network)
         with settings.fitting(seed):
             problem = Problem.read(X, y, settings, seed, already_read=read, **arguments)

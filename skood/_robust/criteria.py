@@ -1,6 +1,7 @@
 """The groups of rows that a piece of knowledge marks out, and the score that they define."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,16 @@ def by_value(codes: np.ndarray, names: Sequence[str], data: Data) -> Iterator[Gr
     cells, starts = np.unique(cell[order], return_index=True)
     for each, positions in zip(cells, np.split(data.active[order], starts[1:]), strict=True):
         yield Group(_name(each // len(names), names[each % len(names)], data), positions)
+
+
+def absent(codes: np.ndarray, names: Sequence[str], data: Data) -> list[str]:
+    """Name each combination of a class and a code that no row has, though each occurs."""
+    y, codes = data.y[data.active], codes[data.active]
+    present = set(zip(y.tolist(), codes.tolist(), strict=True))
+    pairs = product(np.unique(y).tolist(), np.unique(codes).tolist())
+    return [
+        _name(label, names[code], data) for label, code in pairs if (label, code) not in present
+    ]
 
 
 def by_flag(flags: np.ndarray, off: str, on: str, data: Data) -> Iterator[Group]:

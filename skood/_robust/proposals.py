@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from skood._estimators.base import BaseClassifier
+from skood._estimators.diagnostics import has_too_few_contradicting
 from skood._fitting.bias.missing_nuisance import infer_nuisance
 from skood._fitting.outcome import Action
 from skood._fitting.plan import Plan
@@ -19,13 +20,19 @@ from skood._methods.nurd import NURD, NURDClassifier
 from skood._methods.xrm.classifier import XRMClassifier
 from skood._methods.xrm.method import XRM
 from skood._robust.columns import columns_behind
-from skood._robust.criteria import Criterion, Group, by_flag, by_value, distinct
+from skood._robust.criteria import Criterion, Group, absent, by_flag, by_value, distinct
+from skood.corruptions import KeepWords
 
 _LABEL_SOME_ROWS = (
     "Name what you suspect, such as the scanner or the background. Label it in about 200 rows, "
     "drawn evenly from the classes, and pass that as nuisance=, with the other rows missing. For "
     "photos and text, zero_shot_labels can label them from a few words."
 )
+_LABEL_WHAT_IT_KEEPS = (
+    "The shortcut's own value for each row, from your records or by eye. Pass it as nuisance=. "
+    "About 200 rows are enough, drawn evenly from the classes, with the other rows missing."
+)
+_MAX_ABSENT_NAMED = 3
 # Below this, more labels are likely to sharpen the inferred values.
 _GOOD_INFERENCE = 0.9
 
@@ -86,11 +93,13 @@ def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
 
     failed = {each.place for each in inferences if not each.succeeded}
     groups: list[Group] = []
+    empty: list[str] = []
     for place, column in enumerate(nuisance.columns):
         if nuisance.is_categorical(place) and place not in failed:
             codes, values = encode_groups(column, n_rows=len(data), name="nuisance")
             names = [f"{nuisance.title_of(place)} {_quoted(value)}" for value in values]
             groups += by_value(codes, names, data)
+            empty += absent(codes, names, data)
     if balance := plan.validation_balance:
         groups += by_flag(balance.strata, "follows the nuisance", "contradicts the nuisance", data)
 
@@ -100,7 +109,7 @@ def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
     else:
         findings.append("So this report cannot say whether the model leans on the nuisance.")
     unknown = given.unknown[:, data.active]
-    n_known, advice = np.count_nonzero(~unknown.any(axis=0)), None
+    n_known, advice = np.count_nonzero(~unknown.any(axis=0)), _collect(empty)
     if inferences and min(each.score for each in inferences) < _GOOD_INFERENCE:
         advice = (
             "Label the nuisance in more rows, above all where it is unusual for the class, since "
@@ -124,15 +133,16 @@ def _from_corruption(problem: Problem, transform: Any, name: str, memory: Any) -
     plan, data = NURD(biased_transform=transform, memory=memory).plan(problem), problem.data
     criterion = None
     if balance := plan.validation_balance:
+        groups = by_flag(balance.strata, f"follows {name}", f"contradicts {name}", data)
+        criterion = Criterion(list(groups), are_inferred=True)
         # If a corruption keeps the real signal, only a model that guesses does well on the rows
         # that contradict it. So the worst group would mislead, where these weights only tie.
-        groups = by_flag(balance.strata, f"follows {name}", f"contradicts {name}", data)
-        criterion = Criterion(
-            list(groups),
-            data.weight * balance.factors,
-            are_inferred=True,
-            name="the accuracy on rows weighted so that what a corruption keeps is of no help",
-        )
+        # A list of words keeps nothing but what the user has named, as a nuisance does.
+        if not isinstance(transform, KeepWords):
+            criterion = criterion._replace(
+                weight=data.weight * balance.factors,
+                name="the accuracy on rows weighted so that what a corruption keeps is of no help",
+            )
     return Proposal(
         knowledge=f"{name.capitalize()}: {' '.join(repr(transform).split())}.",
         findings=[_predicts(f"What {name} keeps", plan, problem)],
@@ -141,7 +151,7 @@ def _from_corruption(problem: Problem, transform: Any, name: str, memory: Any) -
         params={"biased_transform": transform},
         plan=plan,
         criterion=criterion,
-        advice=_LABEL_SOME_ROWS,
+        advice=_LABEL_WHAT_IT_KEEPS,
     )
 
 
@@ -165,7 +175,8 @@ def _from_groups(problem: Problem) -> Proposal:
         estimator=BLOODClassifier,
         plan=plan,
         criterion=Criterion(distinct(groups), are_inferred=bool(errors.size)),
-        advice=_LABEL_SOME_ROWS if errors.size or not plan.validation_balance else None,
+        advice=_collect(absent(data.environments, names, data))
+        or (_LABEL_SOME_ROWS if errors.size or not plan.validation_balance else None),
     )
 
 
@@ -194,6 +205,16 @@ def _from_nothing(problem: Problem) -> Proposal:
     )
 
 
+def _collect(empty: list[str]) -> str | None:
+    if not empty:
+        return None
+    more = "; and more" * (len(empty) > _MAX_ABSENT_NAMED)
+    return (
+        f"Rows of the groups that have none: {'; '.join(empty[:_MAX_ABSENT_NAMED])}{more}. No "
+        "figure above says how the model does on those."
+    )
+
+
 def _quoted(value: Any) -> str:
     return repr(value) if isinstance(value, str | tuple) else str(value)
 
@@ -205,8 +226,11 @@ def _predicts(subject: str, plan: Plan, problem: Problem) -> str:
     return (
         f"{subject} predicts the label with a balanced accuracy of {accuracy:.0%}, where always "
         f"guessing one class gives {chance:.0%}. "
-        f"{plan.outcome.n_contradicting:,} rows contradict it."
-    )
+        f"{plan.outcome.n_contradicting:,} rows contradict it, as it points to another class."
+    ) + (
+        " That is too few for any method to learn from, so the model may lean on it however well "
+        "it scores below."
+    ) * has_too_few_contradicting(plan.outcome, problem.data)
 
 
 def _between_groups(plan: Plan) -> Iterator[str]:

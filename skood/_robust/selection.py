@@ -125,6 +125,14 @@ def _figures(
     if chosen.proposal:
         figures["worst_group_gain"] = estimate(worst[winner] - worst[baseline])
         figures["accuracy_change"] = estimate(accuracy[winner] - accuracy[baseline])
+    elif not shown[0].is_worst_group and is_clearly_ahead(
+        worst[worst[:, 0].argmax()], worst[winner]
+    ):
+        figures["notes"].append(
+            f"{candidates[worst[:, 0].argmax()].method_name} does better on the worst group, as it "
+            "also would if the corruption kept real signal. If you are sure that it keeps only the "
+            "shortcut, pass it to NURDClassifier yourself, with class_weight='balanced'."
+        )
     return figures
 
 

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections.abc import Iterable
 from html import escape
 
 from tqdm import tqdm
@@ -58,10 +59,12 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def progress_bar(title: str, total: int, unit: str, verbose: int | str) -> tqdm:
+def progress_bar(
+    title: str, total: int, unit: str, verbose: int | str, over: Iterable | None = None
+) -> tqdm:
     """Return a bar. If `verbose` is "auto", it appears only once the job has proved long."""
     delay = _SECONDS_OF_LONG_JOB if verbose == "auto" else 0
-    return tqdm(desc=title, total=total, unit=unit, disable=not verbose, delay=delay)
+    return tqdm(over, desc=title, total=total, unit=unit, disable=not verbose, delay=delay)
 
 
 def _are_figures(header: list[str], rows: list[list[str]]) -> list[bool]:

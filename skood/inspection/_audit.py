@@ -92,7 +92,8 @@ def audit_shortcuts(
         Seeds the folds and the biased models.
     **params
         Settings of the biased models, as in :func:`~skood.metrics.make_nuisance_scorer`. A torch
-        module that is audited shares their `image_size`, `channel_axis` and `device`.
+        module that is audited shares their `image_size`, `channel_axis` and `device`. A stage
+        that takes over ten seconds shows a progress bar, unless you set `verbose`.
 
     Returns
     -------
@@ -101,7 +102,8 @@ def audit_shortcuts(
 
         is_available, is_relied_on : bool
             Whether any suspect predicts the label, and whether the model leans on any. The second
-            is None without a model. If you name corruptions, both are about those alone.
+            is None without a model. False means that nothing was shown, which with few rows does
+            not clear the model. If you name corruptions, both are about those alone.
         columns, views : dict
             By name, the finding for each column, the strongest first, and for each corruption.
         confounded : list of str
@@ -179,6 +181,7 @@ def audit_shortcuts(
             y=y,
             random_state=random_state,
             params=params,
+            shows_progress=0 if "verbose" in params else "auto",
             split_groups=split_groups,
         )
         views, rows = examine_views(

@@ -117,7 +117,7 @@ def _describe_column(name: str, column: "ColumnFinding", audit: "Audit") -> Iter
 def _of_views(audit: "Audit") -> Iterator[str | Table]:
     available = {name: view for name, view in audit.views.items() if view.is_available}
     for name, view in available.items():
-        yield " ".join(_describe_view(name, view))
+        yield " ".join(_describe_view(name, view, audit.confounded))
     if not available:
         yield (
             "No corruption leaves anything that predicts the label in these rows. There may be a "
@@ -134,7 +134,7 @@ def _of_views(audit: "Audit") -> Iterator[str | Table]:
         yield ["corruption", "class", "model on typical rows", "on contradicting rows"], rows
 
 
-def _describe_view(name: str, view: "Finding") -> Iterator[str]:
+def _describe_view(name: str, view: "Finding", confounded: list[str]) -> Iterator[str]:
     yield f"What is left after {name} predicts the label."
     if view.is_relied_on:
         is_reversed = view.gap is not None and view.gap.value < 0
@@ -148,11 +148,13 @@ def _describe_view(name: str, view: "Finding") -> Iterator[str]:
     elif view.is_relied_on is not None:
         yield (
             "The model was not found to lean on it."
-            if view.gap
+            if view.gap and not view._may_hide_reliance
             else "Too few rows contradict it to tell whether the model leans on it."
         )
     if tracking := [f"{c!r} ({s:.0%})" for c, s in view.tracked_by.items() if s >= _TRACKS]:
         yield f"It follows your columns: within a class, it is explained by {listed(tracking[:3])}."
+    elif confounded:
+        yield f"It may show {listed(list(map(repr, confounded)))}, or it may be real signal."
     else:
         if view.tracked_by:
             yield "None of your columns explains it."

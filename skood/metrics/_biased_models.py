@@ -69,7 +69,13 @@ def check_biased_model_params(params: dict[str, Any], random_state: Any, caller:
 
 
 def fit_biases(
-    transforms: dict[str, Any], X: Any, y: Any, random_state: Any, params: dict, **metadata: Any
+    transforms: dict[str, Any],
+    X: Any,
+    y: Any,
+    random_state: Any,
+    params: dict,
+    shows_progress: int | str = 0,
+    **metadata: Any,
 ) -> dict[str, Bias]:
     """Return what each transform's cross-fitted, calibrated biased model makes of the rows."""
     estimator = params.get("biased_estimator")
@@ -87,10 +93,18 @@ def fit_biases(
         problem = Problem.read(X, y, settings, seed, **metadata)
         if settings.freeze_backbone:
             problem = problem.on_features(memory)
+            assert problem.backbone is not None
+            problem.backbone.shows_progress = shows_progress
         problem = replace(problem, trainer=replace(problem.trainer, is_plain=True))
         return {
             name: fit_bias(
-                problem, transform, estimator=estimator, max_epochs=max_epochs, cv=cv, memory=memory
+                problem,
+                transform,
+                estimator=estimator,
+                max_epochs=max_epochs,
+                cv=cv,
+                memory=memory,
+                shows_progress=shows_progress,
             )
             for name, transform in transforms.items()
         }

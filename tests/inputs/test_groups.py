@@ -141,3 +141,8 @@ def test_only_groups_that_are_both_many_and_tiny_draw_a_warning():
     warn_if_groups_are_tiny(np.arange(200).repeat(50))
     with pytest.warns(UserWarning, match=r"200 distinct values.*set_fit_request\(groups='site'\)"):
         warn_if_groups_are_tiny(np.arange(200).repeat(3))
+
+
+def test_rows_without_a_patient_are_not_told_to_share_one():
+    with pytest.raises(ValueError, match="split_groups has missing.*an identifier of its own"):
+        encode_groups([1, None, None], n_rows=3, name="split_groups")

@@ -109,7 +109,22 @@ class TestAudit:
         text = " ".join(repr(result).split())
         assert "The label and 'site' coincide" in text
         assert "Too few rows contradict it" in text
+        assert "It may show 'site'" in text
+        assert "None of your columns" not in text
         assert "collect rows on which the label and 'site' disagree" in text
+
+    def test_a_wide_interval_is_not_worded_as_clearing_the_model(self):
+        table = make_table(150, flip=[0.15])
+        guesses = np.where(np.arange(150) % 3, table.y, table.shortcut)
+        result = audit(table, y_pred=guesses)
+        assert only_view(result).gap.low < 0.15 < 0.4 < only_view(result).gap.high
+        assert "Too few rows contradict it to tell" in " ".join(repr(result).split())
+
+    @pytest.mark.parametrize(("params", "shows"), [({}, True), ({"verbose": 0}, False)])
+    def test_a_long_audit_shows_its_progress(self, params, shows, monkeypatch, capsys):
+        monkeypatch.setattr("skood._utils.display._SECONDS_OF_LONG_JOB", 0)
+        audit(**params)
+        assert ("Fitting on FeatureMask" in capsys.readouterr().err) == shows
 
     def test_copies_of_a_patients_row_do_not_narrow_the_interval(self):
         table, patient = make_table(300, flip=[0.2]), np.arange(300).repeat(9)

@@ -183,7 +183,32 @@ def test_words_are_enough_for_text(tiny):
     train, flipped = make_pairs(800, flip=[0.1], noise=0.2), make_pairs(400, flip=[0.9], seed=1)
     model = robust(tiny["bert"], biased_transform=KeepWords(["zed", "qux"])).fit(train.X, train.y)
     assert model.report_.method == "NURD on the corruption"
+    assert model.report_.criterion == "the accuracy of the worst group"
+    assert "Name what you suspect" not in model.report_.advice
     assert model.score(flipped.X, flipped.y) > 0.8
+
+
+def test_image_size_reaches_the_network_and_the_chosen_estimator(tiny):
+    images = make_images(40)
+    model = robust(tiny["resnet"], image_size=(12, 20)).fit(images.X, images.y)
+    assert model.best_estimator_.image_size == model.best_estimator_.module_.size == (12, 20)
+
+
+@pytest.mark.parametrize("argument", ["nuisance", "groups"])
+@pytest.mark.filterwarnings("ignore:RobustClassifier has next to no contradicting rows")
+def test_the_advice_names_the_groups_that_have_no_rows(argument):
+    source = np.array(["nih", "cohen"])[TABLE.y]
+    report = robust().fit(TABLE.X, TABLE.y, **{argument: source}).report_
+    name = argument.removesuffix("s")
+    assert f"have none: class 0, {name} 'cohen'; class 1, {name} 'nih'." in report.advice
+    assert ("too few for any method" in report.findings[-1]) == (argument == "nuisance")
+
+
+def test_a_method_that_helps_only_the_worst_group_is_pointed_out_but_not_chosen():
+    table = make_table(1500, flip=[0.5])
+    report = robust(biased_transform=FeatureMask(SHORTCUT)).fit(table.X, table.y).report_
+    assert report.method == "ERM"
+    assert any("NURD on the corruption does better on the worst" in each for each in report.notes)
 
 
 @pytest.mark.parametrize(

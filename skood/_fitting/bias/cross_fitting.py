@@ -28,6 +28,7 @@ from skood._training.processes import cached_together
 from skood._training.recipes import BIASED_BUDGET, Budget
 from skood._training.trainer import Trainer
 from skood._utils.caching import digest
+from skood._utils.display import progress_bar
 from skood._utils.seeding import Seed
 
 # A classifier's hard 0, as from a tree, would have an infinite logit.
@@ -49,6 +50,7 @@ def fit_bias(
     cv: Any = "auto",
     memory: Any = None,
     budget: Budget = BIASED_BUDGET,
+    shows_progress: int | str = 0,
 ) -> Bias:
     """Predict the label from the problem's nuisance values, or else from `transform` of its rows.
 
@@ -59,7 +61,7 @@ def fit_bias(
     data, validation = problem.data, problem.validation
     if isinstance(cv, str):
         cv = 5 if len(data.active) < _MANY_ROWS else 3
-    fitting = _CrossFitting(problem, transform, estimator, max_epochs, cv, budget)
+    fitting = _CrossFitting(problem, transform, estimator, max_epochs, cv, budget, shows_progress)
     memory = problem.trainer.folder if memory is None else memory
     logits = fitting.run() if memory is None else fitting.run_cached(memory)
     of_validation = None
@@ -85,6 +87,7 @@ class _CrossFitting:
     max_epochs: int | str
     cv: Any
     budget: Budget
+    shows_progress: int | str
 
     def run(self) -> _Logits:
         data, validation = self.problem.data, self.problem.validation
@@ -98,7 +101,9 @@ class _CrossFitting:
         validation_logits = np.zeros((len(validation or ()), data.n_classes))
         view, depend_on_main_model = None, False
         for_network = self.estimator is None and self._main_classifier is None
-        for number, (training, held_out) in enumerate(folds, start=1):
+        title = f"Fitting on {type(self.transform).__name__}"
+        bar = progress_bar(title, len(folds), "fold", self.shows_progress, over=folds)
+        for number, (training, held_out) in enumerate(bar, start=1):
             stage = "biased model" + ("" if self.cv is None else f", fold {number}/{len(folds)}")
             seed = root.child(stage)
             if view is None or not view.is_worth_keeping:
