@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -177,8 +177,8 @@ class LinearHead(DefaultNetwork):
         super().__init__([linear], input_shape=tuple(input_shape), n_classes=n_classes)
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
-        (linear,) = self.layers
-        return super().forward(X).add(linear.bias, alpha=_BIAS_GAIN - 1)
+        bias = cast(nn.Linear, self.layers[0]).bias
+        return super().forward(X).add(bias, alpha=_BIAS_GAIN - 1)
 
     def _standardize_to(self, batches: Iterable[torch.Tensor]) -> None:
         super()._standardize_to(batches)
