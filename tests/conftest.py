@@ -3,7 +3,7 @@ import gc
 import pytest
 import sklearn
 import torch
-from helpers import Spy
+from helpers import CAN_SIMULATE_GPU, Spy
 from hypothesis import settings
 from tiny_models import save_all
 
@@ -15,6 +15,9 @@ settings.load_profile("seeded")
 # The networks under test are tiny, and pytest-xdist already runs one process a core.
 torch.set_num_threads(1)
 torch.manual_seed(0)  # For the networks that test files build as they are imported.
+
+# The search for doctests would import them.
+collect_ignore = [] if CAN_SIMULATE_GPU else ["devices/simulated.py", "devices/simulator.py"]
 
 # What `make quick` leaves out: the starts of tests' ids, as `pytest --durations=20` prints them.
 SLOW = (

@@ -31,6 +31,7 @@ from skood._training.batches import Batches
 from skood.corruptions import FeatureMask
 
 TESTS = Path(__file__).parent
+CAN_SIMULATE_GPU = hasattr(torch.utils.backend_registration, "_DummyBackendModule")
 ROOT = TESTS.parent
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

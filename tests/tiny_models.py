@@ -1,9 +1,55 @@
 """Hugging Face models small enough to train in a test, saved as users' folders are."""
 
+from importlib import metadata
+
 import torch
 
 WORDS = ["the", "cat", "dog", "runs", "good", "bad", "zed", "qux", "sep", *"abcdefgh[]"]
 MEAN, STD = [0.1, 0.5, 0.7], [0.2, 0.25, 0.5]
+
+# Its tokenizers cannot be built from a vocabulary in memory.
+IS_TRANSFORMERS_4 = metadata.version("transformers").startswith("4.")
+
+
+def image_processor(family, **settings):
+    """Return the one that needs no torchvision, whose name ends in "Pil" from transformers 5.4."""
+    import transformers as t
+
+    name = f"{family}ImageProcessor"
+    return (getattr(t, f"{name}Pil", None) or getattr(t, name))(**settings)
+
+
+def bert_tokenizer(vocabulary, **settings):
+    import transformers as t
+    from tokenizers import BertWordPieceTokenizer
+
+    if not IS_TRANSFORMERS_4:
+        return t.BertTokenizer(vocabulary, **settings)
+    return t.BertTokenizerFast(tokenizer_object=BertWordPieceTokenizer(vocabulary), **settings)
+
+
+def _gpt2_tokenizer(vocabulary, **settings):
+    import transformers as t
+    from tokenizers import ByteLevelBPETokenizer
+
+    if not IS_TRANSFORMERS_4:
+        return t.GPT2Tokenizer(vocabulary, [], **settings)
+    return t.GPT2TokenizerFast(tokenizer_object=ByteLevelBPETokenizer(vocabulary, []), **settings)
+
+
+def _t5_tokenizer(pieces):
+    import transformers as t
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+    if not IS_TRANSFORMERS_4:
+        return t.T5Tokenizer(pieces, extra_ids=0)
+    backend = Tokenizer(models.Unigram(pieces, unk_id=2))
+    steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+    backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    backend.post_processor = processors.TemplateProcessing(
+        "$A </s>", "$A </s> $B </s>", [("</s>", 1)]
+    )
+    return t.T5TokenizerFast(tokenizer_object=backend, extra_ids=0)
 
 
 def save_all(root):
@@ -14,8 +60,8 @@ def save_all(root):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     sizes |= {"intermediate_size": 32, "initializer_range": 0.2}
     text = sizes | {"vocab_size": len(vocabulary), "max_position_embeddings": 24}
-    tokenizer = t.BertTokenizer(vocabulary)
-    processor = t.ViTImageProcessorPil(size=16, image_mean=MEAN, image_std=STD)
+    tokenizer = bert_tokenizer(vocabulary)
+    processor = image_processor("ViT", size=16, image_mean=MEAN, image_std=STD)
     resnet = t.ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1], layer_type="basic")
     xlnet = t.XLNetConfig(vocab_size=len(vocabulary), d_model=16, n_layer=1, n_head=2, d_inner=8)
     swin = t.SwinConfig(image_size=32, embed_dim=8, depths=[1], num_heads=[1], window_size=4)
@@ -24,8 +70,8 @@ def save_all(root):
         parts = {
             "bert": (t.BertModel(t.BertConfig(**text)), tokenizer),
             "roberta": (t.RobertaModel(t.RobertaConfig(**text, pad_token_id=1)), tokenizer),
-            "xlnet": (t.XLNetModel(xlnet), t.BertTokenizer(vocabulary, padding_side="left")),
-            "swin": (t.SwinModel(swin), t.ViTImageProcessorPil(size=32)),
+            "xlnet": (t.XLNetModel(xlnet), bert_tokenizer(vocabulary, padding_side="left")),
+            "swin": (t.SwinModel(swin), image_processor("ViT", size=32)),
             "dino": (
                 t.Dinov2Model(t.Dinov2Config(image_size=16, patch_size=8, **sizes)),
                 processor,
@@ -50,24 +96,24 @@ def _other_families(t, text, sizes, vocabulary):
     """These are drawn last, so that adding one leaves the weights of the others as they are."""
     # Byte-level, with no special token around a text and none for padding.
     letters = ["<|endoftext|>", "\u0120", *map(chr, range(33, 127))]
-    bytewise = t.GPT2Tokenizer({c: i for i, c in enumerate(letters)}, [], padding_side="left")
+    bytewise = _gpt2_tokenizer({c: i for i, c in enumerate(letters)}, padding_side="left")
     ends = {"vocab_size": len(letters), "bos_token_id": 0, "eos_token_id": 0}
     gpt2 = t.GPT2Config(n_embd=16, n_layer=1, n_head=2, initializer_range=0.2, **ends)
     llama = t.LlamaConfig(**sizes, **ends, pad_token_id=5)
     pieces = ["<pad>", "</s>", "<unk>", "\u2581", *"/s>", *(f"\u2581{word}" for word in WORDS)]
-    unigram = t.T5Tokenizer([(p, -3.0 * (i > 2)) for i, p in enumerate(pieces)], extra_ids=0)
+    unigram = _t5_tokenizer([(p, -3.0 * (i > 2)) for i, p in enumerate(pieces)])
     t5 = t.T5Config(vocab_size=len(pieces), d_model=16, d_kv=8, d_ff=8, num_layers=1, num_heads=2)
     t5.decoder_start_token_id = 0
     patches = sizes | {"image_size": 16, "patch_size": 8}
     convnext = t.DINOv3ConvNextConfig(hidden_sizes=[8, 12], depths=[1, 1])
-    processor = t.ViTImageProcessorPil(size=16, image_mean=MEAN, image_std=STD)
+    processor = image_processor("ViT", size=16, image_mean=MEAN, image_std=STD)
     return {
         "gpt2": (t.GPT2LMHeadModel(gpt2), bytewise),
         "llama": (t.LlamaForCausalLM(llama), bytewise),
         "t5": (t.T5ForConditionalGeneration(t5), unigram),
         "left bert": (
             t.BertModel(t.BertConfig(**text)),
-            t.BertTokenizer(vocabulary, padding_side="left"),
+            bert_tokenizer(vocabulary, padding_side="left"),
         ),
         "dinov3": (t.DINOv3ViTModel(t.DINOv3ViTConfig(**patches)), processor),
         "dinov3 convnext": (t.DINOv3ConvNextModel(convnext), processor),
@@ -81,8 +127,8 @@ def save_zero_shot(root):
     import transformers as t
 
     words = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *"{}"])
-    tokenizer = t.BertTokenizer({word: i for i, word in enumerate(words)}, model_max_length=64)
-    processor = t.ViTImageProcessorPil(size=16)
+    tokenizer = bert_tokenizer({word: i for i, word in enumerate(words)}, model_max_length=64)
+    processor = image_processor("ViT", size=16)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     sizes |= {"intermediate_size": 32, "initializer_range": 0.5}
     text = sizes | {"vocab_size": len(words), "max_position_embeddings": 64}

@@ -37,6 +37,6 @@ class AdamW(torch.optim.AdamW):
 
 
 # torch wraps a class's step in its hooks once that class is used, and they must not run twice.
-_PLAIN_STEP = torch.optim.Adam.step
+_PLAIN_STEP = torch.optim.AdamW.step
 while getattr(_PLAIN_STEP, "hooked", False):
     _PLAIN_STEP = _PLAIN_STEP.__wrapped__  # type: ignore[attr-defined]

@@ -29,7 +29,6 @@ _ROW_MEANS = (
 _RESPONSE_METHODS = {
     metrics.average_precision_score: ("decision_function", "predict_proba"),
     metrics.brier_score_loss: ("predict_proba",),
-    metrics.d2_brier_score: ("predict_proba",),
     metrics.d2_log_loss_score: ("predict_proba",),
     metrics.hinge_loss: ("decision_function",),
     metrics.log_loss: ("predict_proba",),
@@ -37,6 +36,8 @@ _RESPONSE_METHODS = {
     metrics.top_k_accuracy_score: ("decision_function", "predict_proba"),
     sensitivity_at_specificity: ("predict_proba", "decision_function"),
 }
+if hasattr(metrics, "d2_brier_score"):  # New in scikit-learn 1.8.
+    _RESPONSE_METHODS[metrics.d2_brier_score] = ("predict_proba",)
 
 
 @dataclass(frozen=True)

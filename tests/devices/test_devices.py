@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, Linear, fit, make_table, quick
+from helpers import CAN_SIMULATE_GPU, ROOT, Linear, fit, make_table, quick
 
 from skood import BLOODClassifier, ERMClassifier
 from skood._utils.device import CPU, resolve_device
@@ -16,6 +16,7 @@ from skood._utils.device import CPU, resolve_device
 TABLE = make_table(200)
 
 
+@pytest.mark.skipif(not CAN_SIMULATE_GPU, reason="This torch cannot define a device in Python.")
 def test_everything_runs_on_the_simulated_gpu(tiny):
     """torch cannot forget a device, so simulated.py has a process of its own."""
     command = [sys.executable, "-m", "pytest", "tests/devices/simulated.py", "-q", "--tb=short"]

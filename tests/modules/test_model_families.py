@@ -11,7 +11,7 @@ import torch
 import transformers as t
 from helpers import make_images, make_pairs, quick
 from numpy.testing import assert_allclose, assert_array_equal
-from tiny_models import MEAN, STD, image_proba, load, text_proba
+from tiny_models import MEAN, STD, image_proba, image_processor, load, text_proba
 
 from skood import ERMClassifier
 
@@ -139,7 +139,7 @@ def test_plain_transformers_loads_a_saved_image_model_and_agrees(
 
 
 def test_a_saved_image_processor_keeps_the_order_of_the_channels(tiny, tmp_path):
-    model = fitted(tiny["vit"], IMAGES.X, module__image_processor=t.MobileViTImageProcessorPil())
+    model = fitted(tiny["vit"], IMAGES.X, module__image_processor=image_processor("MobileViT"))
     model.module_.save_pretrained(tmp_path)
     pixels = load(tmp_path, "AutoImageProcessor")(IMAGES.X[0], return_tensors="pt").pixel_values
     assert_allclose(pixels[0].permute(1, 2, 0), IMAGES.X[0, ..., ::-1] / 255, atol=1e-6)
@@ -171,7 +171,7 @@ def test_models_and_processors_that_take_patches_are_named(tiny, tmp_path):
     with pytest.raises(ValueError, match="NaFlex variant of SigLIP2.*siglip2-base-patch16-224"):
         fitted(tmp_path, IMAGES.X)
     with pytest.raises(ValueError, match="gives patches or several crops"):
-        fitted(tiny["vit"], IMAGES.X, module__image_processor=t.Siglip2ImageProcessorPil())
+        fitted(tiny["vit"], IMAGES.X, module__image_processor=image_processor("Siglip2"))
 
 
 @pytest.mark.skipif(find_spec("timm") is not None, reason="needs timm to be absent")
