@@ -1,8 +1,9 @@
-# Each target first makes .venv, with the versions in constraints.txt.
+# Each target but test-lowest first makes .venv, with the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo docs test quick lint
+.PHONY: demo docs test test-lowest quick lint
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py demo.png
@@ -12,19 +13,24 @@ docs: .venv/installed
 	$(BIN)/python -m sphinx --fail-on-warning --quiet --doctree-dir build/doctrees docs build/html
 
 test: .venv/installed
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python $(PYTEST)
+
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/python $(PYTEST)
 
 # tests/conftest.py lists the slow tests.
 quick: .venv/installed
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow"
+	$(BIN)/python $(PYTEST) -m "not slow"
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: constraints.txt
+.venv-lowest/installed: constraints-lowest.txt
+.venv/installed .venv-lowest/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 4) and "skood needs Python 3.11.4 or later: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --constraint $(filter %.txt,$^) --editable '.[dev]'
 	touch $@
