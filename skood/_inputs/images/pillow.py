@@ -57,6 +57,13 @@ def orientation_in(info: dict) -> int:
     return _orientation(blank)
 
 
+def rgb_from_ycbcr(samples: np.ndarray) -> np.ndarray:
+    from PIL import Image
+
+    height, width, _ = samples.shape
+    return np.asarray(Image.frombytes("YCbCr", (width, height), samples.tobytes()).convert("RGB"))
+
+
 def _orientation(image: "Image") -> int:
     from PIL import Image
 
@@ -113,4 +120,7 @@ def _in_plain_mode(image: "Image") -> "Image":
         return image.copy().convert("RGBA" if image.has_transparency_data else "RGB")
     if image.mode in ("L", "LA", "La", "RGB", "RGBA", "RGBa"):
         return image
-    return image.convert("L" if image.mode == "1" else "RGB")
+    plain = image.convert("L" if image.mode == "1" else "RGB")
+    if image.mode == "1" and image.info.get("transparency"):
+        plain.info["transparency"] = 255  # Older versions of Pillow leave it at 1.
+    return plain

@@ -95,19 +95,26 @@ def _by_pillow(file: IO[bytes], page: Any) -> Picture | None:
     except UnidentifiedImageError:
         return None
     image.seek(page.index)
+    if (page.photometric, page.compression, image.mode) == (_YCBCR, _UNCOMPRESSED, "RGB"):
+        return None  # Older versions of Pillow would take these samples for padded RGB.
     return pillow.picture_of(image)
 
 
 def _n_colours(page: Any) -> int:
     # The JPEG decoder turns YCbCr into RGB.
     is_converted = (page.photometric, page.compression) == (_YCBCR, _JPEG)
-    n_colours = _N_COLOURS.get(_RGB if is_converted else page.photometric)
+    n_colours = _N_COLOURS.get(_RGB if is_converted or _is_plain_ycbcr(page) else page.photometric)
     if n_colours is None or n_colours > page.samplesperpixel:
         raise unsupported(
             f"skood does not read {_name(page.photometric)} colours in {page.samplesperpixel} "
             f"bands of {page.bitspersample} bits"
         )
     return n_colours
+
+
+def _is_plain_ycbcr(page: Any) -> bool:
+    form = page.photometric, page.compression, page.samplesperpixel, page.bitspersample
+    return form == (_YCBCR, _UNCOMPRESSED, 3, 8) and not page.is_subsampled
 
 
 def _check_compression(page: Any) -> None:
@@ -163,6 +170,8 @@ def _read(page: Any, bits: int | None, n_colours: int, extra: int) -> Layers:
     is_negative = page.photometric == _WHITE_IS_ZERO and (bits <= 8 or _PHOTOMETRIC in page.tags)
     if page.photometric == _PALETTE:
         pixels = (page.colormap.T >> 8).astype(np.uint8)[colour[..., 0]]
+    elif _is_plain_ycbcr(page):
+        pixels = pillow.rgb_from_ycbcr(colour)
     elif page.photometric == _CMYK:
         # Black ink darkens the three colours as transparency over black does.
         light = scaled(2**bits - 1 - colour, bits)
