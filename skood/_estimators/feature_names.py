@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from sklearn.utils.validation import validate_data
-
 from skood._fitting.problem import Problem
 from skood._inputs.formats import InputFormat, TableFormat, TextFormat
 from skood._inputs.images.rows import ArrayImages
 from skood._inputs.tables.rows import TableRows
+from skood._utils.sklearn_private import validate_features
 
 
 def record_feature_names(estimator: Any, X: Any, X_val: Any, problem: Problem) -> None:
     if hasattr(X, "columns") or isinstance(problem.data.rows, TableRows | ArrayImages):
-        validate_data(estimator, X, skip_check_array=True)
+        validate_features(estimator, X, reset=True)
     if X_val is not None:
         check_feature_names(estimator, X_val, problem.preprocessor.input_format, "X_val")
 
@@ -24,6 +23,6 @@ def check_feature_names(estimator: Any, X: Any, input_format: InputFormat, name:
         has_features = isinstance(input_format, TableFormat) and len(getattr(X, "shape", ())) == 2
     if has_features:
         try:
-            validate_data(estimator, X, reset=False, skip_check_array=True)
+            validate_features(estimator, X, reset=False)
         except ValueError as error:
             raise ValueError(str(error).replace("X has", f"{name} has")) from None

@@ -14,6 +14,7 @@ from skood._inputs.containers import is_frame
 from skood._inputs.formats import ImageFormat, InputFormat, TextFormat
 from skood._inputs.rows import Rows
 from skood._inputs.tables.rows import SparseRows, TableRows
+from skood._utils.sklearn_private import is_unknown_frame
 from skood.modules._building import gets_table_network
 
 # docs/robust.md has the measurements behind this choice.
@@ -90,6 +91,7 @@ def _suits_boosting(rows: TableRows) -> bool:
     n_categories = max((len(each.categories or ()) for each in rows.columns or ()), default=0)
     return (
         (is_numeric_array or is_frame(rows.source))
+        and not is_unknown_frame(rows.source)
         and len(rows) >= _MIN_ROWS_TO_BOOST
         and rows.shape[0] <= _MAX_COLUMNS_TO_BOOST
         and n_categories <= _MAX_CATEGORIES_TO_BOOST

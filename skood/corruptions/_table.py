@@ -11,13 +11,12 @@ from narwhals.stable.v2.dependencies import is_pandas_like_series
 from scipy import sparse
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, gen_batches
-from sklearn.utils.validation import validate_data
 
 from skood._inputs.containers import as_container, columns_of, is_frame, with_columns
 from skood._inputs.rows import BatchTransform
 from skood._inputs.tables.rows import TableRows
 from skood._utils.seeding import Seed
-from skood._utils.sklearn_private import check_constraints
+from skood._utils.sklearn_private import check_constraints, validate_features
 
 COLUMNS = ["array-like", slice, str, Integral]
 
@@ -98,7 +97,7 @@ class TableCorruption(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC
                 table, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=self
             )
         if reset or hasattr(self, "n_features_in_"):
-            validate_data(self, table, reset=reset, skip_check_array=True)
+            validate_features(self, table, reset=reset)
         return table
 
     def _choose(self, X: Any) -> np.ndarray:

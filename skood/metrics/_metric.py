@@ -169,6 +169,8 @@ class Metric:
     def bind(self, data: Predictions, classes: np.ndarray | None) -> tuple[Self, Predictions]:
         """Fix what each column of scores means, which a group that lacks a class cannot tell."""
         if self.takes_labels:
+            if self.is_known and self.func not in _RESPONSE_METHODS:
+                data.check_labels_compare()
             return self, data
         data = data.as_scores(self.name)
         if classes is None:

@@ -68,6 +68,15 @@ class Predictions:
             return self
         return replace(self, clusters=np.unique(self.clusters, return_inverse=True)[1])
 
+    def check_labels_compare(self) -> None:
+        """Some versions of scikit-learn would count every row as wrong, in silence."""
+        for one, other in (self.y_true, self.y_pred), (self.y_pred, self.y_true):
+            if one.dtype.kind == "U" and other.dtype.kind in "biuf" and not np.any(other % 1):
+                raise ValueError(
+                    "y_true and y_pred mix labels that are strings with labels that are numbers, "
+                    f"such as {one.item(0)!r} and {other.item(0)!r}. Give both the same labels."
+                )
+
     def as_scores(self, metric: str) -> Self:
         """Make floats of the predictions, for a metric that would misread predicted labels."""
         advice = "Pass the output of predict_proba or decision_function, not of predict."

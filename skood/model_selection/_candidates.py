@@ -38,6 +38,8 @@ class Candidate:
             except NotImplementedError:  # AdaBoost, and whatever wraps it
                 return cls(name, estimator, {}, "none")
 
+        # Before scikit-learn 1.8, a request names its owner's class in place of its owner.
+        by_name = {type(part).__name__: part for _, part in _parts(estimator)}
         arguments, labels = {}, set()
         for owner, method, keyword, source in _requests(routing, "fit"):
             if keyword in _METADATA and source not in _METADATA:
@@ -48,6 +50,7 @@ class Candidate:
             if source in given:
                 # A router resolves aliases itself.
                 arguments[source if isinstance(routing, MetadataRouter) else keyword] = source
+                owner = by_name.get(owner) if isinstance(owner, str) else owner
                 labels.add(_label(owner, method, keyword, source))
         if "training groups" in labels:
             labels.discard("validation groups")

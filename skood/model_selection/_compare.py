@@ -158,7 +158,8 @@ def compare(
     groupings = [Grouping.check(each, by_class, overlapping, min_group_size=1) for each in metrics]
 
     X = X.tocsr() if issparse(X) else as_container(X, "X")
-    groups, nuisance = as_container(groups, "groups"), as_container(nuisance, "nuisance")
+    groups = groups.tocsr() if issparse(groups) else as_container(groups, "groups")
+    nuisance = as_container(nuisance, "nuisance")
     split_groups = as_container(split_groups, "split_groups")
     y = _check_labels(X, y)
     truth = Truth.check(y, groups, split_groups, overlapping)

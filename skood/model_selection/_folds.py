@@ -68,13 +68,16 @@ def _stratified(
     strata = classes + (classes.max() + 1) * (groups + 1)
     # A group's class that cannot reach every fold is stratified by its class alone.
     strata = np.where(np.bincount(strata)[strata] < n_folds, classes, strata)
-    splitter = StratifiedKFold if split_groups is None else StratifiedGroupKFold
+    if split_groups is None:
+        splitter = StratifiedKFold(n_folds, shuffle=True, random_state=seed)
+    else:
+        # Before scikit-learn 1.8, this splitter's own shuffle undoes the stratification.
+        splitter = StratifiedGroupKFold(n_folds)
+        split_groups = np.random.RandomState(seed).permutation(n_available).argsort()[split_groups]
     with warnings.catch_warnings():
         # Scores are pooled over the folds, so it does no harm if one lacks a stratum.
         warnings.filterwarnings("ignore", "The least populated class")
-        return list(
-            splitter(n_folds, shuffle=True, random_state=seed).split(y, strata, split_groups)
-        )
+        return list(splitter.split(y, strata, split_groups))
 
 
 def _from_splitter(

@@ -251,6 +251,15 @@ def test_patients_stay_whole_and_reach_those_who_ask(cv, fits, routing):
         assert fit["groups"] is None
 
 
+def test_folds_of_whole_patients_are_stratified_and_change_with_the_seed(fits):
+    patient = np.arange(240) // 2
+    y, site = patient % 4 == 0, patient // 40
+    run(Recorder(), X=np.arange(240), y=y, groups=site, split_groups=patient, seeds=2)
+    assert len({tuple(fit["X"]) for fit in fits}) == 4
+    for fit in fits:
+        assert np.bincount(2 * site[fit["X"]] + fit["y"]).tolist() == [30, 10] * 3
+
+
 def test_leaving_one_group_out_trains_on_the_other_sites(fits):
     run(Recorder(), X=np.arange(200), groups=np.arange(200) % 3, cv=LeaveOneGroupOut())
     assert [set(fit["X"] % 3) for fit in fits] == [{1, 2}, {0, 2}, {0, 1}]
