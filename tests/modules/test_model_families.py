@@ -179,3 +179,14 @@ def test_a_timm_model_names_the_package_that_it_needs(tmp_path):
     (tmp_path / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {}}')
     with pytest.raises(ImportError, match="module=.* needs a package.*pip install timm"):
         fitted(tmp_path, IMAGES.X)
+
+
+def test_transformers_4_refuses_rotary_positions_that_5_stored(tiny, monkeypatch):
+    network = fitted(tiny["llama"]).module_
+    stored = network._to_files()
+    config = json.loads(stored["files"]["config.json"]) | {"transformers_version": "5.0.0"}
+    config["rope_parameters"] = {"rope_type": "default", "rope_theta": 500.0}
+    stored["files"]["config.json"] = json.dumps(config).encode()
+    monkeypatch.setattr("transformers.__version__", "4.57.1")
+    with pytest.raises(ValueError, match="stored with transformers 5.0.0.*Upgrade transformers"):
+        type(network)._from_files(stored)

@@ -40,7 +40,7 @@ def bert(tiny):
 @pytest.fixture
 def calls(monkeypatch):
     """The rows of each call of any BERT model, and of any tokenizer."""
-    from transformers import BertModel, BertTokenizer
+    from transformers import BertModel, PreTrainedTokenizerBase
 
     def count(cls, name):
         call, sizes = getattr(cls, name), []
@@ -52,7 +52,7 @@ def calls(monkeypatch):
         monkeypatch.setattr(cls, name, counted)
         return sizes
 
-    return count(BertModel, "forward"), count(BertTokenizer, "__call__")
+    return count(BertModel, "forward"), count(PreTrainedTokenizerBase, "__call__")
 
 
 class Batches(Callback):

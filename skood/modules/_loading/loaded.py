@@ -138,7 +138,7 @@ class LoadedModel(Source):
         odd = [name for name in expected | found if expected.get(name) != found.get(name)]
         if not self.has_head:
             odd = [name for name in odd if not any(part in name for part in _OPTIONAL)]
-        layers = dict(outline.named_modules())
+        layers = dict(outline.named_modules(remove_duplicate=False))
         for name, layer in _renamed(self.parts.layers, old, new).items():
             is_known = name in layers or (self.has_head and _layer_of(name) in layers)
             is_cut_off = name in heads and isinstance(layer, nn.Identity)
