@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 import torch
+from packaging.version import Version
 from PIL import Image
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import Bunch
@@ -34,6 +36,8 @@ TESTS = Path(__file__).parent
 CAN_SIMULATE_GPU = hasattr(torch.utils.backend_registration, "_DummyBackendModule")
 ROOT = TESTS.parent
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+SKLEARN = Version(sklearn.__version__).release
+needs_temperature = pytest.mark.skipif(SKLEARN < (1, 8), reason="new in scikit-learn 1.8")
 
 BIASED = [NURDClassifier, JTTClassifier, PoEClassifier, DFLClassifier]
 BY_ENVIRONMENT = [BLOODClassifier, GroupDROClassifier, IRMClassifier, PIClassifier]
@@ -64,6 +68,14 @@ def make_table(n=600, *, flip=(0.05, 0.3), n_classes=2, prior=None, signal=1.0, 
 def robust_accuracy(model, n_classes=2, **params):
     tests = [make_table(4000, flip=[p], n_classes=n_classes, seed=1, **params) for p in (0.1, 0.9)]
     return min(model.score(test.X, test.y) for test in tests)
+
+
+def has_released_dropout():
+    """Tell whether a seed drops the units that it does in torch 2.13. In 2.6 it drops others."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        kept = torch.dropout(torch.ones(16), 0.5, True).nonzero().ravel()
+    return kept.tolist() == [2, 6, 7, 9, 10, 11, 12, 14, 15]
 
 
 def second_half(X):

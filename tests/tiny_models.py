@@ -1,7 +1,9 @@
 """Hugging Face models small enough to train in a test, saved as users' folders are."""
 
+from contextlib import nullcontext
 from importlib import metadata
 
+import pytest
 import torch
 
 WORDS = ["the", "cat", "dog", "runs", "good", "bad", "zed", "qux", "sep", *"abcdefgh[]"]
@@ -127,7 +129,11 @@ def save_zero_shot(root):
     import transformers as t
 
     words = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, *"{}"])
-    tokenizer = bert_tokenizer({word: i for i, word in enumerate(words)}, model_max_length=64)
+    vocabulary = {word: i for i, word in enumerate(words)}
+    tokenizer = bert_tokenizer(vocabulary, model_max_length=64)
+    # CLIP takes no token types.
+    names = ["input_ids", "attention_mask"]
+    untyped = bert_tokenizer(vocabulary, model_max_length=64, model_input_names=names)
     processor = image_processor("ViT", size=16)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     sizes |= {"intermediate_size": 32, "initializer_range": 0.5}
@@ -139,7 +145,7 @@ def save_zero_shot(root):
     parts = {
         "nli": (t.BertForSequenceClassification, nli, [tokenizer]),
         "encoder": (t.BertModel, t.BertConfig(**text), [tokenizer]),
-        "clip": (t.CLIPModel, t.CLIPConfig(**towers), [tokenizer, processor]),
+        "clip": (t.CLIPModel, t.CLIPConfig(**towers), [untyped, processor]),
         "siglip": (t.SiglipModel, t.SiglipConfig(**towers), [tokenizer, processor]),
     }
     for name, (cls, config, others) in parts.items():
@@ -148,6 +154,12 @@ def save_zero_shot(root):
             for member in (cls(config), *others):
                 member.save_pretrained(root / name)
     return {name: str(root / name) for name in parts}
+
+
+def opening(path):
+    """Expect a warning where a file of tests/stored has objects that transformers 4 lacks."""
+    is_too_new = IS_TRANSFORMERS_4 and path.stem == "format_3"
+    return pytest.warns(match="as module cannot be opened here") if is_too_new else nullcontext()
 
 
 def load(folder, auto="AutoModel", **settings):

@@ -86,6 +86,8 @@ def test_each_devices_lack_of_memory_names_the_parameter_to_lower(error, in_trai
 def cudnn():
     """cuDNN with settings of a user's own."""
     cudnn = torch.backends.cudnn
+    if not hasattr(cudnn, "conv"):
+        pytest.skip("This torch has no cudnn.conv.fp32_precision.")
     before = cudnn.conv.fp32_precision, cudnn.deterministic
     cudnn.conv.fp32_precision, cudnn.deterministic = "ieee", True
     yield cudnn

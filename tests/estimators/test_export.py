@@ -16,6 +16,7 @@ from PIL import Image
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from stored.make import as_given
+from tiny_models import opening
 from torch import nn
 
 from skood import ERMClassifier, NURDClassifier
@@ -38,6 +39,7 @@ NEW_PAIRS = [
 TEXTS, NEW_TEXTS = ([first for first, _ in pairs] for pairs in (PAIRS, NEW_PAIRS))
 
 USERS_CODE = """
+from tiny_models import opening
 from torch import nn
 
 class Branching(nn.Module):
@@ -80,7 +82,7 @@ def run(module, rows, wrong):
         sizes[1] = torch.export.Dim.DYNAMIC
     example = arguments(module, rows[:2])
     shapes = dict.fromkeys(example, sizes)
-    program = torch.export.export(module, (), example, dynamic_shapes=shapes).module()
+    program = torch.export.export(module, (), example, dynamic_shapes=shapes, strict=False).module()
     return {
         "classes": module.classes,
         "module": module(**arguments(module, rows)).tolist(),
@@ -230,12 +232,14 @@ def test_the_export_is_a_copy_in_eval_mode_that_disturbs_nothing(fitted, name):
 
 @pytest.mark.parametrize("cls", ALL)
 def test_every_estimator_exports(cls):
-    assert_same(fit(quick(cls), make_table()), make_table(seed=1).X)
+    assert_same(fit(quick(cls), make_table(2000)), make_table(seed=1).X)
 
 
 @pytest.mark.parametrize("path", sorted(TESTS.glob("stored/*.pkl")), ids=lambda p: p.stem)
 def test_what_earlier_releases_stored_exports(path):
-    for model, X, _ in pickle.loads(path.read_bytes()).values():
+    with opening(path):
+        stored = pickle.loads(path.read_bytes())
+    for model, X, _ in stored.values():
         if hasattr(getattr(model, "best_estimator_", model), "net_") and hasattr(model, "export"):
             assert_same(model, as_given(X))
 
@@ -321,7 +325,9 @@ def test_decoded_pixels_give_what_the_images_do(fitted):
 def test_a_program_may_take_images_of_any_size(fitted):
     model, _ = fitted[1]["PIL images"]
     sizes = [dict.fromkeys(range(3), torch.export.Dim.DYNAMIC)]
-    program = torch.export.export(model.export(), (torch.tensor(PIXELS),), dynamic_shapes=sizes)
+    program = torch.export.export(
+        model.export(), (torch.tensor(PIXELS),), dynamic_shapes=sizes, strict=False
+    )
     for pixels in (PIXELS, LARGER):
         found = program.module()(torch.tensor(pixels)).detach()
         assert_allclose(found, model.predict_proba(pixels), atol=1e-5)

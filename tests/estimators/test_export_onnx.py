@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import torch
-from helpers import Linear, as_numbers, make_images, make_table, quick
+from helpers import Linear, as_numbers, make_images, make_table, needs_temperature, quick
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
@@ -23,7 +23,7 @@ def erm(**params):
 def in_onnx(exported, X):
     """Convert with the first two rows, and return a function that runs onnxruntime on an array."""
     example, sizes = torch.tensor(X[:2]).contiguous(), {0: torch.export.Dim("n")}
-    program = torch.export.export(exported, (example,), dynamic_shapes=[sizes])
+    program = torch.export.export(exported, (example,), dynamic_shapes=[sizes], strict=False)
     proto = torch.onnx.export(program, verbose=False).model_proto
     session = onnxruntime.InferenceSession(proto.SerializeToString())
     return lambda rows: session.run(None, {"input": rows})
@@ -59,6 +59,7 @@ def test_images_are_resized_and_scaled():
     assert_allclose(run(images.X)[0], expected, atol=1e-3)  # A pixel may round the other way.
 
 
+@needs_temperature
 def test_a_temperature_softens_a_probability_of_exactly_0():
     model = erm(module=Linear).fit(TABLE.X, TABLE.y)
     with torch.no_grad():

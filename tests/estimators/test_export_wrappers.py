@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import Linear, as_numbers, make_pairs, make_table, modules_named_in, quick
+from helpers import (
+    Linear,
+    as_numbers,
+    make_pairs,
+    make_table,
+    modules_named_in,
+    needs_temperature,
+    quick,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import BaggingClassifier
@@ -29,7 +37,7 @@ from skood import ERMClassifier, NURDClassifier, RobustClassifier
 from skood._estimators.export.calibration import calibration_module
 from skood._utils.sklearn_private import CalibratedFold
 
-METHODS = ["sigmoid", "isotonic", "temperature"]
+METHODS = ["sigmoid", "isotonic", pytest.param("temperature", marks=needs_temperature)]
 LABELS = np.array(["no", "yes", "zed", "zip"])
 
 
@@ -102,7 +110,12 @@ def test_a_calibration_is_carried(model, of_three, method, n_classes):
 
 @pytest.mark.parametrize(
     ("method", "n_classes", "ensemble"),
-    [("sigmoid", 2, True), ("isotonic", 3, True), ("temperature", 3, True), ("sigmoid", 3, False)],
+    [
+        ("sigmoid", 2, True),
+        ("isotonic", 3, True),
+        pytest.param("temperature", 3, True, marks=needs_temperature),
+        ("sigmoid", 3, False),
+    ],
 )
 def test_models_that_the_calibration_trained_are_carried(method, n_classes, ensemble):
     calibrated = CalibratedClassifierCV(erm(), method=method, cv=3, ensemble=ensemble)
@@ -156,6 +169,14 @@ def test_a_class_that_a_folds_model_never_saw_keeps_its_column(n_classes):
     everything = np.arange(len(y))
     folds = [(np.flatnonzero(y != "yes"), everything), (everything, everything)]
     assert_same(CalibratedClassifierCV(erm(), cv=folds).fit(X, y), X)
+
+
+@needs_temperature
+@pytest.mark.parametrize("n_classes", [3, 4])
+def test_a_temperature_is_refused_if_a_folds_model_never_saw_a_class(n_classes):
+    X, y = rows(n_classes)
+    everything = np.arange(len(y))
+    folds = [(np.flatnonzero(y != "yes"), everything), (everything, everything)]
     with pytest.raises(ValueError, match=f"fitted on {n_classes} classes"):
         skood.export(CalibratedClassifierCV(erm(), cv=folds, method="temperature").fit(X, y))
 

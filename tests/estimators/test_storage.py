@@ -2,6 +2,7 @@ import copy
 import pickle
 import pickletools
 import re
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ from helpers import (
     TESTS,
     Linear,
     fit,
+    has_released_dropout,
     make_pairs,
     make_table,
     modules_named_in,
@@ -24,6 +26,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.base import clone
 from skorch.callbacks import EpochScoring
 from stored.make import as_files, as_given, observe
+from tiny_models import opening
 
 from skood import ERMClassifier, NURDClassifier, PoEClassifier, corruptions
 from skood._inputs.text.tokens import Tokenizer
@@ -84,10 +87,13 @@ def test_a_copy_is_independent_and_can_be_refitted():
 @pytest.mark.parametrize("path", sorted(STORED.glob("*.pkl")), ids=lambda path: path.stem)
 def test_what_earlier_releases_stored_opens_whole(path):
     """Each file holds (estimator, rows, its probabilities), as the release of that format wrote."""
-    for model, rows, expected in pickle.loads(path.read_bytes()).values():
+    with opening(path):
+        stored = pickle.loads(path.read_bytes())
+    for model, rows, expected in stored.values():
         X = as_given(rows)
         assert_allclose(model.predict_proba(X), expected, atol=1e-6)
-        assert_allclose(copy.deepcopy(model).predict_proba(X), expected, atol=1e-6)
+        with opening(path) if "could not be opened" in repr(model) else nullcontext():
+            assert_allclose(copy.deepcopy(model).predict_proba(X), expected, atol=1e-6)
         assert repr(clone(model)) == repr(model)
         if hasattr(model, "net_"):
             assert len(model.history_) >= model.best_epoch_ >= 1
@@ -98,7 +104,7 @@ def test_what_earlier_releases_stored_opens_whole(path):
 )
 def release(request):
     """The two parts of a file that stored/make.py wrote."""
-    with request.param.open("rb") as file:
+    with request.param.open("rb") as file, opening(request.param):
         return pickle.load(file), pickle.load(file)
 
 
@@ -109,7 +115,17 @@ def test_stored_parameters_attributes_labels_and_scores_are_as_the_release_saw_t
         now = observe(model, X)
         for key, value in seen[name].items():
             compare = assert_allclose if key == "score" else assert_equal
-            compare(now[key], value, err_msg=f"{key} of {name}")
+            if (name, key) != ("nuisance search", "score"):  # That is the next test's.
+                compare(now[key], value, err_msg=f"{key} of {name}")
+
+
+@pytest.mark.usefixtures("routing")
+def test_a_stored_nuisance_scorer_trains_the_references_that_the_release_did(release):
+    if not has_released_dropout():
+        pytest.skip("This torch draws dropout with another generator than the release's did.")
+    stored, seen = release
+    model, X, _ = stored["nuisance search"]
+    assert_allclose(observe(model, X)["score"], seen["nuisance search"]["score"])
 
 
 def test_a_stored_model_of_files_reads_files(release, tmp_path):

@@ -116,7 +116,7 @@ def test_a_shortcut_that_nearly_always_holds_gets_a_warning(cls):
     ids=["bool", "float", "categorical", "frame", "ids"],
 )
 def test_nuisance_may_be_categorical_or_numeric(nuisance):
-    model = fit(JTTClassifier(max_epochs=1, cv=2, random_state=0), TABLE, nuisance=nuisance)
+    model = fit(JTTClassifier(max_epochs=1, random_state=0), TABLE, nuisance=nuisance)
     assert np.mean(model.error_set_ == CONTRADICTS) > 0.97
 
 

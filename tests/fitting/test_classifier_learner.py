@@ -19,6 +19,7 @@ from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skood import DFLClassifier, ERMClassifier, JTTClassifier, NURDClassifier
+from skood._utils.sklearn_private import is_unknown_frame
 from skood.corruptions import FeatureMask, PremiseMask, ROIMask
 from skood.metrics import make_group_scorer
 
@@ -153,6 +154,8 @@ def test_boosting_takes_a_column_that_is_empty_in_training_or_in_a_batch(frame, 
     gaps = [[None] * 200, [np.nan] * 200]
     if frame is pd.DataFrame:
         gaps += [pd.NaT, pd.NA, pd.array([None] * 200, dtype="string")]
+    if is_unknown_frame(frame(columns)):
+        pytest.skip("This scikit-learn does not recognise the frames of polars 2.")
     model = ERMClassifier(estimator=BOOSTING).fit(frame(columns), y)
     for gap in gaps:
         empty = frame(columns | {name: gap})

@@ -238,7 +238,8 @@ def test_an_exported_model_takes_the_columns_as_the_docs_say():
     frame["admitted"] = (frame["admitted"] - pd.Timestamp(0)) / pd.Timedelta(days=1)
     X = torch.tensor(frame.to_numpy(dtype=float))
     assert_allclose(exported(X).detach(), expected, atol=1e-5)
-    assert_allclose(torch.export.export(exported, (X,)).module()(X).detach(), expected, atol=1e-5)
+    program = torch.export.export(exported, (X,), strict=False)
+    assert_allclose(program.module()(X).detach(), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("estimator", [None, LogisticRegression()], ids=["net", "classifier"])

@@ -141,8 +141,9 @@ def test_environments_are_required(cls, params, groups, message):
 
 
 def test_environments_may_be_several_columns():
-    groups = pd.DataFrame({"site": np.array(["a", "b"])[TABLE.site], "year": 2020})
-    model = quick(BLOODClassifier).fit(X, Y, groups=groups)
+    table = make_table(2000)
+    groups = pd.DataFrame({"site": np.array(["a", "b"])[table.site], "year": 2020})
+    model = quick(BLOODClassifier).fit(table.X, table.y, groups=groups)
     assert model.environments_ == [("a", 2020), ("b", 2020)]
 
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from helpers import SKLEARN
 from scipy.special import expit, ndtr, softmax
 from scipy.stats import binomtest
 from sklearn import metrics
@@ -109,6 +110,8 @@ ANY += [metrics.cohen_kappa_score, metrics.zero_one_loss, metrics.hamming_loss, 
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")  # Some weightings lack a class.
 def test_resamples_are_scored_as_scikit_learn_scores_them(metric, n_classes):
+    if (metric, n_classes) == ("neg_brier_score", 3) and SKLEARN < (1, 7):
+        pytest.skip("The Brier score of several classes is new in scikit-learn 1.7.")
     rng = np.random.default_rng(0)
     y = np.arange(30) % n_classes
     proba = softmax(rng.integers(3, size=(30, n_classes)) + np.eye(n_classes)[y], axis=1)

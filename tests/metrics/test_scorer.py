@@ -5,6 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import sklearn
+from helpers import SKLEARN
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.datasets import make_classification
@@ -51,7 +52,11 @@ def test_every_classification_scorer_gives_its_own_score_on_the_worst_site(n_cla
     y = Y + (X[:, 0] > 1) * (2 - Y) if n_classes == 3 else Y
     model = LogisticRegression().fit(X, y)
     names = ["accuracy", "balanced_accuracy", "matthews_corrcoef", "average_precision"]
-    names += ["neg_log_loss", "neg_brier_score", "d2_brier_score", "d2_log_loss_score"]
+    names += ["neg_log_loss"]
+    if n_classes == 2 or SKLEARN >= (1, 7):  # The first with a Brier score of several classes.
+        names += ["neg_brier_score"]
+    if SKLEARN >= (1, 8):  # The first with these names.
+        names += ["d2_brier_score", "d2_log_loss_score"]
     names += [
         n for n in metrics.get_scorer_names() if n.endswith(("cro", "weighted", "ovr", "ovo"))
     ]
@@ -166,7 +171,9 @@ def test_weights_reach_the_scorer_only_on_request():
     model = LogisticRegression().set_fit_request(sample_weight=False)
     params = {"groups": SITE, "sample_weight": WEIGHTS}
     run = partial(cross_validate, model, X, Y, cv=KFold(3), params=params)
-    with pytest.raises(UnsetMetadataPassedError, match=r"make_group_scorer.*set_score_request"):
+    # Older versions reword the scorer's error, and blame the estimator.
+    message = r"make_group_scorer.*set_score_request" if SKLEARN >= (1, 7) else "sample_weight"
+    with pytest.raises(UnsetMetadataPassedError, match=message):
         run(scoring=make_group_scorer())
     scoring = {
         "weighted": make_group_scorer().set_score_request(sample_weight=True),

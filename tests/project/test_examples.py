@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import sklearn
 import torch
-from helpers import ROOT
+from helpers import ROOT, SKLEARN
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -123,8 +123,9 @@ def test_the_page_on_calibration_is_right_about_priors(run):
     assert share(fitted(JTTClassifier)) > 0.3
     assert share(fitted(DFLClassifier, gamma=2)) > 0.3
 
-    tempered = CalibratedClassifierCV(FrozenEstimator(page["model"]), method="temperature")
-    assert share(tempered.fit(page["X_held"], page["y_held"])) > 0.33
+    if SKLEARN >= (1, 8):  # The first with a temperature.
+        tempered = CalibratedClassifierCV(FrozenEstimator(page["model"]), method="temperature")
+        assert share(tempered.fit(page["X_held"], page["y_held"])) > 0.33
 
     before, after, at_prior = (
         worst_group_accuracy(y, page[name].predict_proba(X)[:, 1] > threshold, groups=scanner)
