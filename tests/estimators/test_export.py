@@ -39,7 +39,6 @@ NEW_PAIRS = [
 TEXTS, NEW_TEXTS = ([first for first, _ in pairs] for pairs in (PAIRS, NEW_PAIRS))
 
 USERS_CODE = """
-from tiny_models import opening
 from torch import nn
 
 class Branching(nn.Module):

@@ -75,7 +75,8 @@ class OfSecondClass(nn.Module):
         self.curve = curve
 
     def forward(self, p: torch.Tensor) -> torch.Tensor:
-        second = self.curve(p[:, 1:])
+        # After p[:, 1:], torch 2.6 cannot export a batch of any size.
+        second = self.curve(p[..., 1:])
         return torch.cat([1 - second, second], dim=1)
 
 
@@ -95,7 +96,7 @@ class OfEachClass(nn.Module):
 
     def forward(self, p: torch.Tensor) -> torch.Tensor:
         # The added column is for the classes that the model never saw.
-        each = F.pad(self.curves(p[:, self.first :]), (0, 1)).index_select(1, self.columns)
+        each = F.pad(self.curves(p[..., self.first :]), (0, 1)).index_select(1, self.columns)
         # If every curve gives 0, the classes share equally.
         each = each + (each.sum(dim=1, keepdim=True) == 0)
         return each / each.sum(dim=1, keepdim=True)
@@ -114,7 +115,7 @@ class Temperature(nn.Module):
     def forward(self, p: torch.Tensor) -> torch.Tensor:
         p = p.double()
         if self.is_binary:
-            p = torch.cat([1 - p[:, 1:], p[:, 1:]], dim=1)
+            p = torch.cat([1 - p[..., 1:], p[..., 1:]], dim=1)
         # Softmax cancels the factor. The ONNX optimizer would take 1e-12 for 0, and remove it.
         return (self.beta * (1e12 * p + 1).log()).softmax(dim=1)
 

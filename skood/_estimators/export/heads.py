@@ -49,7 +49,7 @@ class Thresholded(nn.Module):
 
     def forward(self, outputs: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
         probabilities = self.source(outputs)
-        score = probabilities[:, self.positive].double()
+        score = probabilities[..., self.positive].double()
         require_all_in_graph(
             ~score.isnan(), "A row's probability is NaN, so it has no decision. Check its values."
         )
