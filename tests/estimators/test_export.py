@@ -76,7 +76,8 @@ def refusal(module, inputs):
 
 def run(module, rows, wrong):
     module = copy.deepcopy(module)
-    sizes = {0: torch.export.Dim("n")}
+    # torch 2.6 needs a bound to export the slices within transformers' models.
+    sizes = {0: torch.export.Dim("n", max=2**20 if torch.__version__ < "2.13" else None)}
     if hasattr(module, "tokenizer"):
         sizes[1] = torch.export.Dim.DYNAMIC
     example = arguments(module, rows[:2])

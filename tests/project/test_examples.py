@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import sklearn
 import torch
-from helpers import ROOT, SKLEARN
+from helpers import ROOT, SKLEARN, has_released_dropout
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -72,6 +72,8 @@ def test_the_tutorial_finds_the_shortcut_and_removes_it(run):
     assert page["before"].average > 0.85
     assert page["before"].worst_score < 0.45
     assert page["audit"].is_relied_on
+    if page["search"].best_index_ == 0 and not has_released_dropout():
+        pytest.xfail("With the dropout masks of torch 2.6, the search chooses the smaller mask.")
     assert page["search"].best_params_ == {"biased_transform__mask_size": 0.5}
     assert page["after"].worst_score > 0.65
 
