@@ -71,3 +71,8 @@ def require_all_in_graph(conditions: torch.Tensor, message: str) -> None:
     """Check the input's values at each call, in a way that torch.export keeps."""
     # On a GPU, a failed assertion would leave the device unusable.
     torch._assert_async(conditions.all().cpu(), message)
+
+
+def pin_dtype_in_graph(X: torch.Tensor) -> None:
+    """Have a program refuse any dtype but its example's, which torch 2.6 would let through."""
+    torch.ops.aten._assert_tensor_metadata.default(X, dtype=X.dtype)

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from skood._inputs.formats import ImageFormat, InputFormat, MixedTableFormat
 from skood._inputs.images.arrays import FAR_ABOVE_ONE, MAX_USUAL_CHANNELS, UNIT_HIGH, UNIT_LOW
-from skood._utils.torch_private import require_all_in_graph, require_in_graph
+from skood._utils.torch_private import pin_dtype_in_graph, require_all_in_graph, require_in_graph
 
 
 class TableInput(nn.Module):
@@ -165,6 +165,7 @@ def _require_shape(X: torch.Tensor, shape: tuple[int, ...]) -> None:
 
 def _as_floats(X: torch.Tensor) -> torch.Tensor:
     require_in_graph(torch.sym_not(X.is_complex()), "X is complex. Pass real numbers.")
+    pin_dtype_in_graph(X)
     # A copy, since a user's module may work in place.
     return X.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
 
