@@ -193,5 +193,5 @@ def test_the_lowest_constraints_are_the_declared_bounds():
     lines = (ROOT / "constraints-lowest.txt").read_text("utf-8").splitlines()
     pins = dict(line.split("==") for line in lines if line[:1].isalpha())
     assert {name: Version(pins[name]) for name, _, _ in declared} == {
-        name: Version(bound) for name, _, bound in declared
+        name: Version(bound.partition(",")[0]) for name, _, bound in declared
     }

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skood._utils.transformers_versions import auto_image_processor, pillow_vit_processor
+from skood._utils.transformers_versions import pillow_vit_processor
 from skood._utils.warnings import warn_caller
 from skood.modules._loading.named import NamedModel
 from skood.modules._loading.source import Source
@@ -71,7 +71,7 @@ def _load(location: str, hub: dict[str, Any], config: Any) -> Any:
             if settings.get("image_processor_type", "").startswith("DINOv3"):
                 defaults = {"image_mean": list(_IMAGENET_MEAN), "image_std": list(_IMAGENET_STD)}
                 return pillow_vit_processor().from_dict(defaults | settings)
-        return auto_image_processor().from_pretrained(location, **hub)
+        return transformers.AutoImageProcessor.from_pretrained(location, **hub)
 
 
 def _measure(processor: Any, channels: int, side: list[int], label: str) -> Normalisation:
