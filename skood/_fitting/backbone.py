@@ -1,6 +1,7 @@
 """A frozen network, split into what computes features and a last layer that can be replaced."""
 
 import copy
+import math
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -14,10 +15,13 @@ from torch import nn
 
 from skood._fitting.feature_cache import FeatureCache
 from skood._inputs.rows import PlainRows, Rows
+from skood._utils.backends import backend_of
 from skood._utils.caching import cached, digest, folder_of
 from skood._utils.display import progress_bar
 from skood.modules._pretrained import PretrainedNetwork
 
+# Beyond this, the first layers' outputs are so large that each is mapped afresh from the system.
+_VALUES_ON_CPU = 2**20
 _LOCKS: WeakKeyDictionary[nn.Module, AbstractContextManager] = WeakKeyDictionary()
 
 
@@ -50,7 +54,7 @@ class Backbone:
         head, features = self.network.get_submodule(self.head_name), []
         record = _in_this_thread(lambda _, args: inputs.append(args[0]))
         with _lock_of(self.network), head.register_forward_pre_hook(record):
-            for part in batch.split(self.batch_size or len(batch)):
+            for part in batch.split(self._rows_at_once(batch)):
                 self.network(part)
                 # A module that calls squeeze() loses the first axis of a batch of one.
                 features.append(inputs[-1].reshape(len(part), -1))
@@ -88,6 +92,12 @@ class Backbone:
         if isinstance(body, PretrainedNetwork):
             return digest((body._describe(), body._tensors_in_use()))
         return digest(body)
+
+    def _rows_at_once(self, batch: torch.Tensor) -> int:
+        n_parts = (
+            math.ceil(batch.numel() / _VALUES_ON_CPU) if backend_of(self.device).is_host else 1
+        )
+        return min(math.ceil(len(batch) / n_parts), self.batch_size or len(batch))
 
     def _by_row(self, rows: PlainRows, positions: np.ndarray) -> np.ndarray:
         assert self.cache is not None

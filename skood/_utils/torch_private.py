@@ -22,7 +22,8 @@ def fused_adamw(parameters: list, states: list[dict], group: dict[str, Any]) -> 
     means, squares, steps = (
         [state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step")
     )
-    foreach("add_", steps, 1)
+    # Given a number, torch would make a tensor of it for each parameter.
+    foreach("add_", steps, [torch.ones_like(steps[0])] * len(steps))
     torch._fused_adamw_(
         parameters,
         [each.grad for each in parameters],
