@@ -33,7 +33,7 @@ def measure() -> Iterator[Row]:
     X, y = rng.integers(256, size=(N_IMAGES, 3, 224, 224), dtype=np.uint8), np.arange(N_IMAGES) % 2
     for name, module in NETWORKS.items():
         timers = {each: partial(stage_seconds, module, each, X, y) for each in [None, *CORRUPTIONS]}
-        times = in_turns(timers, repeats=5)
+        times = in_turns(timers, repeats=3 if module else 7, warm_up=not module)
         for corruption in CORRUPTIONS:
             ratios = list(times[corruption] / times[None])
             yield f"{type(corruption).__name__} / none, {name}", ratios, 1.1

@@ -93,7 +93,9 @@ def test_a_hit_decodes_no_file(corruption, tmp_path, paths, monkeypatch):
     model = frozen(NURDClassifier, tmp_path, biased_transform=corruption)
     assert_as_without_a_cache(model, paths)
     decoded, decode = set(), sources.decode
-    monkeypatch.setattr(sources, "decode", lambda path: decoded.add(path) or decode(path))
+    monkeypatch.setattr(
+        sources, "decode", lambda path, size: decoded.add(path) or decode(path, size)
+    )
     # Another learning rate runs the biased stage again, on the same features.
     model.set_params(lr=0.002).fit(paths, IMAGES.y).predict(paths)
     assert decoded == set(paths[:4])

@@ -115,7 +115,9 @@ def test_only_the_sampled_files_are_decoded_each_at_its_own_size(clip, tmp_path,
     for image, path in zip(images, paths, strict=True):
         Image.fromarray(image).save(path)
     decoded, decode = [], sources.decode
-    monkeypatch.setattr(sources, "decode", lambda path: decoded.append(path) or decode(path))
+    monkeypatch.setattr(
+        sources, "decode", lambda path, size: decoded.append(path) or decode(path, size)
+    )
     rows = np.flatnonzero(zero_shot_labels(paths, CONCEPTS, model=clip, n_samples=5))
     assert len(rows) == 5
     assert decoded == [paths[i] for i in rows]
