@@ -16,13 +16,12 @@ _REASONS = {
     ),
     Reason.NO_ERRORS: "its error set is empty. Lower biased_max_epochs.",
     Reason.NO_DIFFERENCE: (
-        "it found no shortcut that differs between environments. This is common, and the model is "
-        "fit for use."
+        "it found no shortcut that differs between environments. This is common, and not an error."
     ),
     Reason.ROWS_DIFFER: (
         "it found no shortcut. The easiest pattern predicts the label better in some environments "
         "than in others, but their rows differ too, and among similar rows there is no clear "
-        "difference. This is common, and the model is fit for use."
+        "difference. This is common, and not an error."
     ),
     Reason.NO_MINORITY: (
         "it found no sign of a shortcut. The rows that contradict the easiest pattern may just be "

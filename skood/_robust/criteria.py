@@ -10,6 +10,7 @@ from skood._inputs.data import Data
 
 # With fewer held-out rows, a group would be the worst by luck.
 _MIN_ROWS, _MIN_ESSENTIAL_ROWS = 10, 5
+_MAX_NAMED = 3
 
 
 class Group(NamedTuple):
@@ -56,6 +57,11 @@ def absent(codes: np.ndarray, names: Sequence[str], data: Data) -> list[str]:
     return [
         _name(label, names[code], data) for label, code in pairs if (label, code) not in present
     ]
+
+
+def first_few(names: list[str]) -> str:
+    """Join the names of groups, which have commas of their own."""
+    return "; ".join(names[:_MAX_NAMED]) + "; and more" * (len(names) > _MAX_NAMED)
 
 
 def by_flag(flags: np.ndarray, off: str, on: str, data: Data) -> Iterator[Group]:

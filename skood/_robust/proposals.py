@@ -20,7 +20,7 @@ from skood._methods.nurd import NURD, NURDClassifier
 from skood._methods.xrm.classifier import XRMClassifier
 from skood._methods.xrm.method import XRM
 from skood._robust.columns import columns_behind
-from skood._robust.criteria import Criterion, Group, absent, by_flag, by_value, distinct
+from skood._robust.criteria import Criterion, Group, absent, by_flag, by_value, distinct, first_few
 from skood.corruptions import KeepWords
 
 _LABEL_SOME_ROWS = (
@@ -32,7 +32,6 @@ _LABEL_WHAT_IT_KEEPS = (
     "The shortcut's own value for each row, from your records or by eye. Pass it as nuisance=. "
     "About 200 rows are enough, drawn evenly from the classes, with the other rows missing."
 )
-_MAX_ABSENT_NAMED = 3
 # Below this, more labels are likely to sharpen the inferred values.
 _GOOD_INFERENCE = 0.9
 
@@ -208,9 +207,8 @@ def _from_nothing(problem: Problem) -> Proposal:
 def _collect(empty: list[str]) -> str | None:
     if not empty:
         return None
-    more = "; and more" * (len(empty) > _MAX_ABSENT_NAMED)
     return (
-        f"Rows of the groups that have none: {'; '.join(empty[:_MAX_ABSENT_NAMED])}{more}. No "
+        f"Rows of the groups that have none: {first_few(empty)}. No "
         "figure above says how the model does on those."
     )
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skood._fitting.problem import Problem
-from skood._robust.criteria import Criterion, Group, by_class, distinct, scorable
+from skood._robust.criteria import Criterion, Group, by_class, distinct, first_few, scorable
 from skood._robust.main_models import main_models
 from skood._robust.proposals import Proposal
 from skood._robust.report import RobustReport
@@ -24,7 +24,6 @@ from skood._utils.display import progress_bar
 _MIN_ROWS, _MIN_HELD_OUT_ROWS = 100, 20
 # A method that was told nothing may cost this much accuracy without a warning.
 _MAX_SILENT_COST = 0.02
-_MAX_GROUPS_NAMED = 3
 
 
 class Selection(NamedTuple):
@@ -149,9 +148,8 @@ def _notes(held_out: HeldOutScores, shown: list[Criterion], left_out: list[Group
     if any(each.are_inferred for each in shown):
         yield "The groups are inferred, so the gain on the true groups may be smaller."
     if left_out:
-        names = "; ".join(group.name for group in left_out[:_MAX_GROUPS_NAMED])
-        more = "; and more" * (len(left_out) > _MAX_GROUPS_NAMED)
-        yield f"These groups have too few held-out rows to be scored: {names}{more}."
+        names = first_few([group.name for group in left_out])
+        yield f"These groups have too few held-out rows to be scored: {names}."
 
 
 def _doubts(

@@ -101,10 +101,8 @@ class Peeling:
             # Cross-fitted, since memorising the heaviest rows would look like instability.
             logits = np.zeros((len(data), data.n_classes))
             for fold, (training, held) in enumerate(make_folds(data, 2, seed.numpy()), start=1):
-                stage, own = (
-                    f"trial model, fold {fold}/2",
-                    seed.child(f"pilot model, fold {fold}/2"),
-                )
+                stage = f"trial model, fold {fold}/2"
+                own = seed.child(f"pilot model, fold {fold}/2")  # The name fixes the draws.
                 net = fit_auxiliary_net(trial, data, training, stage=stage, seed=own)
                 logits[held] = net.logits(data.rows, held)
             if not calibrate(logits, data).at_chance:
