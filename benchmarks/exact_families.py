@@ -47,7 +47,7 @@ def evaluate(run: Run) -> dict:
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, seeds=[0, 1, 2]).parse_args()
+    options = arguments(__doc__, seeds=list(range(10))).parse_args()
     results = collect(map(Run._make, product(TASKS, METHODS, options.seeds)), evaluate, options)
     print_table(
         ["Family", *METHODS],
