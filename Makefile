@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo docs test test-lowest quick lint
+.PHONY: demo docs test test-gpu test-lowest quick lint
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py demo.png
@@ -14,6 +14,9 @@ docs: .venv/installed
 
 test: .venv/installed
 	$(BIN)/python $(PYTEST)
+
+test-gpu: .venv/installed
+	SKOOD_TEST_GPU=1 $(BIN)/python $(PYTEST) -m gpu
 
 test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/python $(PYTEST)

@@ -1,4 +1,10 @@
 import gc
+import os
+
+# The other tests read tensors as arrays, and count on the CPU's random numbers and rounding.
+# CUDA reads this variable when it is first asked for a GPU, which any import may do.
+if not os.environ.get("SKOOD_TEST_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pytest
 import sklearn
@@ -58,6 +64,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.startswith(SLOW):
             item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("gpu") and not os.environ.get("SKOOD_TEST_GPU"):
+            item.add_marker(pytest.mark.skip(reason="`make test-gpu` runs it"))
 
 
 def pytest_collection_finish():

@@ -35,7 +35,6 @@ from skood.corruptions import FeatureMask
 TESTS = Path(__file__).parent
 CAN_SIMULATE_GPU = hasattr(torch.utils.backend_registration, "_DummyBackendModule")
 ROOT = TESTS.parent
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 SKLEARN = Version(sklearn.__version__).release
 needs_temperature = pytest.mark.skipif(SKLEARN < (1, 8), reason="new in scikit-learn 1.8")
 

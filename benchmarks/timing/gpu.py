@@ -46,6 +46,7 @@ def measure() -> Iterator[Row]:
     model.set_params(batch_size=BATCH_SIZE, mixed_precision="bf16", validation_fraction=None)
     # Both sides then take the same step, with no clipping or averaging.
     model.set_params(optimizer=torch.optim.AdamW, optimizer__fused=True, average_weights=False)
+    model.fit(X, y)  # This warms the GPU up, and makes the network for the constant batch.
     timers = {fit.__name__: partial(fit, model, X, y) for fit in (on_patches, on_a_constant_batch)}
     times = in_turns(timers, repeats=3)
     ratios = times["on_patches"] / times["on_a_constant_batch"]

@@ -191,7 +191,7 @@ def test_finite_pixels_whose_sum_overflows_are_accepted():
     assert_array_equal(ROIMask(1).transform(X), X * [1, 0, 1])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.float16], ids=str)
 def test_cuda_batch_is_corrupted_on_the_gpu(corruption, dtype):
     batch = torch.tensor(IMAGES).to(dtype).cuda()
@@ -611,7 +611,7 @@ def test_intensity_filter_orders_and_fills_the_largest_unsigned_values(dtype):
 
 def test_noise_on_floats_is_normal_independent_and_unclipped():
     noise = GaussianNoise(4, random_state=0).transform(np.full((2, 3, 40, 40), 0.5)) - 0.5
-    assert kstest(noise.ravel(), "norm", args=(0, 2)).pvalue > 0.001
+    assert kstest(noise.ravel() / 2, "norm").pvalue > 0.001
     assert_allclose(np.corrcoef(noise.reshape(6, -1)), np.eye(6), atol=0.1)
 
 

@@ -67,9 +67,8 @@ def missing_kernels(op):
         return set()  # It is written with other operators.
     else:
         entries = [entry]
-    keys = {
-        key for each in entries for keys in each.get("dispatch", ()) for key in keys.split(", ")
-    }
+    listed = ",".join(keys for each in entries for keys in each.get("dispatch", ()))
+    keys = {key.strip() for key in listed.split(",")}
     keys |= {"CUDA" for each in entries if "ufunc_inner_loop" in each}
     if not any(key.startswith("Composite") for key in keys):
         return {"CUDA", "MPS"} - keys

@@ -392,7 +392,7 @@ def test_there_is_nothing_to_export_without_a_trained_network():
         model.fit(TABLE.X, TABLE.y, nuisance=TABLE.shortcut).export()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.gpu
 def test_a_model_from_the_gpu_is_exported_for_the_cpu():
     model = train(PIXELS, device="cuda")
     found = model.export()(torch.tensor(PIXELS)).detach()

@@ -19,7 +19,6 @@ from helpers import (
     make_pairs,
     make_table,
     modules_named_in,
-    needs_gpu,
     quick,
 )
 from matplotlib import pyplot
@@ -194,7 +193,7 @@ def test_a_newer_format_is_refused():
         ERMClassifier().__setstate__(state)
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("cls", ALL)
 def test_a_model_from_the_gpu_is_stored_for_the_cpu(cls):
     model = on_digits(cls)

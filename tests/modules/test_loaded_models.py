@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as t
-from helpers import make_images, make_pairs, make_table, modules_named_in, needs_gpu, quick
+from helpers import make_images, make_pairs, make_table, modules_named_in, quick
 from numpy.testing import assert_allclose, assert_array_equal
 from tiny_models import image_proba, load, text_proba
 from torch import nn
@@ -158,7 +158,7 @@ def test_another_precision_trains_and_is_stored_in_float32(dtype, tiny):
     assert_allclose(model.predict_proba(X), proba_of(given.float()), atol=0.01)
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_a_model_on_the_gpu_stays_there_and_trains_on_the_cpu(tiny):
     given = load(tiny["bert"], TEXT)
     expected = proba_of(given)

@@ -17,7 +17,6 @@ from helpers import (
     make_images,
     make_table,
     modules_named_in,
-    needs_gpu,
     quick,
 )
 from numpy.testing import assert_allclose, assert_array_equal
@@ -258,7 +257,7 @@ def test_resnet_18_gives_the_features_that_plain_transformers_does():
     assert model.score(X[40:], Y[40:]) > 0.9
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("freeze_backbone", [False, True])
 def test_a_pretrained_model_from_the_gpu_is_stored_for_the_cpu(freeze_backbone, tiny):
     model = quick(NURDClassifier, module=tiny["resnet"], biased_transform=PatchRandomization(4))

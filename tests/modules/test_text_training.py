@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from helpers import ALL, BIASED, Linear, fit, make_pairs, modules_named_in, needs_gpu, quick
+from helpers import ALL, BIASED, Linear, fit, make_pairs, modules_named_in, quick
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -360,7 +360,7 @@ def test_hans_merges_neutral_and_contradiction():
         hans_accuracy(truth, [2, 1, 1, 0, 0])
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("freeze_backbone", [False, True])
 def test_a_text_model_from_the_gpu_is_stored_for_the_cpu(freeze_backbone, bert):
     model = quick(PoEClassifier, module=bert, biased_transform=NGramRandomization())

@@ -28,7 +28,7 @@ from skood._utils import transfer
 from skood.corruptions import GaussianNoise, PatchRandomization
 
 pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
+    pytest.mark.gpu,
     pytest.mark.filterwarnings("ignore:.*no better than chance"),  # The fits are cut short.
 ]
 # The centre of IMAGES gives the label away, so a model that sees it finds no shortcut.
