@@ -51,7 +51,7 @@ PAPER = {
 }
 
 if __name__ == "__main__":
-    parser = arguments(__doc__, seeds=[5, 6, 7, 8, 9])
+    parser = arguments(__doc__, seeds=[10, 11, 12, 13, 14])
     parser.add_argument("--baseline-seeds", type=int, nargs="+", help="by default, --seeds")
     options = parser.parse_args()
     baseline_seeds = options.baseline_seeds or options.seeds
