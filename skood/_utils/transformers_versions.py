@@ -1,5 +1,7 @@
 """All that differs between the versions of transformers that skood supports."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from skood._utils.extras import require
@@ -11,16 +13,25 @@ def pillow_vit_processor() -> Any:
     return getattr(transformers, "ViTImageProcessorPil", None) or transformers.ViTImageProcessor
 
 
-def check_can_read(config: dict[str, Any]) -> None:
-    """Refuse a stored configuration of version 5 whose rotary positions version 4 would ignore."""
+@contextmanager
+def opening_stored(config: dict[str, Any]) -> Iterator[None]:
+    """Name the versions where transformers 4 fails on a later one's model, or would misread it."""
     installed = require("transformers", extra="pretrained").__version__
     saved = str(config.get("transformers_version", installed))
-    if installed.startswith("4.") and not saved.startswith("4.") and _has_rope(config):
+    if not installed.startswith("4.") or saved.startswith("4."):
+        yield
+        return
+    cause = f"This {config.get('model_type')} model was stored with transformers {saved}"
+    advice = "Upgrade transformers to open it."
+    if _has_rope(config):
         raise ValueError(
-            f"This {config.get('model_type')} model was stored with transformers {saved}. Version "
-            f"{installed} would ignore its rope_parameters, and may predict otherwise. Upgrade "
-            "transformers to open it."
+            f"{cause}. Version {installed} would ignore its rope_parameters, and may predict "
+            f"otherwise. {advice}"
         )
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{cause}, and version {installed} cannot read it. {advice}") from error
 
 
 def _has_rope(config: Any) -> bool:

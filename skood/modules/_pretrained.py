@@ -17,7 +17,7 @@ from skood._utils.backends import backend_of
 from skood._utils.device import resolve_device
 from skood._utils.extras import require
 from skood._utils.seeding import forked_rng
-from skood._utils.transformers_versions import check_can_read
+from skood._utils.transformers_versions import opening_stored
 from skood.modules._adapters import without_adapters
 from skood.modules._image_processor import save_image_processor
 
@@ -97,11 +97,11 @@ class PretrainedNetwork(nn.Module):
             TemporaryDirectory(ignore_cleanup_errors=True) as folder,
             quiet_transformers() as transformers,
             forked_rng(),
+            opening_stored(json.loads(stored["files"]["config.json"])),
         ):
             for name, content in stored["files"].items():
                 Path(folder, name).parent.mkdir(exist_ok=True, parents=True)
                 Path(folder, name).write_bytes(content)
-            check_can_read(json.loads(stored["files"]["config.json"]))
             auto = getattr(transformers, cls.auto_class)
             model = auto.from_pretrained(folder, trust_remote_code=stored["trusted"], **AS_WRITTEN)
             network = cls._around(detach_from_files(model), folder, stored)

@@ -190,3 +190,17 @@ def test_transformers_4_refuses_rotary_positions_that_5_stored(tiny, monkeypatch
     monkeypatch.setattr("transformers.__version__", "4.57.1")
     with pytest.raises(ValueError, match="stored with transformers 5.0.0.*Upgrade transformers"):
         type(network)._from_files(stored)
+
+
+@pytest.mark.parametrize(("saved", "blames_version"), [("5.0.0", True), ("4.57.1", False)])
+def test_transformers_4_names_the_version_of_a_model_that_it_lacks(
+    tiny, monkeypatch, saved, blames_version
+):
+    network = fitted(tiny["bert"]).module_
+    stored = network._to_files()
+    config = {"transformers_version": saved, "model_type": "yet_to_come"}
+    stored["files"]["config.json"] = json.dumps(config).encode()
+    monkeypatch.setattr("transformers.__version__", "4.57.1")
+    with pytest.raises(ValueError, match="yet_to_come") as raised:
+        type(network)._from_files(stored)
+    assert (f"stored with transformers {saved}" in str(raised.value)) == blames_version
