@@ -171,6 +171,6 @@ if __name__ == "__main__":
         ([name, *(chosen_by(k, name) for k in ("nuisance", "groups", "plain"))] for name in TASKS),
     )
     print_table(
-        ["Task", "A view predicts the label", "ERM leans on it"],
+        ["Task", "What a corruption leaves predicts the label", "ERM relies on it"],
         ([name, flagged("available", name), flagged("relied", name)] for name in TASKS | WITHOUT),
     )
