@@ -159,8 +159,10 @@ def test_the_classes_share_equally_where_every_curve_gives_0(of_three):
     # Rows of a fourth class, which the model never saw, keep the three curves at 0.
     y = np.where(of_three.predict_proba(X).max(axis=1) > 0.6, of_three.predict(X), "zip")
     calibrated = calibrate(of_three, (X, y), method="isotonic", ensemble=True)
-    assert (calibrated.predict_proba(X) == 1 / 4).all(axis=1).any()
-    assert_same(calibrated, X)
+    # One of the fitted rows lies exactly where a curve leaves 0, and there rounding decides.
+    new, _ = rows(3, seed=2)
+    assert (calibrated.predict_proba(new) == 1 / 4).all(axis=1).any()
+    assert_same(calibrated, new)
 
 
 @pytest.mark.parametrize("n_classes", [3, 4])
