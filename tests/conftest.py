@@ -59,6 +59,12 @@ SLOW = (
 )
 
 
+def pytest_configure():
+    # With device="auto", some of the GPU's tests would pass on the CPU.
+    if os.environ.get("SKOOD_TEST_GPU") and not torch.cuda.is_available():
+        raise pytest.UsageError("SKOOD_TEST_GPU is set, but torch finds no CUDA GPU.")
+
+
 @pytest.hookimpl(tryfirst=True)  # Before -m selects by the marks.
 def pytest_collection_modifyitems(items):
     for item in items:

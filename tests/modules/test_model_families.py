@@ -203,4 +203,5 @@ def test_transformers_4_names_the_version_of_a_model_that_it_lacks(
     monkeypatch.setattr("transformers.__version__", "4.57.1")
     with pytest.raises(ValueError, match="yet_to_come") as raised:
         type(network)._from_files(stored)
-    assert (f"stored with transformers {saved}" in str(raised.value)) == blames_version
+    both = f"stored with transformers {saved}, and version 4.57.1 cannot read it"
+    assert (both in str(raised.value)) == blames_version
