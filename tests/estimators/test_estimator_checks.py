@@ -52,7 +52,8 @@ class PlantedShortcut(ClassifierMixin, BaseEstimator):
         return np.eye(len(self.classes_))[self.guesses_]
 
 
-SHORT = {"max_epochs": 8}
+# Many of the checks set no seed themselves.
+SHORT = {"max_epochs": 8, "random_state": 0}
 ADJUSTING = [
     cls(biased_estimator=PlantedShortcut(), cv=None, **SHORT)
     for cls in (NURDClassifier, PoEClassifier, DFLClassifier)
@@ -70,7 +71,7 @@ SEARCHING = [
     BLOODClassifier(n_environments=2, inner_steps=4, **SHORT),
     NURDClassifier(biased_transform=ERASE, biased_max_epochs=1, cv=2, **SHORT),
     XRMClassifier(**SHORT),
-    RobustClassifier(),
+    RobustClassifier(random_state=0),
 ]
 ESTIMATORS = [*ADJUSTING, *WITHOUT_FALLBACK, *SEARCHING]
 
