@@ -129,7 +129,7 @@ def test_what_would_have_no_effect_is_refused(params, arguments, message):
 
 
 @parametrize_with_checks(
-    [NURDClassifier(estimator=LogisticRegression())],
+    [NURDClassifier(estimator=LogisticRegression(), random_state=0)],
     expected_failed_checks=lambda _: {
         f"check_sample_weight_equivalence_on_{kind}_data": "Weights are rescaled to a mean of 1."
         for kind in ("dense", "sparse")
