@@ -3,9 +3,10 @@
 from typing import Any
 
 from skood._fitting.problem import Problem
-from skood._inputs.formats import InputFormat, TableFormat, TextFormat
+from skood._inputs.formats import InputFormat, TableFormat
 from skood._inputs.images.rows import ArrayImages
 from skood._inputs.tables.rows import TableRows
+from skood._inputs.text.format import TextFormat
 from skood._utils.sklearn_private import validate_features
 
 

@@ -18,15 +18,15 @@ from skood._fitting import sklearn_models
 from skood._fitting.preprocessing import preprocessor_of
 from skood._inputs.formats import (
     ArrayFormat,
-    ImageFormat,
     InputFormat,
     MixedTableFormat,
     RawTableFormat,
     TableFormat,
-    TextFormat,
 )
+from skood._inputs.images.format import ImageFormat
 from skood._inputs.tables.columns import Column
 from skood._inputs.text import tokens
+from skood._inputs.text.format import TextFormat
 from skood._training.callbacks import live_objects
 from skood._training.net import Net
 from skood._utils.cpu_copy import on_cpu

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
-from skood._inputs.formats import ImageFormat, InputFormat
+from skood._inputs.formats import InputFormat
+from skood._inputs.images.format import ImageFormat
 from skood._inputs.images.rows import ImageRows
 from skood._inputs.rows import PlainRows
 from skood._inputs.text.rows import TextRows

@@ -10,16 +10,12 @@ from skorch.helper import SliceDataset
 from torch.utils.data import Dataset
 
 from skood._fitting.backbone import Backbone
+from skood._fitting.class_weights import with_class_weight
 from skood._fitting.features import FeatureRows
 from skood._fitting.preprocessing import Preprocessor, prepare_for_module
 from skood._fitting.settings import Settings
-from skood._inputs.data import (
-    Data,
-    read_training_data,
-    read_validation_data,
-    require_two_classes,
-    with_class_weight,
-)
+from skood._inputs.arguments import read_training_data, read_validation_data
+from skood._inputs.data import Data, require_two_classes
 from skood._inputs.formats import ArrayFormat, InputFormat
 from skood._inputs.images.detection import labels_of
 from skood._inputs.images.rows import ArrayImages

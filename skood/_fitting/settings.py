@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from skood._inputs.formats import ImageFormat, InputFormat, TextFormat
+from skood._inputs.formats import InputFormat
+from skood._inputs.images.format import ImageFormat
 from skood._inputs.reading import Target, read_rows
 from skood._inputs.rows import PlainRows, Rows
+from skood._inputs.text.format import TextFormat
 from skood._training.execution import Execution
 from skood._training.processes import ALONE, LaunchedProcesses, Processes
 from skood._training.trainer import Trainer

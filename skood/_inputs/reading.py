@@ -8,23 +8,18 @@ import numpy as np
 from skood._inputs.containers import as_container, is_frame
 from skood._inputs.formats import (
     ArrayFormat,
-    ImageFormat,
     InputFormat,
     MixedTableFormat,
     RawTableFormat,
     TableFormat,
-    TextFormat,
 )
 from skood._inputs.images.arrays import (
-    FAR_ABOVE_ONE,
     MAX_USUAL_CHANNELS,
-    check_images,
     find_channel_axis,
-    pixel_range,
     to_array,
 )
 from skood._inputs.images.detection import as_image_source, holds_image_arrays
-from skood._inputs.images.rows import ArrayImages, rows_of
+from skood._inputs.images.format import read_image_array, read_image_source
 from skood._inputs.rows import PlainRows
 from skood._inputs.tables.or_text import is_frame_of_categories, warn_of_categories_among_texts
 from skood._inputs.tables.reading import (
@@ -37,6 +32,7 @@ from skood._inputs.tables.reading import (
     read_raw_table,
     read_table,
 )
+from skood._inputs.text.format import TextFormat
 from skood._inputs.text.rows import TextRows
 from skood._inputs.text.strings import holds_text, read_texts
 
@@ -62,14 +58,7 @@ def _read(
         rows = read_raw_table(X, name)
         return rows, RawTableFormat(shape=rows.shape)
     if (source := as_image_source(X, channel_axis=channel_axis, name=name)) is not None:
-        survey = source.survey()
-        shape = (survey.channels, *map(int, np.median(survey.sizes, axis=0)))
-        rows = rows_of(source, shape, survey.pixels, reduces_jpegs=True)
-        rows.sizes_differ = bool(np.ptp(survey.sizes, axis=0).any())
-        axis = None if isinstance(channel_axis, str) else channel_axis % 4
-        return rows, ImageFormat(
-            shape=shape, channel_axis=axis, pixels=survey.pixels, resizes=True, reduces_jpegs=True
-        )
+        return read_image_source(source, channel_axis)
     if holds_text(X) and not (target == "default" and is_frame_of_categories(X)):
         rows = TextRows(read_texts(X, name=name), X)
         warn_of_categories_among_texts(X, name)
@@ -96,14 +85,7 @@ def _read_arrays(
                 f"{name} has shape {X.shape}, and the default networks take tables and images of "
                 "shape (n, c, h, w), (n, h, w, c) or (n, h, w). For other rows, set module."
             )
-    images = check_images(X, name=name)
-    axis = find_channel_axis(images.shape, channel_axis)
-    pixels = pixel_range(images)
-    is_wide = pixels == "other" and max(float(images.max()), -float(images.min())) > FAR_ABOVE_ONE
-    found = ImageFormat(
-        shape=images.shape[1:], channel_axis=axis, pixels=pixels, has_wide_range=is_wide
-    )
-    return ArrayImages(images, axis), found
+    return read_image_array(X, channel_axis, name)
 
 
 def _cannot_be_images(shape: tuple[int, ...]) -> bool:

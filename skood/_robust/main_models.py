@@ -11,9 +11,11 @@ from torch import nn
 
 from skood._fitting.problem import Problem
 from skood._inputs.containers import is_frame
-from skood._inputs.formats import ImageFormat, InputFormat, TextFormat
+from skood._inputs.formats import InputFormat
+from skood._inputs.images.format import ImageFormat
 from skood._inputs.rows import Rows
 from skood._inputs.tables.rows import SparseRows, TableRows
+from skood._inputs.text.format import TextFormat
 from skood._utils.sklearn_private import is_unknown_frame
 from skood.modules._building import gets_table_network
 

@@ -10,8 +10,9 @@ import numpy as np
 from torch import nn
 
 from skood._fitting.problem import labels_or_own
+from skood._inputs.arguments import read_training_data
 from skood._inputs.containers import as_container
-from skood._inputs.data import Data, read_training_data
+from skood._inputs.data import Data
 from skood._inputs.images.rows import ImageRows
 from skood._inputs.reading import read_rows
 from skood._inputs.rows import PlainRows

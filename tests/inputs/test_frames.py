@@ -15,8 +15,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, NURDClassifier
-from skood._inputs.formats import MixedTableFormat, TextFormat
+from skood._inputs.formats import MixedTableFormat
 from skood._inputs.reading import read_rows
+from skood._inputs.text.format import TextFormat
 from skood.corruptions import FeatureMask, FeaturePermutation
 from skood.inspection import audit_shortcuts
 from skood.metrics import group_report, worst_group_accuracy

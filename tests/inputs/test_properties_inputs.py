@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from scipy import sparse
 
-from skood._inputs.data import read_training_data, read_validation_data
+from skood._inputs.arguments import read_training_data, read_validation_data
 from skood._inputs.groups import encode_groups
 from skood._inputs.reading import read_rows
 from skood._inputs.text.strings import in_form_of, read_texts

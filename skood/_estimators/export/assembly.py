@@ -10,11 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 from torch.nn import functional as F
 
-from skood._estimators.export.arrays import input_module
+from skood._estimators.export.arrays import table_input
+from skood._estimators.export.images import ImageInput
 from skood._estimators.export.text import text_classifier
 from skood._estimators.export.tracing import without_skood
-from skood._inputs.formats import ImageFormat, InputFormat, MixedTableFormat
+from skood._inputs.formats import InputFormat, MixedTableFormat
 from skood._inputs.images.arrays import channels_first
+from skood._inputs.images.format import ImageFormat
 from skood._utils.cpu_copy import on_cpu
 from skood.modules._adapters import without_adapters
 from skood.modules._encoders import TextNetwork
@@ -47,7 +49,12 @@ def export_module(estimator: Any) -> nn.Module:
         exported.tokenizer = network.tokenizer.backend
     else:
         softmax = _OfOneLogit() if _has_one_logit(network, input_format) else nn.Softmax(dim=1)
-        steps = OrderedDict(prepare=input_module(input_format), network=network, softmax=softmax)
+        prepare = (
+            ImageInput(input_format)
+            if isinstance(input_format, ImageFormat)
+            else table_input(input_format)
+        )
+        steps = OrderedDict(prepare=prepare, network=network, softmax=softmax)
         exported = without_skood(nn.Sequential(steps))
     if isinstance(input_format, MixedTableFormat):
         names = getattr(estimator, "feature_names_in_", input_format.columns or ())

@@ -1,0 +1,89 @@
+"""What `predict` does to an array of images, without a branch on the input."""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from skood._estimators.export.arrays import as_floats, require_shape
+from skood._inputs.images.arrays import FAR_ABOVE_ONE, MAX_USUAL_CHANNELS, UNIT_HIGH, UNIT_LOW
+from skood._inputs.images.format import ImageFormat
+from skood._utils.torch_private import require_all_in_graph, require_in_graph
+
+
+class ImageInput(nn.Module):
+    """Turns images in the training layout into the network's float32 (n, c, h, w)."""
+
+    def __init__(self, input_format: ImageFormat) -> None:
+        super().__init__()
+        self.shape = tuple(map(int, input_format.shape))
+        self.axis = input_format.channel_axis
+        self.pixels = input_format.pixels
+        self.resizes = input_format.resizes
+        self.has_wide_range = input_format.has_wide_range
+
+    def forward(self, X: torch.Tensor) -> torch.Tensor:
+        is_uint8 = X.dtype == torch.uint8
+        pixels = as_floats(self._channels_first(X))
+        self._check_scale(X, pixels)
+        if self.resizes:
+            pixels = F.interpolate(pixels, self.shape[1:], mode="bilinear", antialias=True)
+            pixels = pixels.lerp(pixels.round(), 1.0 * is_uint8).expand(-1, *self.shape)
+        return (pixels / 255**is_uint8).contiguous()
+
+    def _channels_first(self, X: torch.Tensor) -> torch.Tensor:
+        if not self.resizes:
+            require_shape(X, self.shape)
+            return X.movedim(self.axis, 1) if self.axis else X.unsqueeze(1)
+
+        channels, _, width = self.shape
+        layouts = {1: f"(n, {channels}, h, w)", 3: f"(n, h, w, {channels})"}
+        expected = layouts[self.axis] if self.axis else f"{layouts[3]} or {layouts[1]}"
+        message = f"X must be a batch of images of shape {expected}, as in training."
+        if self.axis:
+            require_in_graph(X.dim() == 4, message)
+            require_in_graph(self._are_channels(X.shape[self.axis]), message)
+            return X.movedim(self.axis, 1)
+
+        # The model was fitted on files, a Dataset or (n, h, w), and its format does not say which.
+        has_axis = X.dim() == 4
+        require_in_graph(has_axis | ((X.dim() == 3) & (channels == 1)), message)
+        if width > MAX_USUAL_CHANNELS:
+            # One colour image would pass for a batch of narrow grey ones.
+            require_in_graph(has_axis | (X.shape[2] > MAX_USUAL_CHANNELS), message)
+        X = X.unsqueeze(-1).flatten(3)
+        is_first = has_axis & self._are_channels(X.shape[1])
+        is_last = self._are_channels(X.shape[3])
+        require_in_graph(is_first | is_last, message)
+        require_in_graph(
+            torch.sym_not(is_first & is_last),
+            f"{message} Here it could be either. Resize it, or fit with channel_axis set.",
+        )
+        return X.movedim(1 + 2 * is_last, 1)
+
+    def _are_channels(self, size: int) -> bool:
+        return (size == 3) | (size == 1) if self.shape[0] == 3 else size == self.shape[0]
+
+    def _check_scale(self, X: torch.Tensor, pixels: torch.Tensor) -> None:
+        """Refuse what `predict` does: uint8 is divided by 255, and nothing else is."""
+        if self.pixels == "other":
+            require_in_graph(
+                X.dtype != torch.uint8,
+                "X is uint8, which is divided by 255, but the training images were not. Convert X "
+                "to their dtype and range.",
+            )
+            if self.has_wide_range:
+                low, high = pixels.amin(), pixels.amax()
+                is_unit = (low >= UNIT_LOW) & (high <= UNIT_HIGH) & X.is_floating_point()
+                require_all_in_graph(
+                    ~is_unit | (low == high),
+                    "X has pixels from 0 to 1, but the training images' reached far beyond.",
+                )
+            return
+        if self.pixels == "uint8":
+            is_unit = (pixels >= UNIT_LOW) & (pixels <= UNIT_HIGH) & X.is_floating_point()
+        else:
+            is_unit = pixels <= FAR_ABOVE_ONE
+        require_all_in_graph(
+            is_unit | (X.dtype == torch.uint8),
+            "X is not on the scale of the training images. Pass uint8, or floats from 0 to 1.",
+        )

@@ -1,0 +1,104 @@
+"""Check the arguments of `fit` that describe the rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import assert_all_finite, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from skood._inputs.containers import as_container, sample_rows
+from skood._inputs.data import Data, require_two_classes, sklearn_takes
+from skood._inputs.groups import as_columns, encode_groups, warn_if_groups_are_tiny
+from skood._inputs.quantities import warn_if_labels_are_quantities
+from skood._inputs.rows import Rows
+
+
+def read_training_data(
+    rows: Rows, y: Any, *, groups: Any, sample_weight: Any, split_groups: Any
+) -> Data:
+    """Check the arguments that describe the training rows."""
+    classes, codes = np.unique(_read_labels(y, len(rows), "y"), return_inverse=True)
+    data = Data(rows, codes, classes, read_weights(sample_weight, len(rows), "sample_weight"))
+    require_two_classes(data)
+    warn_if_labels_are_quantities(y, classes, np.bincount(codes))
+    data = _with_groups(data, groups, "groups")
+    if split_groups is None:
+        return data
+    codes, labels = encode_groups(split_groups, n_rows=len(rows), name="split_groups")
+    if len(labels) < 2:
+        raise ValueError(
+            "split_groups has one distinct value, so no rows could be held out. It should "
+            "name the unit that a split may not divide, such as the patient."
+        )
+    return replace(data, split_groups=codes)
+
+
+def read_validation_data(
+    rows: Rows,
+    y_val: Any,
+    *,
+    classes: np.ndarray,
+    groups_val: Any = None,
+    sample_weight_val: Any = None,
+) -> Data:
+    """Check the arguments that describe the user's validation rows."""
+    labels, codes = np.unique(_read_labels(y_val, len(rows), "y_val"), return_inverse=True)
+    code_of = {label: code for code, label in enumerate(classes.tolist())}
+    if unknown := [label for label in labels.tolist() if label not in code_of]:
+        raise ValueError(
+            f"y_val has labels that y lacks: {unknown}. The classes are {classes.tolist()}."
+        )
+    codes = np.array([code_of[label] for label in labels.tolist()])[codes]
+    weight = read_weights(sample_weight_val, len(rows), "sample_weight_val")
+    data = Data(rows, codes, classes, weight)
+    require_two_classes(data, "y_val")
+    return _with_groups(data, groups_val, "groups_val")
+
+
+def _read_labels(y: Any, n_rows: int, name: str) -> np.ndarray:
+    if y is None:
+        raise ValueError(f"fit requires {name} to be passed, but the target {name} is None.")
+    y = as_container(y, name)
+    # Lists or sets of labels differ in length, so they make no columns.
+    has_lists = any(isinstance(row, list | tuple | set) and len(row) > 1 for row in sample_rows(y))
+    if has_lists or len(columns := as_columns(y, n_rows=n_rows, name=name)) > 1:
+        raise ValueError(
+            f"{name} has several values in a row, but each row needs exactly one label: "
+            "multi-label targets are not supported. If it is one-hot, pass its argmax."
+        )
+    labels = column_or_1d(y.numpy(force=True) if hasattr(y, "detach") else y, warn=True)
+    if labels.dtype == object or columns[0].dtype == object:
+        # Raises for a mixture of types, and finds the dtype of a categorical's values.
+        codes, distinct = encode_groups(columns[0], n_rows=n_rows, name=name)
+        if not isinstance(distinct[0], str):
+            labels = np.array(distinct)[codes]
+    elif labels.dtype.kind == "f":
+        # scikit-learn turns pandas' nullable integers and booleans into floats.
+        labels = labels if columns[0].dtype.kind == "f" else columns[0]
+        assert_all_finite(labels, input_name=name)
+    if sklearn_takes(labels):
+        check_classification_targets(labels)
+    return labels
+
+
+def read_weights(weights: Any, n_rows: int, name: str) -> np.ndarray:
+    if weights is None:
+        return np.ones(n_rows)
+    columns = as_columns(weights, n_rows=n_rows, name=name)
+    if len(columns) > 1 or columns[0].dtype.kind not in "buif":
+        raise ValueError(f"{name} must be one column of numbers, with one for each row.")
+    values = columns[0].astype(np.float64)
+    if not np.isfinite(values).all() or (values < 0).any():
+        raise ValueError(f"{name} has negative or infinite values. Weights must be at least 0.")
+    if not values.any():
+        raise ValueError(f"{name} is zero throughout. At least one weight must be non-zero.")
+    return values / values.mean()
+
+
+def _with_groups(data: Data, groups: Any, name: str) -> Data:
+    if groups is None:
+        return data
+    codes, labels = encode_groups(groups, n_rows=len(data), name=name)
+    warn_if_groups_are_tiny(codes, name)
+    return replace(data, groups=codes, group_labels=labels)
