@@ -15,9 +15,11 @@ from torch import nn
 
 from skood._fitting.feature_cache import FeatureCache
 from skood._inputs.rows import PlainRows, Rows
+from skood._inputs.text.rows import TextRows
 from skood._utils.backends import backend_of
 from skood._utils.caching import cached, digest, folder_of
 from skood._utils.display import progress_bar
+from skood.modules._encoders import TextNetwork
 from skood.modules._pretrained import PretrainedNetwork
 
 # Beyond this, the first layers' outputs are so large that each is mapped afresh from the system.
@@ -39,7 +41,7 @@ class Backbone:
         network.eval()
         self.network = network
         self.device = device
-        self.head_name = self._find_head(rows.batch(np.arange(2) % len(rows), device))
+        self.head_name = self._find_head(_two_rows(rows, device))
         head: Any = network.get_submodule(self.head_name)
         self.n_features: int = head.in_features
         self._has_one_logit = head.out_features == 1
@@ -50,6 +52,12 @@ class Backbone:
 
     @torch.no_grad()
     def features(self, batch: torch.Tensor) -> torch.Tensor:
+        # A classifier's own last layer runs on each window, and is linear in their mean features.
+        if type(self.network) is TextNetwork:
+            return self.network._across_windows(self._inputs_of_head, batch)
+        return self._inputs_of_head(batch)
+
+    def _inputs_of_head(self, batch: torch.Tensor) -> torch.Tensor:
         inputs: list[torch.Tensor] = []
         head, features = self.network.get_submodule(self.head_name), []
         record = _in_this_thread(lambda _, args: inputs.append(args[0]))
@@ -149,6 +157,13 @@ class Backbone:
                 "yourself with requires_grad_(False) and leave freeze_backbone off."
             )
         return calls[-1][0]
+
+
+def _two_rows(rows: Rows, device: torch.device) -> torch.Tensor:
+    """Return a batch that goes through the network in one pass, as long texts would not."""
+    if isinstance(rows, TextRows):
+        return rows.encode(np.full((2, *rows.shape), "a"), device)
+    return rows.batch(np.arange(2) % len(rows), device)
 
 
 def _lock_of(network: nn.Module) -> AbstractContextManager:

@@ -1,19 +1,25 @@
 """Hugging Face encoders as networks that take batches of tokens."""
 
 import os
+from collections.abc import Callable
+from inspect import getsource
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import torch
 from torch import nn
+from torch.func import functional_call
 
-from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SPECIAL, Tokenizer
+from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SETTINGS, SPECIAL, Tokenizer
 from skood._utils.extras import require
+from skood.modules import _pooling
+from skood.modules._pooling import compared, encoder_of, layers_after_pooling, pooled
 from skood.modules._pretrained import PretrainedNetwork, save_with_code
+from skood.modules._windows import across_windows, texts_apart
 
 
 class TextNetwork(PretrainedNetwork):
-    """Takes batches of tokens from its `tokenizer`."""
+    """Takes batches of tokens from its `tokenizer`. A long row gets its windows' mean logits."""
 
     kind = "text"
     auto_class = "AutoModelForSequenceClassification"
@@ -23,7 +29,21 @@ class TextNetwork(PretrainedNetwork):
         self.tokenizer = tokenizer
 
     def forward(self, batch: torch.Tensor) -> torch.Tensor:
-        return self.model(**self._inputs(batch)).logits
+        model = self.model
+        if isinstance(batch, torch.Tensor) and batch.shape[2] > self.tokenizer.max_length:
+            # The backward pass runs the windows again. By then, a caller's `functional_call` has
+            # put the module's own weights back.
+            weights = dict(self.model.named_parameters(remove_duplicate=False))
+
+            def model(**inputs: torch.Tensor) -> Any:
+                return functional_call(self.model, weights, (), inputs, tie_weights=False)
+
+        return self._across_windows(lambda rows: model(**self._inputs(rows)).logits, batch)
+
+    def _across_windows(
+        self, read: Callable[[torch.Tensor], torch.Tensor], batch: torch.Tensor
+    ) -> torch.Tensor:
+        return across_windows(read, batch, self.tokenizer, self.tokenizer.n_texts)
 
     def _inputs(self, batch: torch.Tensor) -> dict[str, torch.Tensor]:
         ids, types, part = batch.transpose(0, 1).contiguous()
@@ -39,16 +59,22 @@ class TextNetwork(PretrainedNetwork):
         super()._save(folder)
         self.tokenizer.backend.save_pretrained(folder)
 
+    def _export(self, folder: str | os.PathLike) -> None:
+        self.tokenizer.save_standalone(folder)
+        super()._save(folder)
+
+    def _describe(self) -> str:
+        """A row's tokens do not show how it is cut into windows."""
+        tokenizer = self.tokenizer
+        windows = "" if tokenizer.truncates else str((tokenizer.max_length, tokenizer.n_prompt))
+        return super()._describe() + windows
+
     def _settings(self) -> dict[str, Any]:
-        return {"breaks_markers": self.tokenizer.breaks_markers}
+        return self.tokenizer.settings
 
     @classmethod
     def _around(cls, model: Any, folder: str, stored: dict[str, Any]) -> Self:
-        auto = require("transformers", extra="pretrained").AutoTokenizer
-        backend = auto.from_pretrained(folder, trust_remote_code=stored["trusted"])
-        return cls(
-            model, stored["trusted"], Tokenizer(backend, stored.get("breaks_markers", False))
-        )
+        return cls(model, stored["trusted"], _stored_tokenizer(folder, stored))
 
 
 class FrozenTextNetwork(TextNetwork):
@@ -57,23 +83,55 @@ class FrozenTextNetwork(TextNetwork):
     "tokens" is the mean over all of them, as in sentence-transformers. transformers' own heads read
     the first token, which says little until it is fine-tuned to. "words" leaves out markers such as
     [CLS], and is what older pickles mean. "last" is the token that a decoder's own head reads.
+
+    `sentence` takes the place of that, for a sentence-transformers model. It has the "modes" of
+    pooling, the "n_skipped" first tokens that they leave out, and the "layers" that follow.
     """
 
     kind = "frozen text"
     n_texts: ClassVar[int] = 1
     pooling = "words"
+    sentence: dict[str, Any] | None = None
 
-    def __init__(self, model: Any, trusted: bool, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self,
+        model: Any,
+        trusted: bool,
+        tokenizer: Tokenizer,
+        pooling: str,
+        sentence: dict[str, Any] | None,
+    ) -> None:
         super().__init__(model, trusted, tokenizer)
-        self.head = nn.Linear(self.n_texts**2 * model.config.hidden_size, model.config.num_labels)
+        self.pooling, self.sentence = pooling, sentence
+        width = model.config.hidden_size
+        if sentence:
+            width *= len(sentence["modes"])
+            self.layers, width = layers_after_pooling(sentence["layers"], width)
+        self.head = nn.Linear(self.n_texts**2 * width, model.config.num_labels)
 
     def forward(self, batch: torch.Tensor) -> torch.Tensor:
-        encoder = self.model.base_model
-        encoder = encoder.get_encoder() if self.model.config.is_encoder_decoder else encoder
-        states = encoder(**self._inputs(batch))[0]
+        if self.sentence:
+            # Such a model has learned to embed one text at a time.
+            texts = [batch] if self.n_texts == 1 else texts_apart(batch, self.tokenizer)
+            means = [across_windows(self._pooled, each, self.tokenizer, 1) for each in texts]
+            return self.head(compared(list(map(self.layers, means))))
+        u, v = self._across_windows(self._means, batch).chunk(2, dim=1)
+        return self.head(compared([u, v][: self.n_texts]))
+
+    def _states(self, batch: torch.Tensor) -> torch.Tensor:
+        return encoder_of(self.model.base_model)(**self._inputs(batch))[0]
+
+    def _pooled(self, batch: torch.Tensor) -> torch.Tensor:
+        assert self.sentence is not None
+        modes, n_skipped = self.sentence["modes"], self.sentence["n_skipped"]
+        return pooled(self._states(batch), batch[:, 2] != PADDING, modes, n_skipped)
+
+    def _means(self, batch: torch.Tensor) -> torch.Tensor:
+        """Return u and v side by side."""
         texts = torch.stack(self._pooled_tokens(batch[:, 0], batch[:, 2]), dim=1)
-        u, v = (texts / texts.sum(dim=2, keepdim=True).clamp(min=1) @ states).unbind(dim=1)
-        return self.head(u if self.n_texts == 1 else torch.cat([u, v, (u - v).abs(), u * v], dim=1))
+        return (texts / texts.sum(dim=2, keepdim=True).clamp(min=1) @ self._states(batch)).flatten(
+            1
+        )
 
     def _pooled_tokens(self, ids: torch.Tensor, part: torch.Tensor) -> list[torch.Tensor]:
         """Mark the tokens of u, and those of v."""
@@ -91,41 +149,48 @@ class FrozenTextNetwork(TextNetwork):
         return [(part == FIRST_TEXT) | (is_marker & ~is_later), (part == SECOND_TEXT) | is_later]
 
     def _describe(self) -> str:
-        return super()._describe() + ("" if self.pooling == "words" else self.pooling)
+        pooling = "" if self.pooling == "words" else self.pooling
+        return super()._describe() + str(self.sentence or pooling)
 
     def _tensors_in_use(self) -> dict[str, torch.Tensor]:
         """Leave out transformers' own head and its pooler, which `forward` has no use for."""
-        tensors = self.model.base_model.state_dict() | self.head.state_dict(prefix="head.")
+        own = {k: v for k, v in self.state_dict().items() if not k.startswith("model.")}
+        tensors = self.model.base_model.state_dict() | own
         return {name: tensor for name, tensor in tensors.items() if not name.startswith("pooler.")}
 
     def _export(self, folder: str | os.PathLike) -> None:
         from skood.modules._mean_head import MeanHeadClassifier
 
+        self.tokenizer.save_standalone(folder)
         save_with_code(
             folder,
             MeanHeadClassifier,
             self.auto_class,
             self.model.base_model,
-            self.head,
+            nn.ModuleList([self.layers if self.sentence else nn.Identity(), self.head]),
             n_texts=self.n_texts,
             marker_ids=sorted(set(self.tokenizer.markers(self.n_texts))),
             n_leading=self.tokenizer.n_leading,
+            n_trailing=self.tokenizer.n_trailing,
             pooling=self.pooling,
+            sentence=self.sentence,
         )
-        self.tokenizer.backend.save_pretrained(folder)
+        # One file that needs nothing else loads wherever transformers keeps its copy.
+        code = Path(folder, "_mean_head.py")
+        before, rest = code.read_text("utf-8").split(f"from {_pooling.__name__} import (")
+        code.write_text(before + getsource(_pooling) + rest.partition(")")[2], "utf-8")
 
     def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"pooling": self.pooling}
+        return super()._settings() | {"pooling": self.pooling, "sentence": self.sentence}
 
     @classmethod
     def _around(cls, model: Any, folder: str, stored: dict[str, Any]) -> Self:
-        network = super()._around(model, folder, stored)
-        network.pooling = stored.get("pooling", cls.pooling)
-        return network
+        tokenizer, pooling = _stored_tokenizer(folder, stored), stored.get("pooling", cls.pooling)
+        return cls(model, stored["trusted"], tokenizer, pooling, stored.get("sentence"))
 
 
 class FrozenPairNetwork(FrozenTextNetwork):
-    """A head on u, v, |u - v| and u * v, where u and v are the two texts' mean states."""
+    """A head on u, v, |u - v| and u * v, where u and v are the two texts' embeddings."""
 
     kind = "frozen pairs"
     n_texts = 2
@@ -135,11 +200,15 @@ class FrozenPairNetwork(FrozenTextNetwork):
         super()._export(folder)
 
     def _check_texts_are_marked(self, action: str) -> None:
-        """Outside skood, only a marker can tell where the second text begins."""
-        parts = self.tokenizer(np.full((1, 2), "a")).planes[2]
-        if SPECIAL not in parts[(parts == FIRST_TEXT).argmax() : (parts == SECOND_TEXT).argmax()]:
+        if not self.tokenizer.marks_second_text:
             raise ValueError(
                 f"Cannot {action} a frozen model of pairs whose tokenizer puts no special token "
                 "between the two texts, as its tensors do not tell them apart. Fine-tune the "
                 "model, or choose another encoder."
             )
+
+
+def _stored_tokenizer(folder: str, stored: dict[str, Any]) -> Tokenizer:
+    auto = require("transformers", extra="pretrained").AutoTokenizer
+    backend = auto.from_pretrained(folder, trust_remote_code=stored["trusted"])
+    return Tokenizer(backend, **{name: stored[name] for name in SETTINGS if name in stored})

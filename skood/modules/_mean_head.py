@@ -1,6 +1,7 @@
-"""A linear head on an encoder's mean token states, for transformers.
+"""A linear head on an encoder's pooled token states, for transformers.
 
-`save_pretrained` copies this file beside the weights, so it imports only torch and transformers.
+`save_pretrained` copies this file beside the weights, with `_pooling.py` in the place of its import.
+So it imports nothing else but torch and transformers.
 """
 
 from typing import Any
@@ -10,12 +11,22 @@ from torch import nn
 from transformers import AutoConfig, AutoModel, PretrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import SequenceClassifierOutput
 
+from skood.modules._pooling import (
+    compared,
+    encoder_of,
+    layers_after_pooling,
+    outer_markers,
+    packed,
+    pooled,
+)
+
 
 class MeanHeadConfig(PretrainedConfig):
-    """`n_leading` of the tokens in `marker_ids` come before the first text, and more after it.
+    """`n_leading` of the tokens in `marker_ids` come before a text, and `n_trailing` after it.
 
     `pooling` is "tokens" for the mean over all of a text's tokens, "words" to leave out the
-    markers, or "last" for the last token alone.
+    markers, or "last" for the last token alone. `sentence` takes its place for a
+    sentence-transformers model, and describes that model's own pooling and the layers after it.
     """
 
     model_type = "mean_head"
@@ -26,51 +37,72 @@ class MeanHeadConfig(PretrainedConfig):
         n_texts: int = 1,
         marker_ids: list[int] | None = None,
         n_leading: int = 1,
+        n_trailing: int = 1,
         pooling: str = "words",
+        sentence: dict | None = None,
         **settings: Any,
     ) -> None:
         self.backbone = backbone
         self.n_texts = n_texts
         self.marker_ids = marker_ids
         self.n_leading = n_leading
+        self.n_trailing = n_trailing
         self.pooling = pooling
+        self.sentence = sentence
         super().__init__(**settings)
 
 
 class MeanHeadClassifier(PreTrainedModel):
-    """The head sees a text's mean state u or, for a pair, u, v, |u - v| and u * v."""
+    """The head sees a text's embedding u or, for a pair, u, v, |u - v| and u * v."""
 
     config_class = MeanHeadConfig
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.backbone = AutoModel.from_config(AutoConfig.for_model(**config.backbone))
-        width = self.backbone.config.hidden_size * config.n_texts**2
-        self.head = nn.Linear(width, config.num_labels)
+        sentence = config.sentence or {"modes": ["mean"], "layers": []}
+        width = self.backbone.config.hidden_size * len(sentence["modes"])
+        layers, width = layers_after_pooling(sentence["layers"], width)
+        self.head = nn.ModuleList([layers, nn.Linear(width * config.n_texts**2, config.num_labels)])
         self.post_init()
 
     def forward(
         self, input_ids: torch.Tensor, attention_mask: torch.Tensor | None = None, **inputs: Any
     ) -> SequenceClassifierOutput:
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        has_decoder = self.backbone.config.is_encoder_decoder
-        encoder = self.backbone.get_encoder() if has_decoder else self.backbone
-        states = encoder(input_ids=input_ids, attention_mask=mask, **inputs)[0]
-        texts = torch.stack(self._pooled_tokens(input_ids, mask.bool()), dim=1).to(states)
-        u, v = (texts / texts.sum(dim=2, keepdim=True).clamp(min=1) @ states).unbind(dim=1)
-        features = u if self.config.n_texts == 1 else torch.cat([u, v, (u - v).abs(), u * v], dim=1)
-        return SequenceClassifierOutput(logits=self.head(features))
+        texts = self._pooled_tokens(input_ids, mask.bool())
+        if self.config.sentence:
+            means = [self._alone(input_ids, mask.bool(), text) for text in texts]
+        else:
+            states = self._states(input_ids, mask, **inputs)
+            means = [pooled(states, text, ["mean"], 0) for text in texts]
+        layers, linear = self.head
+        return SequenceClassifierOutput(logits=linear(compared(list(map(layers, means)))))
+
+    def _states(self, ids: torch.Tensor, mask: torch.Tensor, **inputs: Any) -> torch.Tensor:
+        return encoder_of(self.backbone)(input_ids=ids, attention_mask=mask, **inputs)[0]
+
+    def _alone(self, ids: torch.Tensor, is_token: torch.Tensor, text: torch.Tensor) -> torch.Tensor:
+        """Pool the tokens of one `text`, which the encoder reads as if there were no other."""
+        config, is_marker = self.config, self._markers(ids, is_token)
+        keep = (text & ~is_marker) | outer_markers(is_marker, config.n_leading, config.n_trailing)
+        ids, mask = (packed(each, keep, ids.shape[1], 0, False) for each in (ids, keep.long()))
+        modes, n_skipped = config.sentence["modes"], config.sentence["n_skipped"]
+        return pooled(self._states(ids, mask), mask.bool(), modes, n_skipped)
+
+    def _markers(self, ids: torch.Tensor, is_token: torch.Tensor) -> torch.Tensor:
+        return torch.isin(ids, ids.new_tensor(self.config.marker_ids)) & is_token
 
     def _pooled_tokens(self, ids: torch.Tensor, is_token: torch.Tensor) -> list[torch.Tensor]:
-        """Mark the tokens of u, and those of v."""
+        """Mark the tokens of u and, for a pair, those of v."""
         if self.config.pooling == "last":
             steps = torch.arange(ids.shape[1], device=ids.device)
             is_read = is_token & (ids != self.backbone.config.pad_token_id)
-            return [steps == (steps * is_read).amax(dim=1, keepdim=True)] * 2
-        is_marker = torch.isin(ids, ids.new_tensor(self.config.marker_ids)) & is_token
+            return [steps == (steps * is_read).amax(dim=1, keepdim=True)]
+        is_marker = self._markers(ids, is_token)
         counts = is_token & ~is_marker if self.config.pooling == "words" else is_token
         if self.config.n_texts == 1:
-            return [counts] * 2
+            return [counts]
         # The marker that ends the first text belongs to it.
         is_later = is_marker.cumsum(dim=1) - is_marker.long() > self.config.n_leading
         return [counts & ~is_later, counts & is_later]

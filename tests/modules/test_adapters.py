@@ -188,7 +188,10 @@ def test_the_fingerprint_alone_tells_such_models_apart(tiny):
         thawed(lora(tiny)),
         nudged(lora(tiny)),
     )
-    keys = [digest(PretrainedText(model, {}, np.arange(2), False, True)) for model in models]
+    keys = [
+        digest(PretrainedText(model, {}, np.arange(2), False, np.array([["a", "b"]])))
+        for model in models
+    ]
     assert keys[0] == keys[1]
     assert len(set(keys)) == 4
 

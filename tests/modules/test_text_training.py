@@ -231,10 +231,11 @@ def test_batches_are_of_like_lengths_padded_to_their_longest_and_hold_each_row_o
 
 
 @pytest.mark.parametrize(("name", "limit"), [("bert", 24), ("roberta", 22)])
-def test_truncation_is_reported_in_fit_and_predict(name, limit, tiny):
+def test_truncation_that_was_asked_for_is_reported_in_fit_and_predict(name, limit, tiny):
     texts = ["a b", " ".join("a" * (limit - 2)), " ".join("a" * (limit - 1)), ""] * 5
+    model = quick(ERMClassifier, module=tiny[name], module__max_length=limit)
     with pytest.warns(UserWarning, match=f"5 of the 20 rows of X have more than {limit} .*row 2"):
-        model = quick(ERMClassifier, module=tiny[name]).fit(texts, [0, 1] * 10)
+        model.fit(texts, [0, 1] * 10)
     with pytest.warns(UserWarning, match="10 of the 20 rows of X have more than 8"):
         model.set_params(module__max_length=8).fit(texts, [0, 1] * 10)
     with pytest.warns(UserWarning, match="1 of the 2 rows of X have more than 8"):

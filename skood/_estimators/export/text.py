@@ -3,15 +3,29 @@
 import torch
 from torch import nn
 
+from skood._estimators.export.tracing import without_skood
 from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SPECIAL
 from skood._utils.torch_private import require_all_in_graph
 from skood.modules._encoders import FrozenPairNetwork, TextNetwork
 
+# transformers takes a limit as high as this for none.
+_NO_LIMIT = int(1e30)
+
 
 def text_classifier(network: TextNetwork, n_texts: int) -> nn.Module:
-    """Return a module whose arguments are exactly what the tokenizer returns."""
-    has_types = "token_type_ids" in network.tokenizer.backend.model_input_names
-    return (TypedTextClassifier if has_types else TextClassifier)(network, n_texts)
+    """Return a module whose arguments are exactly what the tokenizer returns.
+
+    `network` is taken apart, and its tokenizer's `backend` becomes the one to export.
+    """
+    tokenizer = network.tokenizer
+    backend = tokenizer.standalone()
+    if not tokenizer.truncates:
+        # The module reads long rows in windows, so `truncation=True` must leave them whole.
+        backend.model_max_length = backend.init_kwargs["model_max_length"] = _NO_LIMIT
+    kind = TypedTextClassifier if "token_type_ids" in backend.model_input_names else TextClassifier
+    classifier = without_skood(kind(network, n_texts))
+    tokenizer.backend = backend
+    return classifier
 
 
 class _FromTokens(nn.Module):
@@ -27,6 +41,15 @@ class _FromTokens(nn.Module):
         self.network = network
         self.takes = "one text" if n_texts == 1 else "a pair of texts"
         self.max_length = network.tokenizer.max_length
+        self.if_too_long = None
+        if network.tokenizer.truncates:
+            self.if_too_long = "Tokenize with truncation=True."
+        elif n_texts == 2 and not network.tokenizer.marks_second_text:
+            self.if_too_long = (
+                "It cannot be read in windows, as no special token parts its two texts. Use "
+                "predict_proba, or fit with module__max_length to cut such rows."
+            )
+        self.prompted = (FIRST_TEXT, SECOND_TEXT)[:n_texts] if network.tokenizer.prompt else ()
         self.n_leading = network.tokenizer.n_leading
 
         markers = torch.tensor(network.tokenizer.markers(n_texts), dtype=torch.int64)
@@ -39,10 +62,16 @@ class _FromTokens(nn.Module):
     ) -> torch.Tensor:
         is_token = mask != 0
         parts = self._parts(ids, is_token)
-        require_all_in_graph(
-            is_token.sum(dim=1) <= self.max_length,
-            f"A row has more than {self.max_length} tokens. Tokenize with truncation=True.",
-        )
+        if self.if_too_long:
+            require_all_in_graph(
+                is_token.sum(dim=1) <= self.max_length,
+                f"A row has more than {self.max_length} tokens. {self.if_too_long}",
+            )
+        if self.prompted:
+            require_all_in_graph(
+                torch.stack([(parts == text).any(dim=1) for text in self.prompted]),
+                "A text is empty, so the tokenizer left out the model's prompt. Pass ' ' for it.",
+            )
         require_all_in_graph(
             (parts == SPECIAL).sum(dim=1) == len(self.markers),
             f"A row lacks the special tokens of {self.takes}, or has others. Give this module's "

@@ -1,6 +1,7 @@
 """Texts and pairs of texts as rows."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,8 @@ from skood._utils.warnings import warn_caller
 
 _TOKENS_PER_CHUNK = 2**14
 _MAX_ROWS_PER_CHUNK = 64
+# A network reads long rows a window at a time, so they cost little more than their tensor.
+_TOKENS_PER_LONG_CHUNK = 2**18
 
 
 class TextRows(PlainRows):
@@ -103,8 +106,14 @@ class TextRows(PlainRows):
         )
 
     def rows_per_chunk(self) -> int:
-        longest = 1 if self.lengths is None else int(self.lengths.max())
-        return int(np.clip(_TOKENS_PER_CHUNK // longest, 1, _MAX_ROWS_PER_CHUNK))
+        longest = min(self.tokens.lengths.max(), self.tokenizer.max_length) if self.tokenizer else 1
+        return int(np.clip(_TOKENS_PER_CHUNK // max(longest, 1), 1, _MAX_ROWS_PER_CHUNK))
+
+    def chunks(self, positions: np.ndarray) -> Iterator[np.ndarray]:
+        for chunk in super().chunks(positions):
+            longest = 1 if self.lengths is None else self.lengths[chunk].max(initial=1)
+            size = max(_TOKENS_PER_LONG_CHUNK // longest, 1)
+            yield from np.split(chunk, range(size, len(chunk), size))
 
     def _key_of(self, row: np.ndarray) -> bytes:
         return super()._key_of(row[:, row[2] != PADDING])

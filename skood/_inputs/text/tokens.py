@@ -5,6 +5,8 @@ other. Its three planes are each token's id, its token type, and the `part` that
 """
 
 import copy
+import json
+import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +23,10 @@ from skood._utils.transfer import send
 PADDING, FIRST_TEXT, SECOND_TEXT, SPECIAL = range(4)
 
 _PART_OF_SEQUENCE = {0: FIRST_TEXT, 1: SECOND_TEXT, None: SPECIAL}
-_ROWS_AT_ONCE = 1024
+# A tokenizer's output is bulky, so it gets about this many characters at once, or this many rows.
+_CHARACTERS_AT_ONCE, _ROWS_AT_ONCE = 2**20, 2**10
+# What an older pickle lacks of these takes the default, which is how it behaved.
+SETTINGS = ("breaks_markers", "truncates", "n_texts", "prompt", "lowercases")
 
 
 @dataclass
@@ -55,18 +60,43 @@ class Tokens:
 
 @dataclass
 class Tokenizer:
-    """A Hugging Face tokenizer, cutting at its `model_max_length`.
+    """A Hugging Face tokenizer for rows of `n_texts`, which puts `prompt` before each text.
 
-    With `breaks_markers`, which older pickles lack, `backend` is changed so that no text can spell
+    Its `model_max_length` is the most tokens that the model reads at once. Unless it `truncates`, a
+    longer row is kept whole. With `breaks_markers`, `backend` is changed so that no text can spell
     one of its special tokens.
     """
 
     backend: Any
     breaks_markers: bool = False
+    truncates: bool = True
+    n_texts: int = 1
+    prompt: str = ""
+    lowercases: bool = False
+
+    _has_cuts = False
 
     def __post_init__(self) -> None:
+        if self.lowercases and self.backend.is_fast:
+            _normalize_first(self.backend, "Lowercase")
         if self.breaks_markers and self.backend.is_fast:
-            _break_markers(self.backend)
+            self._has_cuts = _break_markers(self.backend)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tokenizers that are written in Python remember each word that they have met."""
+        backend = self.backend
+        if isinstance(getattr(backend, "cache", None), dict):
+            backend = copy.copy(backend)
+            backend.cache = {}
+        return vars(self) | {"backend": backend}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SETTINGS}
+
+    @property
+    def pads_left(self) -> bool:
+        return self.backend.padding_side == "left"
 
     @property
     def max_length(self) -> int:
@@ -76,6 +106,26 @@ class Tokenizer:
     def n_leading(self) -> int:
         """The number of special tokens before the first text."""
         return self.backend("a", return_special_tokens_mask=True).special_tokens_mask.index(0)
+
+    @cached_property
+    def n_trailing(self) -> int:
+        """The number of special tokens after a single text."""
+        return self.backend.num_special_tokens_to_add() - self.n_leading
+
+    @cached_property
+    def n_prompt(self) -> int:
+        return len(self.backend.tokenize(self.prompt)) if self.prompt else 0
+
+    @cached_property
+    def marks_second_text(self) -> bool:
+        """Outside skood, only a marker can tell where the second text of a pair begins."""
+        parts = self(np.full((1, 2), "a")).planes[2]
+        return SPECIAL in parts[(parts == FIRST_TEXT).argmax() : (parts == SECOND_TEXT).argmax()]
+
+    def room(self, n_texts: int) -> int:
+        """Return how many tokens of this many texts the model reads at once."""
+        n_markers = self.backend.num_special_tokens_to_add(pair=n_texts == 2)
+        return self.max_length - n_markers - n_texts * self.n_prompt
 
     def markers(self, n_texts: int) -> list[int]:
         """Return the ids of the special tokens that go around this many texts."""
@@ -87,13 +137,46 @@ class Tokenizer:
         """The files hold all that decides a text's tokens."""
         with TemporaryDirectory() as folder:
             files = [Path(path) for path in self.backend.save_pretrained(folder)]
-            return self.max_length, [path.read_bytes() for path in files if path.is_file()]
+            contents = [path.read_bytes() for path in files if path.is_file()]
+        return self.max_length, self.settings, contents
+
+    def standalone(self) -> Any:
+        """Return a copy of `backend` that puts in the prompt itself, for use outside skood."""
+        backend = copy.deepcopy(self).backend
+        if (self.prompt or self.lowercases) and not backend.is_fast:
+            raise ValueError(
+                "This model cannot leave skood, as its tokenizer is written in Python, and cannot "
+                "be given its prompt or do_lower_case. Pickle the estimator."
+            )
+        if backend.is_fast:  # It remembers these from its last call.
+            backend.backend_tokenizer.no_padding()
+            backend.backend_tokenizer.no_truncation()
+        if self.prompt:
+            if not all(token.special for token in backend.added_tokens_decoder.values()):
+                raise ValueError(
+                    "This model cannot leave skood, as its tokenizer would repeat the prompt after "
+                    "each of its added tokens. Pickle the estimator."
+                )
+            _normalize_first(backend, "Prepend", self.prompt)
+        return backend
+
+    def save_standalone(self, folder: str | os.PathLike) -> None:
+        self.standalone().save_pretrained(folder)
+        if self.prompt or self.lowercases or self._has_cuts:
+            # A model's own class of tokenizer would build its steps anew, without these.
+            path = Path(folder, "tokenizer_config.json")
+            config = json.loads(path.read_text("utf-8"))
+            config["tokenizer_class"] = "PreTrainedTokenizerFast"
+            config["model_input_names"] = self.backend.model_input_names
+            path.write_text(json.dumps(config, indent=2), "utf-8")
 
     def __call__(self, texts: np.ndarray) -> Tokens:
         planes = []
         lengths: list[int] = []
-        for start in range(0, len(texts), _ROWS_AT_ONCE):
-            encoded = self._encode(texts[start : start + _ROWS_AT_ONCE], truncation=True)
+        sizes = np.fromiter(map(len, texts.flat), np.int64).reshape(texts.shape).sum(axis=1)
+        turns = sizes.clip(min=_CHARACTERS_AT_ONCE // _ROWS_AT_ONCE).cumsum() // _CHARACTERS_AT_ONCE
+        for part in np.split(texts, np.flatnonzero(np.diff(turns)) + 1):
+            encoded = self._encode(part, truncation=self.truncates)
             columns = encoded["input_ids"], encoded["token_type_ids"], self._parts(encoded)
             planes.append([np.fromiter(chain(*column), dtype=np.int32) for column in columns])
             lengths += map(len, encoded["input_ids"])
@@ -101,20 +184,23 @@ class Tokenizer:
             np.concatenate(planes, axis=1),
             np.array(lengths),
             self.backend.pad_token_id,
-            self.backend.padding_side == "left",
+            self.pads_left,
         )
 
     def find_truncated(self, texts: np.ndarray, lengths: np.ndarray) -> list[int]:
         """Return the rows that lost tokens, given how many each has kept."""
         return [
             int(row)
-            for row in np.flatnonzero(lengths >= self.max_length)
+            for row in np.flatnonzero(self.truncates & (lengths >= self.max_length))
             if len(self._encode(texts[[row]], truncation=False)["input_ids"][0]) > self.max_length
         ]
 
     def _encode(self, texts: np.ndarray, truncation: bool) -> Any:
+        columns = [[self.prompt + text for text in column] for column in texts.T.tolist()]
+        if self.lowercases and not self.backend.is_fast:
+            columns = [list(map(str.lower, column)) for column in columns]
         return self.backend(
-            *texts.T.tolist(),
+            *columns,
             truncation=truncation,
             return_token_type_ids=True,
             return_attention_mask=False,
@@ -133,8 +219,16 @@ class Tokenizer:
         ]
 
 
-def _break_markers(backend: Any) -> None:
-    """Cut the text after the first character of each special token that it could still spell.
+def _normalize_first(backend: Any, step: str, *args: str) -> None:
+    from tokenizers import normalizers
+
+    own = backend.backend_tokenizer.normalizer
+    steps = [getattr(normalizers, step)(*args), *([] if own is None else [own])]
+    backend.backend_tokenizer.normalizer = normalizers.Sequence(steps)
+
+
+def _break_markers(backend: Any) -> bool:
+    """Cut a text after the first character of each special token that it could spell, if any.
 
     `split_special_tokens` is not enough for SentencePiece vocabularies, such as T5's, where "</s>"
     is an ordinary piece too.
@@ -151,3 +245,4 @@ def _break_markers(backend: Any) -> None:
         own = backend.backend_tokenizer.pre_tokenizer
         steps = [cut] if own is None else [own, cut]
         backend.backend_tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    return bool(patterns)

@@ -34,11 +34,12 @@ class Pretrained:
         self.source: Source = (
             LoadedModel(module, hub, is_frozen)
             if is_loaded_model(module)
-            else NamedModel(module, hub)
+            else NamedModel(module, hub, is_frozen)
         )
         self.label = self.source.label
         self.trusted = bool(self.source.hub["trust_remote_code"])
         with quiet_transformers() as transformers, Seed(0).seeding_torch(CPU):
+            self._read_own_files()
             try:
                 config = self._configure(self.source.read_config(transformers), settings, classes)
                 self.network = self._network_for(config)
@@ -97,6 +98,9 @@ class Pretrained:
         # An adapter's scale and dropout are in neither the configuration nor the tensors.
         adapters = dict(adapters_in(self.model))
         return network._describe(), tensors, trainable, self.new_layers, adapters
+
+    def _read_own_files(self) -> None:
+        """Read what must be known before transformers loads the model."""
 
     def _network_for(self, config: Any) -> type[PretrainedNetwork]:
         return self.network

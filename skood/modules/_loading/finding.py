@@ -34,7 +34,7 @@ def find_pretrained(
                 f"module='{DEFAULT_ENCODER}'."
             )
         module = DEFAULT_ENCODER if module is None else module
-        return PretrainedText(module, params, classes, is_frozen, pairs=rows.shape == (2,))
+        return PretrainedText(module, params, classes, is_frozen, rows.texts)
     if not is_pretrained:
         return None
     if not isinstance(rows, ImageRows):

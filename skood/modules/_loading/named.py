@@ -8,12 +8,14 @@ from torch import nn
 
 from skood._utils.warnings import warn_caller
 from skood.modules._loading.source import Source, Unsuitable
+from skood.modules._pooling import encoder_of
 from skood.modules._pretrained import AS_WRITTEN, detach_from_files
 
 
 class NamedModel(Source):
-    def __init__(self, name: str | os.PathLike, hub: dict[str, Any]) -> None:
+    def __init__(self, name: str | os.PathLike, hub: dict[str, Any], is_frozen: bool) -> None:
         super().__init__(hub)
+        self.is_frozen = is_frozen
         self.location = path = os.path.expanduser(name)
         self.label = f"module='{path}'"
         if not os.path.isdir(path) and (
@@ -57,11 +59,19 @@ class NamedModel(Source):
         base = set(model.base_model.modules()) if model.base_model is not model else set()
         in_base = {name for name, layer in model.named_modules() if is_bare or layer in base}
         lost = sorted(k for k in absent if k.rpartition(".")[0] in in_base and "pooler" not in k)
-        if lost := [key for key in lost if not key.endswith("num_batches_tracked")]:
-            warn_caller(
+        lost = [key for key in lost if not key.endswith("num_batches_tracked")]
+        stays_as_it_is = self.is_frozen and model.main_input_name == "input_ids"
+        if stays_as_it_is:  # A frozen text model runs only its encoder, which may be saved alone.
+            used = set(encoder_of(model.base_model).modules())
+            lost = [key for key in lost if model.get_submodule(key.rpartition(".")[0]) in used]
+        if lost:
+            fault = (
                 f"{self.label} has no weights that fit {len(lost)} of its tensors, such as "
-                f"{lost[0]}, so they start at random."
+                f"{lost[0]}, so they"
             )
+            if stays_as_it_is:
+                raise ValueError(f"{fault} would stay random. Fine-tune it, or choose another.")
+            warn_caller(f"{fault} start at random.")
         # A head that happens to have as many classes is new all the same: its classes are others.
         heads = [
             name

@@ -2,14 +2,19 @@
 
 import copy
 import os
+import re
 from tempfile import TemporaryDirectory
 from typing import Any
+
+import numpy as np
 
 from skood.modules._loading.source import Source
 from skood.modules._pretrained import quiet_transformers
 
 _ADVICE = "Pass one, or its name or folder, as module__tokenizer."
 _SAMPLE = "The cat  runs, a Café's 42 dogs don't."
+# T5's placeholders for its training task, which its tokenizer makes special whatever its files say.
+_SENTINEL = re.compile(r"<extra_id_\d+>")
 
 
 def load_tokenizer(source: Source, given: Any, config: Any) -> Any:
@@ -29,13 +34,59 @@ def load_tokenizer(source: Source, given: Any, config: Any) -> Any:
         )
     if len(backend) <= len(backend.all_special_ids):
         raise ValueError(f"'{location}' has no tokenizer. {_ADVICE}")
-    size = getattr(config.get_text_config(), "vocab_size", None)
-    if given is not None and size and backend.vocab_size > size:
-        raise ValueError(
-            f"module__tokenizer has {backend.vocab_size} tokens, but {source.label} knows {size}. "
-            "Pass the tokenizer that the model was trained with."
-        )
     return backend
+
+
+def with_own_tokens(backend: Any, source: Source, config: Any, texts: np.ndarray) -> Any:
+    """Return a tokenizer that reads the tokens that were added to `backend` as those tokens.
+
+    Only the model's markers, such as [SEP], stay special, which is to say that no text spells them.
+    """
+    size = getattr(config.get_text_config(), "vocab_size", None) or len(backend)
+    if backend.vocab_size > size:
+        raise ValueError(
+            f"The tokenizer has {backend.vocab_size} tokens, but {source.label} knows {size}. Pass "
+            "the one that the model was trained with as module__tokenizer."
+        )
+    markers = backend.encode("a", "a")
+    roles = [token for token in backend.special_tokens_map.values() if isinstance(token, str)]
+    own = {
+        i: token
+        for i, token in backend.added_tokens_decoder.items()
+        if token.content not in roles
+        and not (token.special and (i in markers or _SENTINEL.fullmatch(token.content)))
+    }
+
+    def is_spelled(token: Any) -> bool:
+        return any(token.content in text for text in texts.flat)
+
+    # Some models come with a special token that they have no embedding for, and never use.
+    used = [i for i, each in own.items() if i >= size and (not each.special or is_spelled(each))]
+    if unknown := [i for i in (*used, *markers) if i >= size]:
+        raise ValueError(
+            f"The tokenizer has the added token {backend.convert_ids_to_tokens(unknown[0])!r}, for "
+            f"which {source.label} has no embedding. Load the model, call its "
+            "resize_token_embeddings(len(tokenizer)), and pass it as module."
+        )
+    if not backend.is_fast:
+        if spelled := next(filter(is_spelled, own.values()), None):
+            raise ValueError(
+                f"X has the added token {spelled.content!r}, but a tokenizer that is written in "
+                "Python reads such tokens only if it reads its special tokens in a text too. Pass "
+                "a fast one as module__tokenizer."
+            )
+        return backend
+    if not (freed := [token for i, token in own.items() if token.special and i < size]):
+        return backend
+    for token in freed:
+        token.special = False
+    backend.backend_tokenizer.add_tokens(freed)
+    names = {token.content for token in freed}
+    # transformers 5 renamed the list.
+    key = "additional" if hasattr(backend, "additional_special_tokens") else "extra"
+    key += "_special_tokens"
+    setattr(backend, key, [each for each in getattr(backend, key) if str(each) not in names])
+    return _copy(backend, source.hub["trust_remote_code"], config)
 
 
 def set_padding(backend: Any, config: Any, is_decoder: bool, label: str) -> None:
