@@ -1,6 +1,7 @@
 """Save a net after each epoch, so that a fit that is run again goes on where it stopped."""
 
 import io
+import os
 import pickle
 import shutil
 from collections import Counter
@@ -40,6 +41,7 @@ def claim_folder(root: Any, key: str, processes: Processes) -> Iterator[Path]:
         return
     for number in count():
         folder = Path(root).expanduser() / f"fit-{key}-{number}"
+        was_there = os.path.isdir(folder)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             lock = FileLock(folder / "lock", timeout=0).acquire()
@@ -48,6 +50,8 @@ def claim_folder(root: Any, key: str, processes: Processes) -> Iterator[Path]:
                 continue
             raise
         except OSError as error:
+            if isinstance(error, PermissionError) and was_there:
+                continue  # It holds a colleague's equal fit.
             raise ValueError(f"checkpoint_dir='{root}' cannot be written to: {error}") from error
         with lock:
             yield folder

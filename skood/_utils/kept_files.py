@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import shutil
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -50,6 +52,20 @@ def write_file(path: Path, write: _Write, name: bytes) -> None:
     finally:
         with suppress(OSError):
             unfinished.unlink()
+
+
+def give_usual_permissions(path: Path) -> None:
+    """Undo the 0600 of a file that a library wrote through a temporary one.
+
+    A new file shows what the umask and the folder allow. Reading the umask would mean setting it.
+    """
+    new = path.with_name(f".{uuid.uuid4().hex}")
+    with suppress(OSError):  # Some network drives have no permissions to set.
+        new.touch()
+        try:
+            shutil.copymode(new, path)
+        finally:
+            new.unlink()
 
 
 def keep(path: Path, write: _Write) -> None:

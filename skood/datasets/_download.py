@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pooch
 
-from skood._utils.kept_files import locked
+from skood._utils.kept_files import give_usual_permissions, locked
 from skood.datasets._record import Record
 
 FETCH_CONSTRAINTS = {"data_home": [str, os.PathLike, None], "download_if_missing": ["boolean"]}
@@ -104,3 +104,4 @@ def download(url: str, path: Path, *, checksum: str | None, folder: Path) -> Non
             f"Could not download {url} to {path}. Try again, put the file there yourself, or set "
             f"data_home or SKOOD_DATA to a folder that has it. The cause: {error}"
         ) from error
+    give_usual_permissions(folder / path.name)

@@ -1,8 +1,10 @@
 """Record the checksums of the files that were fetched, and replace those that no longer match."""
 
 import json
+import os
 import shutil
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from skood._utils.display import progress_bar
@@ -68,7 +70,8 @@ class Record:
         shutil.move(root / self.name, self.path)
         for path in self.damaged():
             if path.exists():  # It may hold the user's own edits.
-                path.replace(path.with_name(f"{path.name}.damaged"))
+                names = (f"{path}.damaged{f'.{n}' if n > 1 else ''}" for n in count(1))
+                path.replace(next(name for name in names if not os.path.lexists(name)))
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(root / path.relative_to(self.folder), path)
 

@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from skood._utils.sklearn_private import validate_params
-from skood._utils.warnings import warn_caller
 from skood.datasets._archives import GB, Archive, fetch_archive
 from skood.datasets._cells import binary, fold, integer, one_of, word
 from skood.datasets._download import FETCH_CONSTRAINTS, find_data_home
@@ -132,7 +131,7 @@ def fetch_fmow(
     )
     images, n_rows = path.parent / "images", len(table["split"])
     if (images / f"rgb_img_{n_rows}.png").exists():
-        warn_caller(
+        raise ValueError(
             f"{path} has {n_rows} rows, but there are more images. An image is found by its row's "
             "position, so after a deleted row every label belongs to another image. Use the whole "
             "file, in its own order."

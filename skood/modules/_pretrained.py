@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from skood._utils.backends import backend_of
 from skood._utils.device import resolve_device
 from skood._utils.extras import require
+from skood._utils.kept_files import give_usual_permissions
 from skood._utils.seeding import forked_rng
 from skood._utils.transformers_versions import opening_stored
 from skood.modules._adapters import without_adapters
@@ -61,6 +62,8 @@ class PretrainedNetwork(nn.Module):
         if os.path.isfile(folder):
             raise NotADirectoryError(f"'{folder}' is a file. Pass a folder.")
         self._export(folder)
+        for weights in Path(folder).glob("model*.safetensors"):
+            give_usual_permissions(weights)
 
     def _export(self, folder: str | os.PathLike) -> None:
         self._save(folder)

@@ -2,6 +2,7 @@ import errno
 import gzip
 import hashlib
 import io
+import os
 import shutil
 import stat
 import tarfile
@@ -260,14 +261,33 @@ def test_damage_to_an_extracted_file_is_named_and_mended(server, home, name):
     datasets.fetch_waterbirds(data_home=home)
     path = home / BIRDS / name
     whole = path.read_bytes()
-    for content in damaged_copies(whole, 3):
+    copies = list(damaged_copies(whole, 3))
+    for content in copies:
         path.write_bytes(content)
         with pytest.raises(OSError, match=f"{name}' is damaged.* download_if_missing=True"):
             datasets.fetch_waterbirds(data_home=home, download_if_missing=False)
         with pytest.warns(UserWarning, match=f"{name}' is damaged"):
             assert datasets.fetch_waterbirds(data_home=home).train.y.tolist() == [1]
         assert path.read_bytes() == whole
-        assert name == ".checksums" or path.with_name(f"{name}.damaged").read_bytes() == content
+    if name != ".checksums":
+        endings = ["", *(f".{n}" for n in range(2, len(copies) + 1))]
+        assert [Path(f"{path}.damaged{ending}").read_bytes() for ending in endings] == copies
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no modes.")
+def test_fetched_files_have_the_permissions_that_the_umask_allows(server, home):
+    server.publish("waterbirds", WHOLE)
+    server.publish("fmow", tar_of(("README", b"")))
+    before = os.umask(0o002)
+    try:
+        datasets.fetch_waterbirds(data_home=home)
+        with pytest.raises(OSError, match="The archive is kept"):
+            datasets.fetch_fmow(data_home=home)
+    finally:
+        os.umask(before)
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in kept_in(home, "**/*")}
+    files = ["metadata.csv", "a.jpg", "fmow_v1.1.download.tar.gz"]
+    assert modes == {BIRDS: 0o775} | dict.fromkeys(files, 0o664)
 
 
 def test_deleted_image_comes_back_from_a_saved_archive(server, home):

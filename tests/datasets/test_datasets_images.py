@@ -192,13 +192,13 @@ def test_fmow_splits_by_year_and_numbers_images_before_dropping_rows(home):
         assert_images_show(split, split.y == "zoo", map(regions.index, split.environment))
 
 
-def test_fmow_warns_that_a_deleted_row_moves_every_later_label(home, tmp_path):
+def test_fmow_refuses_a_deleted_row_which_moves_every_later_label(home, tmp_path):
     path = copy_tables(home / "fmow_v1.1", tmp_path / "fmow_v1.1") / "rgb_metadata.csv"
     frame = pd.read_csv(path)
     frame.drop(index=3).to_csv(path)
     (path.parent / "images").mkdir()
     (path.parent / "images" / f"rgb_img_{len(frame) - 1}.png").touch()
-    with pytest.warns(UserWarning, match=f"has {len(frame) - 1} rows, but there are more images"):
+    with pytest.raises(ValueError, match=f"has {len(frame) - 1} rows, but there are more images"):
         fetch(fetch_fmow, tmp_path)
 
 
