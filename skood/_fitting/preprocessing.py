@@ -1,7 +1,7 @@
 """Prepare rows for a network: resize or tokenize them, and set their augmentation."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -44,7 +44,8 @@ def prepare_for_module(
         assert isinstance(rows, ImageRows)
         size = None if isinstance(image_size, str) else _as_size(image_size)
         if isinstance(module, PretrainedImages):
-            module.check_pixels(rows, input_format.pixels)
+            scale = module.adapt_to(rows, input_format.pixels, input_format.scale)
+            input_format = replace(input_format, measured=astuple(scale))
             size = module.size_for(rows, size)
         if size:
             rows = rows.with_shape((rows.shape[0], *size))

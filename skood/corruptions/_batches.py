@@ -9,15 +9,20 @@ import torch
 from sklearn.pipeline import Pipeline
 from torch import nn
 
-from skood._inputs.images.arrays import find_channel_axis
+from skood._inputs.images.arrays import FAR_ABOVE_ONE, find_channel_axis
 from skood._inputs.images.rows import ImageRows, to_unit
+from skood._inputs.images.scale import Scale
 from skood._inputs.rows import BatchCorruption, BatchTransform, PlainRows
 from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
 from skood._utils.device import CPU
+from skood._utils.seeding import forked_rng
 from skood._utils.sklearn_private import check_constraints
 from skood.corruptions._base import Corruption, ImageCorruption, TextCorruption
 from skood.corruptions._table import TableCorruption
+
+# Normalising takes black to -0.4 or less, and a change of brightness seldom does.
+_NORMALISED_BLACK, _TRIALS = -0.35, 8
 
 
 def as_batch_corruption(transform: Any, rows: PlainRows) -> BatchCorruption | None:
@@ -48,21 +53,24 @@ def augmentation_transforms(augment: Any, rows: PlainRows) -> tuple[BatchTransfo
         elif isinstance(rows, TextRows):
             transforms.append(_OnEachText(part))
         else:
-            transforms.append(
-                _OnBatch(copy.deepcopy(part) if isinstance(part, nn.Module) else part)
-            )
+            function = copy.deepcopy(part) if isinstance(part, nn.Module) else part
+            transforms.append(_OnBatch(function, checks_scale=isinstance(rows, ImageRows)))
     return tuple(transforms)
 
 
 @dataclass
 class _OnBatch:
     function: Any
+    checks_scale: bool
 
     def __call__(self, raw: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         if isinstance(self.function, nn.Module):
             self.function.to(raw.device)
+        pixels = to_unit(raw)
+        # Only the first batch is looked at, as that makes the host wait for a GPU.
+        is_unit, self.checks_scale = self.checks_scale and not Scale().strays(pixels).any(), False
         with torch.no_grad():
-            output = self.function(to_unit(raw))
+            output = self.function(pixels)
         if not (
             torch.is_tensor(output) and output.shape == raw.shape and output.is_floating_point()
         ):
@@ -73,7 +81,20 @@ class _OnBatch:
                 f"augment must return a float tensor with the shape of its batch, "
                 f"{tuple(raw.shape)}, but it returned {got}. To resize images, set image_size."
             )
+        if is_unit and Scale().strays(output.float()).any() and self._rescales(output):
+            raise ValueError(
+                f"augment turns pixels from 0 to 1 into ones from {output.min():g} to "
+                f"{output.max():g}, but is not applied in prediction, so the network would get "
+                "two scales. Leave any scaling or normalisation out of it."
+            )
         return output.float()
+
+    def _rescales(self, output: torch.Tensor) -> bool:
+        """Strong noise leaves the range too, but black stays black on average."""
+        with torch.no_grad(), forked_rng(output.device):
+            blacks = [self.function(torch.zeros_like(output).float()) for _ in range(_TRIALS)]
+        is_normalised = all(black.mean() < _NORMALISED_BLACK for black in blacks)
+        return is_normalised or bool(output.mean() > FAR_ABOVE_ONE)
 
 
 @dataclass

@@ -200,6 +200,8 @@ def _as_image(source: Any, name: str) -> "Image":
 
     if isinstance(source, str | os.PathLike | Image.Image):
         pixels, alpha = decode_with_alpha(source)
+        if (n_bands := pixels.shape[2]) not in (1, 3):
+            raise ValueError(f"{name} has {n_bands} bands. Pass grey or RGB images.")
         pixels = _as_bytes(pixels, name)
         if alpha is not None:
             alpha = _as_bytes(alpha, name)

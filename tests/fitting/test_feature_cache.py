@@ -94,7 +94,7 @@ def test_a_hit_decodes_no_file(corruption, tmp_path, paths, monkeypatch):
     assert_as_without_a_cache(model, paths)
     decoded, decode = set(), sources.decode
     monkeypatch.setattr(
-        sources, "decode", lambda path, size: decoded.add(path) or decode(path, size)
+        sources, "decode", lambda path, *how: decoded.add(path) or decode(path, *how)
     )
     # Another learning rate runs the biased stage again, on the same features.
     model.set_params(lr=0.002).fit(paths, IMAGES.y).predict(paths)

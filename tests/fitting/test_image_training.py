@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -232,6 +233,20 @@ def test_files_on_two_scales_are_refused(paths, tmp_path):
     floats = save_images(X[:1, ..., 0].astype(np.float32), tmp_path, "tif")
     with pytest.raises(ValueError, match=r"Row 0 of X .*0\.tif.* row 79 .* different scales"):
         ERMClassifier().fit(floats + paths[1:], Y)
+
+
+def test_a_hugging_face_image_column_in_pandas_is_read_as_its_images(paths):
+    model = quick(ERMClassifier, max_epochs=1).fit(paths, Y)
+    embedded = [{"bytes": Path(path).read_bytes(), "path": "gone.png"} for path in paths]
+    linked = [{"bytes": None, "path": str(path)} for path in paths]
+    frame = pd.DataFrame({"image": embedded[:40] + linked[40:], "label": Y})
+    for cells in (frame.image, frame[["image"]], linked):
+        fitted = quick(ERMClassifier, max_epochs=1).fit(cells, Y)
+        assert_array_equal(fitted.predict_proba(cells), model.predict_proba(paths))
+    with pytest.raises(ValueError, match="column 0 holds .*images"):
+        model.fit(frame.astype({"label": str}), Y)
+    with pytest.raises(ValueError, match="Row 1 of X: Cannot read the image"):
+        model.fit([embedded[0], {"bytes": b"junk", "path": None}], [0, 1])
 
 
 def test_a_sliced_dataset_of_vectors_is_a_table():

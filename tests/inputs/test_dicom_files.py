@@ -3,20 +3,24 @@
 import io
 import pickle
 import sys
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import pydicom
 import pytest
+import torch
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
-from pydicom.pixels import get_decoder
+from pydicom.pixels import apply_modality_lut, apply_voi_lut, get_decoder
 
 from skood import ERMClassifier, NURDClassifier
 from skood._inputs.images.decoding import decode, peek
 from skood._inputs.images.detection import as_image_source
 from skood.corruptions import ROIMask
+from skood.feature_extraction import FrozenFeatures
 from skood.inspection import audit_shortcuts
 from skood.metrics import group_report
 
@@ -53,6 +57,7 @@ def save(path, stored, bits=None, space="MONOCHROME2", syntax=uid.ExplicitVRLitt
         is_signed = int(stored.dtype.kind == "i")
         data.update(item(BitsStored=bits, HighBit=bits - 1, PixelRepresentation=is_signed))
         data.PixelData = content
+    data.update(more.pop("elements", {}))
     data.update(more)
     data.ensure_file_meta()
     data.file_meta.TransferSyntaxUID = syntax
@@ -83,7 +88,7 @@ class TestRadiographs:
             {"RescaleSlope": None, "RescaleIntercept": None},
             {"RescaleSlope": "1.0", "RescaleIntercept": "0.0", "Modality": None},
             {"RescaleSlope": 0.684, "RescaleIntercept": 200, "Modality": "CR"},
-            {"WindowCenter": 50, "WindowWidth": 10, "NumberOfFrames": 1},
+            {"WindowCenter": 0, "WindowWidth": 0, "VOILUTSequence": [], "NumberOfFrames": 1},
         ],
     )
     def test_white_is_one_at_any_depth_and_either_polarity(self, path, bits, tags):
@@ -161,7 +166,132 @@ class TestMeasurements:
     @pytest.mark.parametrize("name", ["RLE", "bigendian", "implicit", "jp2klossless", "padded"])
     def test_each_encoding_of_the_sample_mr_gives_the_same(self, name):
         stored = np.frombuffer(pydicom.dcmread(SAMPLES / "MR_small.dcm").PixelData, "<i2")
-        assert_decodes(SAMPLES / f"MR_small_{name}.dcm", stored.reshape(64, 64), "other")
+        shown = ((stored.reshape(64, 64) - 599.5) / 1599 + 0.5).clip(0, 1)
+        assert_decodes(SAMPLES / f"MR_small_{name}.dcm", shown, "unit", atol=1e-5)
+
+
+def lookup_table(entries, first, bits):
+    table = Dataset()
+    table.add_new("LUTDescriptor", "US", [len(entries), first, bits])
+    table.add_new("LUTData", "OW", np.array(entries, "<u2").tobytes())
+    return [table]
+
+
+def padding(value, limit=None, vr="SS"):
+    data = Dataset()
+    data.add_new("PixelPaddingValue", vr, value)
+    data.add_new("PixelPaddingRangeLimit", vr, limit)
+    return {"elements": data}
+
+
+WINDOW = {"WindowCenter": 50.5, "WindowWidth": 101}  # From 0 to 100.
+SHOWN = np.minimum(LEVELS / 100, 1)
+
+
+class TestDisplay:
+    @pytest.mark.parametrize("modality", ["DX", "CT", "MR", "OT"])
+    @pytest.mark.parametrize(
+        ("tags", "expected"),
+        [
+            (WINDOW, SHOWN),
+            ({"WindowCenter": [50.5, 9], "WindowWidth": [101, 9]}, SHOWN),
+            ({"WindowCenter": 50, "WindowWidth": 100, "VOILUTFunction": "LINEAR_EXACT"}, SHOWN),
+            (
+                {"WindowCenter": 2, "WindowWidth": 4, "VOILUTFunction": "SIGMOID"},
+                1 / (1 + np.exp(2.0 - LEVELS)),
+            ),
+            (WINDOW | {"RescaleSlope": -1, "RescaleIntercept": 100}, 1 - SHOWN),
+            (WINDOW | {"PresentationLUTShape": "INVERSE"}, 1 - SHOWN),
+            (WINDOW | {"space": "MONOCHROME1"}, 1 - SHOWN),
+            (WINDOW | {"space": "MONOCHROME1", "PresentationLUTShape": "INVERSE"}, 1 - SHOWN),
+            (WINDOW | {"PresentationLUTSequence": lookup_table([1023, 0], 0, 10)}, LEVELS < 50),
+            (WINDOW | {"ModalityLUTSequence": lookup_table([0, 100], 2, 12)}, LEVELS > 2),
+            (WINDOW | {"VOILUTSequence": lookup_table([0, 4095], 1, 12)}, LEVELS > 1),
+            (
+                {
+                    "VOILUTSequence": lookup_table(np.arange(400) // 2, 0, 8),
+                    "RescaleIntercept": 100,
+                },
+                (LEVELS // 2 + 50) / 255,
+            ),
+            (
+                {"SharedFunctionalGroupsSequence": [item(FrameVOILUTSequence=[item(**WINDOW)])]},
+                SHOWN,
+            ),
+        ],
+    )
+    def test_each_step_is_taken(self, path, modality, tags, expected):
+        assert_decodes(save(path, LEVELS, 12, Modality=modality, **tags), expected, "unit", 1e-5)
+
+    def test_the_samples_look_as_pydicom_shows_them(self):
+        n_compared = 0
+        for path in filter(Path.is_file, SAMPLES.rglob("*")):
+            try:
+                pixels = decode(path)
+            except ValueError:
+                continue
+            with warnings.catch_warnings(action="ignore"):
+                data = pydicom.dcmread(path, force=True)
+                if "WindowCenter" not in data or pixels.shape[2] > 1:
+                    continue
+                shown = apply_voi_lut(apply_modality_lut(data.pixel_array, data), data)
+                black, white = apply_voi_lut(np.array([-1e9, 1e9]), data)
+            if data.PhotometricInterpretation == "MONOCHROME1":
+                black, white = white, black
+            np.testing.assert_allclose(pixels[..., 0], (shown - black) / (white - black), atol=1e-5)
+            n_compared += 1
+        assert n_compared >= 35
+
+    @pytest.mark.parametrize(
+        "tags", [padding(-2000), padding(-1500, -3024), padding(2**16 - 2000, vr="US")]
+    )
+    def test_padding_is_air_in_ct_and_black_elsewhere(self, path, tags):
+        stored = np.array([[-2000, 24, 1024]], "i2")
+        ct = tags | {"Modality": "CT", "RescaleSlope": 1, "RescaleIntercept": -1024}
+        assert_decodes(save(path, stored, **ct), [[-1000, -1000, 0]], "other")
+        lungs = {"WindowCenter": -499.5, "WindowWidth": 2001}
+        assert_decodes(save(path, stored, **ct, **lungs), [[0.25, 0.25, 0.75]], "unit", 1e-5)
+        assert_decodes(save(path, stored, Modality="MR", **tags), [[0, 24, 1024]], "other")
+        save(path, stored, 16, "MONOCHROME1", **WINDOW, **tags)
+        assert_decodes(path, [[0, 0.76, 0]], "unit", 1e-5)
+
+
+class TestOneScale:
+    """What a model gets from the same slice, with a window and without."""
+
+    @pytest.fixture
+    def slices(self, tmp_path):
+        tags = {"Modality": "CT", **padding(255, vr="US")}
+        return save(tmp_path / "a", LEVELS, **WINDOW, **tags), save(tmp_path / "b", LEVELS, **tags)
+
+    @staticmethod
+    def reader(X, **params):
+        network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(6, 2))
+        return FrozenFeatures(network, **params).fit(X)
+
+    def test_windows_are_left_off_unless_every_training_scan_has_one(self, slices):
+        units = [[0, 1, 2, 3, 100, -1000]] * 2
+        for X in (slices, slices[1:], np.array(units, "f4").reshape(2, 2, 3)):
+            assert self.reader(X).transform(slices).tolist() == units
+        assert ROIMask(1).transform(slices)[:, 1, 2, 0].tolist() == [-1000, -1000]
+
+    def test_a_model_of_windowed_scans_refuses_one_without(self, slices):
+        reader = self.reader(slices[:1])
+        np.testing.assert_allclose(
+            reader.transform(slices[:1]), [[0, 0.01, 0.02, 0.03, 1, 0]], atol=1e-5
+        )
+        # Row 1 of this Dataset is not among those that are looked at beforehand.
+        paths = [slices[0], slices[1], *[slices[0]] * 98]
+        for X in (paths, torch.utils.data.Subset(paths, range(100))):
+            with pytest.raises(ValueError, match="Row 1 of X.* no window.* different scales"):
+                reader.transform(X)
+
+    def test_a_model_of_an_earlier_format_reads_as_it_did_beside_the_cache(self, slices, tmp_path):
+        X = list(slices) * 4
+        reader = self.reader(X, memory=tmp_path / "cache")
+        assert reader.transform(X)[0, -1] == -1000
+        reader._input_format = replace(reader._input_format, displays=False, measured=None)
+        assert reader.transform(X).tolist() == [LEVELS.ravel().tolist()] * 8
 
 
 class TestColour:

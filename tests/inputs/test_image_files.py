@@ -261,7 +261,7 @@ class TestDecoding:
             (1, {284: 2}, unit[..., :1]),  # declared to be a separate plane
             (1, {262: 0}, 1 - unit[..., :1]),  # WhiteIsZero
             (3, {}, unit[..., :3]),
-            (4, {338: 0}, unit[..., :3]),  # a fourth sample of no stated meaning
+            (4, {338: 0}, unit),  # a fourth band
             (4, {338: 1}, unit[..., :3]),  # premultiplied alpha
             (4, {338: 2}, unit[..., :3] * unit[..., 3:]),
             (4, {262: 5}, (1 - unit[..., :3]) * (1 - unit[..., 3:])),  # CMYK
@@ -508,7 +508,7 @@ class TestRecognition:
             pl.DataFrame({"a": [1.0]}),
             [[1.0], [2.0]],
             [np.zeros(2), np.zeros(3)],
-            [RGB, torch.zeros(5, 7, 3)],
+            [RGB, torch.tensor(RGB)],
             [[GREY], [GREY]],
             pd.Series([GREY, GREY]),
             ["a fine film", "see photo.jpg", "http://example.com is down", None],

@@ -5,8 +5,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from skood._inputs.images import tiff
+from skood import ERMClassifier
 from skood._inputs.images.decoding import decode, peek
+from skood.datasets import make_pasted_images
 
 RGB = np.random.default_rng(0).integers(0, 256, (20, 24, 3), dtype=np.uint8)
 DEEP = np.random.default_rng(1).integers(0, 65536, (20, 24, 4), dtype=np.uint16)
@@ -118,14 +119,59 @@ def test_a_stack_under_one_header_is_refused_but_a_plane_cut_from_it_is_read(wri
     assert_decodes(plane, stack[0] / 65535, "unit")
 
 
-def test_further_bands_are_never_dropped_in_silence(write):
-    with pytest.raises(ValueError, match="4 bands, and is neither grey nor colour"):
-        peek(write(DEEP, photometric="minisblack", planarconfig="contig"))
-    tiff._warn_once_of_bands.cache_clear()
-    path = write(np.moveaxis(DEEP, 2, 0), photometric="minisblack", planarconfig="separate")
-    with pytest.warns(UserWarning, match="4 bands, and only the first is read") as caught:
-        assert_decodes(path, DEEP[..., 0] / 65535, "unit")
-    assert len(caught) == 1
+@pytest.mark.parametrize("layout", ["contig", "separate"])
+@pytest.mark.parametrize(
+    ("photometric", "n_bands"), [("minisblack", 2), ("minisblack", 3), ("rgb", 4), ("rgb", 6)]
+)
+def test_every_band_is_read(write, layout, photometric, n_bands):
+    bands = np.dstack([RGB, RGB // 2])[..., :n_bands]
+    extras = ["unspecified"] * (n_bands - (3 if photometric == "rgb" else 1))
+    for samples, white, pixels in [
+        (bands, 1, "uint8"),
+        (bands * np.uint16(200), 65535, "unit"),
+        (bands - np.float32(9), 1, "other"),
+    ]:
+        stored = samples if layout == "contig" else np.moveaxis(samples, 2, 0)
+        path = write(stored, photometric=photometric, planarconfig=layout, extrasamples=extras)
+        assert_decodes(path, samples / white, pixels)
+
+
+def test_a_band_is_kept_beside_alpha_and_under_jpeg(write):
+    path = write(DEEP[..., :3], photometric="minisblack", extrasamples=[0, "unassalpha"])
+    assert_decodes(path, DEEP[..., :2] / 65535 * (DEEP[..., 2:3] / 65535), "unit")
+    planes = np.full((16, 16, 4), (200, 100, 50, 25), dtype=np.uint8).transpose(2, 0, 1)
+    options = {"planarconfig": "separate", "compression": "jpeg", "extrasamples": [0]}
+    path = write(planes, photometric="rgb", **options)
+    assert_decodes(path, planes.transpose(1, 2, 0), "uint8", atol=1)
+
+
+def test_whatever_cannot_take_the_bands_refuses_them(write, tiny):
+    path = write(np.dstack([RGB, RGB[..., 0]]), photometric="rgb", extrasamples=[0])
+    with pytest.raises(ValueError, match="has 4 channels, but 3 are expected"):
+        ERMClassifier(max_epochs=1).fit([RGB, RGB], [0, 1]).predict([path])
+    with pytest.raises(ValueError, match="takes images with 3 channels.* have 4"):
+        ERMClassifier(tiny["resnet"]).fit([path, path], [0, 1])
+    with pytest.raises(ValueError, match="has 4 bands"):
+        make_pasted_images([path, path], [0, 1], [RGB, RGB], [0, 1])
+    with Image.open(path) as image:
+        image.load()
+    with pytest.raises(ValueError, match="bands, which Pillow drops"):
+        decode(image)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "stored", "expected"),
+    [("f4", [0, 0.25, 1], [1, 0.75, 0]), ("i2", [-32768, 0, 32767], [32767, -1, -32768])],
+)
+def test_white_is_zero_in_floats_and_signed_integers_too(write, dtype, stored, expected):
+    path = write(np.array([stored], dtype), photometric="miniswhite")
+    assert_decodes(path, [expected], "other")
+    assert decode(path, rendering="legacy").ravel().tolist() == stored
+
+
+def test_a_model_of_an_earlier_format_gets_only_the_colours(write):
+    path = write(DEEP, photometric="rgb", extrasamples=[0])
+    np.testing.assert_allclose(decode(path, rendering="legacy"), DEEP[..., :3] / 65535, rtol=3e-7)
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_only_the_sampled_files_are_decoded_each_at_its_own_size(clip, tmp_path,
         Image.fromarray(image).save(path)
     decoded, decode = [], sources.decode
     monkeypatch.setattr(
-        sources, "decode", lambda path, size: decoded.append(path) or decode(path, size)
+        sources, "decode", lambda path, *how: decoded.append(path) or decode(path, *how)
     )
     rows = np.flatnonzero(zero_shot_labels(paths, CONCEPTS, model=clip, n_samples=5))
     assert len(rows) == 5

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import pickle
 import shutil
 from pathlib import Path
@@ -18,6 +19,7 @@ from helpers import (
     make_table,
     modules_named_in,
     quick,
+    save_images,
 )
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
@@ -28,6 +30,7 @@ from torch import nn
 
 from skood import BLOODClassifier, ERMClassifier, NURDClassifier, XRMClassifier
 from skood.corruptions import GaussianNoise, PatchRandomization, ROIMask
+from skood.feature_extraction import FrozenFeatures
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:\w+Classifier (has next|is no bet)")
 
@@ -140,6 +143,14 @@ def test_fine_tuning_warms_up_decays_and_clips_unless_the_user_schedules(tiny):
         ("bert", {}, X, "X holds images.*a bert model"),
         ("resnet", {}, make_table(120).X, "X is a table"),
         ("resnet", {}, X.astype(float), "normalises pixels itself"),
+        ("resnet", {}, X / 64 - 2, "leave out any normalisation of your own"),
+        ("resnet", {}, X / 255 - 0.5, "leave out any normalisation of your own"),
+        (
+            "resnet",
+            {},
+            torch.utils.data.TensorDataset(torch.tensor(X / 127.5 - 1)),
+            "leave out any",
+        ),
         ("resnet", {}, X[..., :2], "3 channels, or grey ones"),
         ("resnet", {"module__dropuot": 0}, X, "module__dropuot is not in the configuration"),
         ("vit", {"image_size": 24}, X, "cannot take images of 24 x 24"),
@@ -162,7 +173,6 @@ def test_a_folder_without_a_model_is_named(tmp_path):
     ("name", "params", "images", "message"),
     [
         ("bare resnet", {}, X, "ImageNet's normalisation is assumed"),
-        ("resnet", {}, X / 64 - 2, "leave out any normalisation of your own"),
         ("resnet", {}, X / 255 / 16, "almost black"),
         ("vit", {"module__num_hidden_layers": 2}, X, "start at random"),
     ],
@@ -171,6 +181,24 @@ def test_a_folder_without_a_model_is_named(tmp_path):
 def test_a_guess_about_a_model_is_reported(name, params, images, message, tiny):
     with pytest.warns(UserWarning, match=message):
         ERMClassifier(tiny[name], max_epochs=1, **params).fit(images, Y)
+
+
+def test_12_bits_in_16_bit_files_look_as_bright_as_8_bits(tiny, tmp_path):
+    grey = X[:8, ..., 0]
+    paths = save_images(grey * np.uint16(16), tmp_path)
+    deep = pickle.loads(pickle.dumps(FrozenFeatures(tiny["resnet"]).fit(paths)))
+    expected = FrozenFeatures(tiny["resnet"]).fit_transform(grey * (256 / 65535))
+    assert_allclose(deep.transform(paths), expected, atol=1e-4)
+    with pytest.raises(ValueError, match="different scales"):
+        deep.transform(grey)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no modes.")
+def test_saved_weights_have_the_permissions_of_any_other_file(tiny, tmp_path):
+    model = ERMClassifier(tiny["resnet"], max_epochs=1).fit(X[:8], np.arange(8) % 2)
+    model.module_.save_pretrained(tmp_path)
+    modes = {path.name: path.stat().st_mode for path in tmp_path.iterdir()}
+    assert modes["model.safetensors"] == modes["config.json"]
 
 
 def test_a_repositorys_own_code_does_not_run_unasked(tiny, tmp_path):

@@ -5,8 +5,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from skood._estimators.export.arrays import as_floats, require_shape
-from skood._inputs.images.arrays import FAR_ABOVE_ONE, MAX_USUAL_CHANNELS, UNIT_HIGH, UNIT_LOW
+from skood._inputs.images.arrays import MAX_USUAL_CHANNELS
 from skood._inputs.images.format import ImageFormat
+from skood._inputs.images.scale import summarise
 from skood._utils.torch_private import require_all_in_graph, require_in_graph
 
 
@@ -19,12 +20,12 @@ class ImageInput(nn.Module):
         self.axis = input_format.channel_axis
         self.pixels = input_format.pixels
         self.resizes = input_format.resizes
-        self.has_wide_range = input_format.has_wide_range
+        self.scale = input_format.scale
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
         is_uint8 = X.dtype == torch.uint8
         pixels = as_floats(self._channels_first(X))
-        self._check_scale(X, pixels)
+        self._check_scale(X, pixels / 255**is_uint8)
         if self.resizes:
             pixels = F.interpolate(pixels, self.shape[1:], mode="bilinear", antialias=True)
             pixels = pixels.lerp(pixels.round(), 1.0 * is_uint8).expand(-1, *self.shape)
@@ -71,19 +72,13 @@ class ImageInput(nn.Module):
                 "X is uint8, which is divided by 255, but the training images were not. Convert X "
                 "to their dtype and range.",
             )
-            if self.has_wide_range:
-                low, high = pixels.amin(), pixels.amax()
-                is_unit = (low >= UNIT_LOW) & (high <= UNIT_HIGH) & X.is_floating_point()
-                require_all_in_graph(
-                    ~is_unit | (low == high),
-                    "X has pixels from 0 to 1, but the training images' reached far beyond.",
-                )
-            return
+        is_right = ~self.scale.strays(pixels)
         if self.pixels == "uint8":
-            is_unit = (pixels >= UNIT_LOW) & (pixels <= UNIT_HIGH) & X.is_floating_point()
-        else:
-            is_unit = pixels <= FAR_ABOVE_ONE
+            is_right = is_right & (X.is_floating_point() | (X.dtype == torch.uint8))
+        if self.scale.shares:
+            is_right = is_right & ~self.scale.is_smaller(summarise(pixels))
         require_all_in_graph(
-            is_unit | (X.dtype == torch.uint8),
-            "X is not on the scale of the training images. Pass uint8, or floats from 0 to 1.",
+            is_right,
+            f"X is not on the scale of the training images, whose pixels were {self.scale}. "
+            "Prepare both in the same way.",
         )

@@ -119,12 +119,6 @@ def is_unit(pixels: np.ndarray) -> bool:
     return bool(pixels.dtype.kind == "f" and pixels.min() >= UNIT_LOW and pixels.max() <= UNIT_HIGH)
 
 
-def pixel_range(images: np.ndarray) -> Pixels:
-    if images.dtype == np.uint8:
-        return "uint8"
-    return "unit" if is_unit(images) else "other"
-
-
 def row_chunks(images: np.ndarray, n_values: int = _VALUES_PER_CHUNK) -> Iterator[slice]:
     """Cut the rows into slices small enough that a temporary copy of one costs little."""
     return gen_batches(len(images), max(1, n_values // images[0].size))

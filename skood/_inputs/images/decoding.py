@@ -1,10 +1,11 @@
-"""One image file or PIL image -> upright grey or RGB pixels, at their full depth."""
+"""One image file or PIL image -> upright pixels, in all their bands and at their full depth."""
 
+import io
 import logging
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
@@ -17,6 +18,7 @@ from skood._inputs.images.picture import (
     Layers,
     Picture,
     Refusal,
+    Rendering,
     too_large,
     unsupported,
 )
@@ -24,7 +26,7 @@ from skood._inputs.images.picture import (
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-ImageLike: TypeAlias = "str | os.PathLike | Image"
+ImageLike: TypeAlias = "str | os.PathLike | Image | Mapping[str, Any]"
 
 # EXIF orientation -> whether to swap the axes, and then the steps along rows and columns.
 _UPRIGHT = {
@@ -41,12 +43,15 @@ _LOGGERS = (logging.getLogger("tifffile"), logging.getLogger("imagecodecs"))
 _SAYS_UNSUPPORTED = re.compile("unsupported|not (yet )?supported|unknown raw mode", re.IGNORECASE)
 
 
-def decode(image: ImageLike, at_least: tuple[int, int] | None = None) -> np.ndarray:
-    """Return an (h, w, 1) or (h, w, 3) array, turned as the image's EXIF orientation says.
+def decode(
+    image: ImageLike, at_least: tuple[int, int] | None = None, rendering: Rendering = "auto"
+) -> np.ndarray:
+    """Return an (h, w, c) array, turned as the image's EXIF orientation says.
 
     Up to 8 bits give uint8, and up to 16 unsigned bits float32 with white at 1. Signed, 32-bit and
-    floating-point pixels, and DICOM's measurements, have no white, and give float32 in their own
-    units. Transparent pixels are composited over black. Colour profiles and gamma are ignored.
+    floating-point pixels, and DICOM's measurements, have no white unless a window sets one, and
+    give float32 in their own units. Transparent pixels are composited over black. Colour profiles
+    and gamma are ignored.
 
     Colour keeps 16 bits in DICOM, PNG and TIFF files. In other formats, and in a PIL image that
     has already been loaded, Pillow has reduced it to 8.
@@ -54,12 +59,14 @@ def decode(image: ImageLike, at_least: tuple[int, int] | None = None) -> np.ndar
     A JPEG file is decoded at a half, a quarter or an eighth of its size, if it then still has the
     (height, width) of `at_least`.
     """
-    return decode_with_alpha(image, at_least)[0]
+    return decode_with_alpha(image, at_least, rendering)[0]
 
 
-def decode_with_alpha(image: ImageLike, at_least: tuple[int, int] | None = None) -> Layers:
+def decode_with_alpha(
+    image: ImageLike, at_least: tuple[int, int] | None = None, rendering: Rendering = "auto"
+) -> Layers:
     """Return what `decode` does, and the (h, w, 1) opacity if the image has one."""
-    with _opened(image) as picture:
+    with _opened(image, rendering) as picture:
         if at_least and picture.reduce:
             height, width = reversed(at_least) if _turn(picture)[0] else at_least
             picture.reduce(height, width)
@@ -72,9 +79,9 @@ def decode_with_alpha(image: ImageLike, at_least: tuple[int, int] | None = None)
     return _upright(pixels, picture), None if alpha is None else _upright(alpha, picture)
 
 
-def peek(image: ImageLike) -> Header:
+def peek(image: ImageLike, rendering: Rendering = "auto") -> Header:
     """Describe an image from its header. Damage further into the file goes unnoticed."""
-    with _opened(image) as picture:
+    with _opened(image, rendering) as picture:
         header = picture.header
     swap = _turn(picture)[0]
     return header._replace(height=header.width, width=header.height) if swap else header
@@ -110,20 +117,29 @@ def _upright(pixels: np.ndarray, picture: Picture) -> np.ndarray:
 
 
 @contextmanager
-def _opened(image: Any) -> Iterator[Picture]:
+def _opened(image: Any, rendering: Rendering) -> Iterator[Picture]:
     """Keep the image's file open. Any failure names the image."""
+    content = None
+    if isinstance(image, Mapping):  # A cell of a Hugging Face image column.
+        content, image = image["bytes"], image["path"] or ""
     path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
     try:
         with readers_silenced(), ExitStack() as stack:
             source = _unread_source(image) if path is None else path
+            source = source if content is None else io.BytesIO(content)
             if isinstance(source, str | bytes):
                 if os.path.isdir(source):
                     raise Refusal("it is a directory. Pass the paths of the files in it")
                 source = stack.enter_context(open(source, "rb"))
             is_own = source is None or (path is None and _was_drafted(image, source))
-            picture = pillow.picture_of(image) if is_own else _open(source)
+            picture = pillow.picture_of(image, rendering) if is_own else _open(source, rendering)
             if 0 in picture.header[:2]:
                 raise Refusal("it has no pixels. Drop such images")
+            if rendering == "units" and picture.header.pixels != "other":
+                raise Refusal(
+                    "its pixels are read as 0 to 1, but those of the training images have a range "
+                    "of their own, so the two are on different scales. Prepare both in the same way"
+                )
             yield picture
     except (MemoryError, ImportError, Warning):
         raise
@@ -170,7 +186,7 @@ def _was_drafted(image: "Image", file: IO[bytes]) -> bool:
     return (image.size, image.mode) != (reopened.size, reopened.mode)
 
 
-def _open(file: IO[bytes]) -> Picture:
+def _open(file: IO[bytes], rendering: Rendering) -> Picture:
     """Go by the content, since scanners often give their files no extension."""
     from PIL import UnidentifiedImageError
 
@@ -178,16 +194,16 @@ def _open(file: IO[bytes]) -> Picture:
     start = file.read(132)
     # A DICOM file may begin with a TIFF header, so this comes first.
     if start[128:] == b"DICM":
-        return dicom.open_dicom(file)
+        return dicom.open_dicom(file, rendering)
     if start.startswith(png.SIGNATURE):
         return png.open_png(file)
     if start.startswith(tiff.SIGNATURES):
-        return tiff.open_tiff(file)
+        return tiff.open_tiff(file, rendering)
     try:
         return pillow.open_picture(file)
     except UnidentifiedImageError:
         if start.startswith(dicom.BARE_STARTS):
-            return dicom.open_dicom(file)
+            return dicom.open_dicom(file, rendering)
         raise unsupported(
             "it is not in a format that skood reads, or its header is incomplete"
         ) from None

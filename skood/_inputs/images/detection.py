@@ -11,10 +11,15 @@ from skorch.helper import SliceDataset
 from torch.utils.data import Dataset, IterableDataset
 
 from skood._inputs.containers import cells_of, is_missing, list_rows, sample_rows, spread
-from skood._inputs.images.paths import check_paths, looks_like_a_path, refuse_paths_in_pairs
+from skood._inputs.images.paths import (
+    check_paths,
+    is_embedded_file,
+    looks_like_a_path,
+    refuse_paths_in_pairs,
+)
 from skood._inputs.images.sources import ImageFiles, ImageItems, ImageSource, is_array
 
-_PATH, _PIL, _ARRAY = "a path", "a PIL image", "an array"
+_PATH, _PIL, _ARRAY, _FILE = "a path", "a PIL image", "an array", "a dict of an image file"
 
 
 class _DatasetItems(ImageItems):
@@ -30,7 +35,7 @@ class _DatasetItems(ImageItems):
         else:
             return image
         raise ValueError(
-            f"{self._where(i)} holds {found}. A Dataset's items must be images or (image, label) "
+            f"{self.where(i)} holds {found}. A Dataset's items must be images or (image, label) "
             "tuples, where an image is a PIL image, a path, or an array of shape (h, w), (c, h, w) "
             "or (h, w, c). Pass a table as an array, and texts in a list."
         )
@@ -48,7 +53,7 @@ def as_image_source(
     """
     if isinstance(X, Dataset | SliceDataset):
         return None if _is_sliced_table(X) else _from_dataset(X, channel_axis, name)
-    if isinstance(X, str | os.PathLike) or _is_pil(X):
+    if isinstance(X, str | os.PathLike) or _is_pil(X) or is_embedded_file(X):
         raise ValueError(_single_value(X, name))
 
     sample = [cells_of(row) for row in sample_rows(X)]
@@ -62,11 +67,12 @@ def as_image_source(
     if kind != _ARRAY or hasattr(X, "shape"):
         items = [_only_cell(row) for row in items]
     if kind == _ARRAY and (
-        any(isinstance(item, list | tuple) for item in items)
-        or len({getattr(item, "shape", None) for item in items}) == 1
+        any(isinstance(item, list | tuple) for item in items) or _can_be_stacked(items)
     ):
         return None
     _check_kinds(items, kind, name)
+    if kind == _FILE and all(item["bytes"] is None for item in items):
+        kind, items = _PATH, [item["path"] for item in items]
     if kind == _PATH:
         return ImageFiles(check_paths(items, name), channel_axis, name)
     return ImageItems(items, channel_axis, name)
@@ -79,6 +85,13 @@ def holds_image_arrays(X: Any) -> bool:
     if getattr(X, "ndim", None) == 1 and getattr(X, "dtype", None) == np.dtype(object):
         return holds_image_arrays(list(X)[:1])
     return len(getattr(X, "shape", ())) > 2
+
+
+def _can_be_stacked(arrays: list) -> bool:
+    """Among floats, uint8 would lose the dtype by which it is divided."""
+    dtypes = {str(dtype) for dtype in {getattr(array, "dtype", None) for array in arrays}}
+    is_mixed = all(any(kind in dtype for dtype in dtypes) for kind in ("uint8", "float"))
+    return not is_mixed and len({getattr(array, "shape", None) for array in arrays}) == 1
 
 
 def _depth(value: Any) -> int:
@@ -144,7 +157,7 @@ def _check_map_style(dataset: Any, name: str) -> None:
 
 
 def _single_value(X: Any, name: str) -> str:
-    if _is_pil(X):
+    if _kind(X) != _PATH:
         return f"{name} is a single image. Pass it in a list."
     if os.path.isdir(X):
         return (
@@ -165,7 +178,7 @@ def _kind(value: Any) -> str | None:
         return _PATH
     if is_array(value):
         return _ARRAY if value.ndim in (2, 3) else None
-    return _PIL if _is_pil(value) else None
+    return _PIL if _is_pil(value) else _FILE if is_embedded_file(value) else None
 
 
 def _describe(value: Any) -> str:
@@ -191,9 +204,9 @@ def _kind_of_column(values: list, n_sampled: int) -> str | None:
     kinds = Counter(_kind(value) for value in values if not isinstance(value, str))
     if kinds[_PATH] or 2 * sum(map(looks_like_a_path, strings)) > len(strings):
         kinds[_PATH] += len(strings)
-    elif len(strings) > kinds[_PIL] + kinds[_ARRAY]:
+    elif len(strings) > kinds[_PIL] + kinds[_ARRAY] + kinds[_FILE]:
         return None
-    kind = max((_PATH, _PIL, _ARRAY), key=kinds.__getitem__)
+    kind = max((_PATH, _PIL, _ARRAY, _FILE), key=kinds.__getitem__)
     return kind if kinds[kind] else None
 
 

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Mapping
+from typing import Any
 
 _EXTENSION = re.compile(
     r"\.(jpe?g|jpe|jfif|a?png|tiff?|bmp|gif|webp|avif|hei[cf]|jp2|j2k|p[bgpn]m|tga|dcm|dicom)\s*\Z",
@@ -16,6 +18,15 @@ def looks_like_a_path(text: str) -> bool:
     if len(text) > _LONGEST_PATH:
         return False
     return bool(_EXTENSION.search(text) or _URL.fullmatch(text)) or os.path.isfile(text)
+
+
+def is_embedded_file(value: Any) -> bool:
+    """Tell a cell of a Hugging Face image column: a file's bytes, its path, or both."""
+    return (
+        isinstance(value, Mapping)
+        and value.keys() == {"bytes", "path"}
+        and (isinstance(value["bytes"], bytes) or isinstance(value["path"], str))
+    )
 
 
 def check_paths(items: list, name: str) -> list[str]:
@@ -48,11 +59,12 @@ def refuse_paths_in_pairs(sample: list[list], name: str) -> None:
     for j, column in enumerate(zip(*sample, strict=True)):
         n_paths = sum(
             isinstance(value, os.PathLike)
+            or is_embedded_file(value)
             or (isinstance(value, str) and bool(_EXTENSION.search(value[-_LONGEST_PATH:])))
             for value in column
         )
         if 2 * n_paths > len(column):
             raise ValueError(
-                f"{name} has two columns, and column {j} holds paths of images. Pass that column "
-                "alone."
+                f"{name} has two columns, and column {j} holds paths of images, or their files. "
+                "Pass that column alone."
             )

@@ -1,13 +1,19 @@
 """What the readers of all formats share: their result, their refusals, and one scale."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from skood._inputs.images.arrays import Pixels
 
 MAX_PIXELS = 100_000_000
+
+# How files are read. "auto" applies a DICOM file's window if it has one. A model needs one scale,
+# so it takes "display", which refuses a scan that stays in its own units, or "units", which applies
+# no window and refuses a file that has a white. Models of stored formats 1 to 4 were trained on
+# "legacy": without windows, padding, presentation, further bands or inverted measurements.
+Rendering: TypeAlias = Literal["auto", "display", "units", "legacy"]
 
 # (h, w, c) pixels over black, and any (h, w, 1) opacity, on the same scale.
 Layers: TypeAlias = tuple[np.ndarray, np.ndarray | None]
@@ -69,8 +75,13 @@ def scaled(samples: np.ndarray, bits: int | None) -> np.ndarray:
             return samples.astype(np.float32)
     if bits == 8:
         return samples.astype(np.uint8, copy=False)
-    unit = samples.astype(np.float32) / (2**bits - 1)
+    unit = np.divide(samples, 2**bits - 1, dtype=np.float32)
     return unit if bits > 8 else np.rint(255 * unit).astype(np.uint8)
+
+
+def inverted(samples: np.ndarray) -> np.ndarray:
+    """Mirror integers within the range of their dtype, and floats within 0 to 1."""
+    return 1 - samples.astype(np.float64) if samples.dtype.kind == "f" else ~samples
 
 
 def over_black(colour: np.ndarray, alpha: np.ndarray) -> np.ndarray:

@@ -9,7 +9,10 @@ from skood._inputs.images.picture import (
     Header,
     Layers,
     Picture,
+    Refusal,
+    Rendering,
     check_size,
+    inverted,
     kind_of,
     over_black,
     scaled,
@@ -20,8 +23,8 @@ from skood._inputs.images.picture import (
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_BITS, _PHOTOMETRIC, _ORIENTATION, _SAMPLE_FORMAT = 258, 262, 274, 339
-_WHITE_IS_ZERO = 0
+_BITS, _PHOTOMETRIC, _ORIENTATION, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 258, 262, 274, 338, 339
+_WHITE_IS_ZERO = _UNSPECIFIED = 0
 _UNSIGNED, _SIGNED = 1, 2
 _GREY_MODES = ("1", "L", "LA", "La", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
@@ -48,12 +51,16 @@ def open_picture(file: IO[bytes]) -> Picture:
     return picture_of(image)._replace(reduce=lambda h, w: image.draft(None, (w, h)))
 
 
-def picture_of(image: "Image") -> Picture:
+def picture_of(image: "Image", rendering: Rendering = "legacy") -> Picture:
+    """`rendering` matters only to a TIFF that the caller has loaded."""
+    is_legacy = rendering == "legacy"
+    if not is_legacy and _UNSPECIFIED in getattr(image, "tag_v2", {}).get(_EXTRA_SAMPLES, ()):
+        raise Refusal("it has further bands, which Pillow drops. Pass the path of its file")
     channels = 1 if image.mode in _GREY_MODES else 3
     header = Header(image.height, image.width, channels, kind_of(_bits(image)))
     # Pillow turns a TIFF itself.
     orientation = 1 if image.format == "TIFF" else _orientation(image)
-    return Picture(header, partial(_read, image), orientation)
+    return Picture(header, partial(_read, image, is_legacy), orientation)
 
 
 def orientation_in(info: dict) -> int:
@@ -94,7 +101,7 @@ def _bits(image: "Image") -> int | None:
     return None if image.mode in ("I", "F") or _tag(image, _SAMPLE_FORMAT) == _SIGNED else 8
 
 
-def _read(image: "Image") -> Layers:
+def _read(image: "Image", is_legacy: bool) -> Layers:
     if (bits := _bits(image)) == 8:
         image = _in_plain_mode(image)
     image.load()  # numpy would swallow some of its errors.
@@ -105,13 +112,14 @@ def _read(image: "Image") -> Layers:
         return (colour if is_multiplied else over_black(colour, alpha)), alpha
 
     # Pillow loads a TIFF's samples into its nearest mode, and leaves their meaning in the tags.
+    is_negative = _tag(image, _PHOTOMETRIC) == _WHITE_IS_ZERO
     if bits is None:
         if image.mode == "L":
             samples = samples.view(np.int8)
         elif _tag(image, _BITS) == 32 and _tag(image, _SAMPLE_FORMAT) in (None, _UNSIGNED):
             samples = samples.view(np.uint32)
-        return scaled(samples, None), None
-    if bits > 8 and _tag(image, _PHOTOMETRIC) == _WHITE_IS_ZERO:
+        return scaled(inverted(samples) if is_negative and not is_legacy else samples, None), None
+    if bits > 8 and is_negative:
         samples = 2**bits - 1 - samples
 
     # A PNG or GIF without an alpha channel may declare one colour transparent.

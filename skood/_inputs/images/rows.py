@@ -10,6 +10,7 @@ import torch
 from torch.nn import functional as F
 
 from skood._inputs.images.arrays import Pixels, channels_first
+from skood._inputs.images.scale import Scale
 from skood._inputs.images.sources import ImageFiles, ImageSource
 from skood._inputs.rows import KeyedBatch, TensorRows
 from skood._utils.caching import digest
@@ -123,19 +124,28 @@ class ArrayImages(ImageRows):
 
 
 class SourceImages(ImageRows):
-    """Images that are decoded, and brought to `shape`, each time a batch is read."""
+    """Images that are decoded, and brought to `shape`, each time a batch is read.
+
+    Only then can each be held to the `scale` of the training images.
+    """
 
     channel_axis = 3
     in_memory = False
 
     def __init__(
-        self, source: ImageSource, shape: tuple[int, ...], as_uint8: bool, reduces_jpegs: bool
+        self,
+        source: ImageSource,
+        shape: tuple[int, ...],
+        as_uint8: bool,
+        reduces_jpegs: bool,
+        scale: Scale,
     ) -> None:
         self.source = source
         self.index = np.arange(len(source))
         self.shape = shape
         self.as_uint8 = as_uint8
         self.reduces_jpegs = reduces_jpegs
+        self.scale = scale
         self.runs_users_code = source.runs_users_code
 
     def load(self, positions: np.ndarray, device: torch.device) -> torch.Tensor:
@@ -143,6 +153,7 @@ class SourceImages(ImageRows):
         images = self.source.batch(
             self.index[positions], (height, width), channels, self.as_uint8, self.reduces_jpegs
         )
+        self.scale.check_each(images, lambda slot: self.source.where(self.index[positions[slot]]))
         return send(images, device).permute(0, 3, 1, 2).contiguous()
 
 
@@ -158,7 +169,7 @@ class FileImages(SourceImages):
     @property
     def _decoding(self) -> tuple:
         """All that the pixels depend on, beside the files."""
-        return self.shape, self.as_uint8, self.reduces_jpegs
+        return self.shape, self.as_uint8, self.reduces_jpegs, self.source.rendering
 
     def keyed_batch(self, positions: np.ndarray, device: torch.device) -> KeyedBatch:
         checksums = self.source.checksums(self.index[positions])
@@ -180,7 +191,7 @@ class FileImages(SourceImages):
 
 
 def rows_of(
-    source: ImageSource, shape: tuple[int, ...], pixels: Pixels, reduces_jpegs: bool
+    source: ImageSource, shape: tuple[int, ...], pixels: Pixels, reduces_jpegs: bool, scale: Scale
 ) -> SourceImages:
     kind = FileImages if isinstance(source, ImageFiles) else SourceImages
-    return kind(source, shape, pixels == "uint8", reduces_jpegs)
+    return kind(source, shape, pixels == "uint8", reduces_jpegs, scale)

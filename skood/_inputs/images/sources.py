@@ -11,7 +11,7 @@ import torch
 
 from skood._inputs.images.arrays import Pixels, channels_first, find_channel_axis, is_unit
 from skood._inputs.images.decoding import decode, peek, readers_silenced
-from skood._inputs.images.picture import Header
+from skood._inputs.images.picture import Header, Rendering
 from skood._utils.kept_files import digest_file
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601, as in Pillow and torchvision
@@ -31,6 +31,7 @@ class ImageSource(ABC):
 
     name: str
     runs_users_code = False
+    rendering: Rendering = "auto"
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -45,6 +46,10 @@ class ImageSource(ABC):
     @abstractmethod
     def survey(self) -> Survey:
         """Look at every image where that is cheap, and otherwise at a few."""
+
+    @abstractmethod
+    def drop_windows(self, positions: Iterable[int]) -> bool:
+        """Read all scans in their own units if only some have a window, and tell if that was so."""
 
     def batch(
         self,
@@ -67,12 +72,17 @@ class ImageSource(ABC):
             image = self.read(row, (height, width) if reduces_jpegs else None)
             if as_uint8 and image.dtype != np.uint8:
                 raise ValueError(
-                    f"{self._where(row)} is not an 8-bit image, but the others are, and its "
+                    f"{self.where(row)} is not an 8-bit image, but the others are, and its "
                     "pixels would be lost among them. Give all images the same bit depth."
+                )
+            if self.rendering == "units" and image.dtype == np.uint8:
+                raise ValueError(
+                    f"{self.where(row)} is uint8, which is divided by 255, but the training "
+                    "images are not, so the two are on different scales. Convert all to one type."
                 )
             if image.shape[2] != channels and {image.shape[2], channels} != {1, 3}:
                 raise ValueError(
-                    f"{self._where(row)} has {image.shape[2]} channels, but {channels} are "
+                    f"{self.where(row)} has {image.shape[2]} channels, but {channels} are "
                     "expected. Only grey and RGB are converted to each other, so give all images "
                     "the same channels."
                 )
@@ -88,7 +98,7 @@ class ImageSource(ABC):
         for slot in range(n_slots):
             fill(slot)
 
-    def _where(self, i: int) -> str:
+    def where(self, i: int) -> str:
         return f"Row {i} of {self.name}"
 
 
@@ -108,7 +118,7 @@ class ImageItems(ImageSource):
         with self._naming(i):
             if is_array(image):
                 return _read_array(image, self.channel_axis)
-            return decode(image, at_least)
+            return decode(image, at_least, self.rendering)
 
     def survey(self) -> Survey:
         rows = list(self._surveyed())
@@ -116,9 +126,11 @@ class ImageItems(ImageSource):
         kinds = {header.pixels: i for header, i in zip(headers, rows, strict=True)}
         # Floats that were standardised may happen to lie near 0 to 1, but a file's never do.
         scaled = kinds.get("uint8", kinds.get("unit") if isinstance(self, ImageFiles) else None)
+        if "other" in kinds and len(kinds) > 1 and self.drop_windows(rows):
+            return self.survey()
         if "other" in kinds and scaled is not None:
             raise ValueError(
-                f"{self._where(kinds['other'])} has pixels with a range of their own, but those "
+                f"{self.where(kinds['other'])} has pixels with a range of their own, but those "
                 f"in row {scaled} are read as 0 to 1, so the two are on different scales. Convert "
                 "all images to one type."
             )
@@ -127,6 +139,20 @@ class ImageItems(ImageSource):
             channels=max(header.channels for header in headers),
             pixels="other" if "other" in kinds else "unit" if "unit" in kinds else "uint8",
         )
+
+    def drop_windows(self, positions: Iterable[int]) -> bool:
+        if self.rendering != "auto":
+            return False
+        files = [item for item in map(self._item, positions) if not is_array(item)]
+        if len({peek(file).pixels == "other" for file in files}) < 2:
+            return False
+        try:
+            for file in files:
+                peek(file, "units")
+        except ValueError:  # It has a white even without a window.
+            return False
+        self.rendering = "units"
+        return True
 
     def _item(self, i: int) -> Any:
         return self.items[i]
@@ -138,7 +164,7 @@ class ImageItems(ImageSource):
         image = self._item(i)
         with self._naming(i):
             if not is_array(image):
-                return peek(image)
+                return peek(image, self.rendering)
             pixels = _read_array(image, self.channel_axis)
         height, width, channels = pixels.shape
         if pixels.dtype == np.uint8:
@@ -170,7 +196,7 @@ class ImageFiles(ImageItems):
         image = super().read(i, at_least)
         # A cache would keep what comes of the new pixels under the old file's key.
         if i in self._checksums and digest_file(self.items[i]) != self._checksums[i]:
-            raise ValueError(f"{self._where(i)} has changed since it was first read. Try again.")
+            raise ValueError(f"{self.where(i)} has changed since it was first read. Try again.")
         return image
 
     def _for_each(self, fill: Callable[[int], None], n_slots: int, n_pixels: int) -> None:
@@ -182,7 +208,7 @@ class ImageFiles(ImageItems):
         with readers_silenced(), ThreadPoolExecutor(n_threads) as pool:
             list(pool.map(fill, range(n_slots)))
 
-    def _where(self, i: int) -> str:
+    def where(self, i: int) -> str:
         return f"Row {i} of {self.name} ('{self.items[i]}')"
 
 

@@ -1,7 +1,7 @@
 """Read a TIFF file with tifffile, which gives the samples as they are stored."""
 
 import math
-from functools import cache, partial
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -11,14 +11,15 @@ from skood._inputs.images.picture import (
     Header,
     Layers,
     Picture,
+    Rendering,
     check_size,
+    inverted,
     kind_of,
     over_black,
     scaled,
     several_frames,
     unsupported,
 )
-from skood._utils.warnings import warn_caller
 
 # Both byte orders of TIFF and of BigTIFF, and two that some writers get wrong.
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"II\0*", b"MM*\0")
@@ -32,7 +33,7 @@ _UNCOMPRESSED, _JPEG, _SEPARATE_PLANES = 1, 7, 2
 _LIBTIFF_COMPRESSIONS = (2, 3, 4, 6, _JPEG, 32771, 32809)
 
 
-def open_tiff(file: IO[bytes]) -> Picture:
+def open_tiff(file: IO[bytes], rendering: Rendering) -> Picture:
     from tifffile import TiffFile
 
     file.seek(0)
@@ -41,21 +42,29 @@ def open_tiff(file: IO[bytes]) -> Picture:
     if page.dtype is None or page.dtype.kind == "c" or isinstance(page.bitspersample, tuple):
         raise unsupported("its samples are complex, or of a type that skood does not read")
     bits = page.bitspersample if page.dtype.kind in "bu" and page.bitspersample <= 16 else None
-    if kind_of(bits) == "uint8" and (picture := _by_pillow(file, page)):
+    extras = _extra_samples(page, rendering)
+    has_bands = rendering != "legacy" and _UNSPECIFIED in extras  # Pillow would drop them.
+    if kind_of(bits) == "uint8" and not has_bands and (picture := _by_pillow(file, page)):
         return picture
 
     n_colours = _n_colours(page)
     _check_compression(page)
-    extra = _meaning_of_extra_sample(page, n_colours)
-    if bits is None and (extra != _UNSPECIFIED or page.photometric in (_PALETTE, _CMYK)):
+    if bits is None and (any(extras) or page.photometric in (_PALETTE, _CMYK)):
         raise unsupported(f"it has {page.dtype} samples, in which alpha and ink have no scale")
     is_palette = page.photometric == _PALETTE
-    channels = 3 if is_palette or n_colours > 1 else 1
+    if is_palette and has_bands and bits != 8:
+        raise unsupported(f"it has a palette, and further bands of {bits} bits")
+    channels = (3 if is_palette or n_colours > 1 else 1) + extras.count(_UNSPECIFIED)
     header = Header(page.imagelength, page.imagewidth, channels, kind_of(8 if is_palette else bits))
+    # tifffile takes an absent tag for white-is-zero, which holds for bitmaps but not for cameras.
+    is_negative = page.photometric == _WHITE_IS_ZERO and (
+        kind_of(bits) == "uint8" or _PHOTOMETRIC in page.tags
+    )
+    is_negative &= bits is not None or rendering != "legacy"
     orientation = page.tags.valueof(_ORIENTATION) or pillow.orientation_in(
         {"xmp": page.tags.valueof(_XMP)}
     )
-    return Picture(header, partial(_read, page, bits, n_colours, extra), orientation)
+    return Picture(header, partial(_read, page, bits, n_colours, extras, is_negative), orientation)
 
 
 def _only_page(tiff: Any) -> Any:
@@ -128,30 +137,25 @@ def _name(value: Any) -> str:
     return str(getattr(value, "name", value))
 
 
-def _meaning_of_extra_sample(page: Any, n_colours: int) -> int:
-    """Tell alpha from padding, and both from further channels, which would be lost."""
-    n_bands = page.samplesperpixel
-    is_bare_rgba = (page.photometric, n_bands) == (_RGB, 4)
-    extra = next(iter(page.extrasamples), _ALPHA if is_bare_rgba else _UNSPECIFIED)
-    if n_bands == n_colours:
-        return _UNSPECIFIED
-    if page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO) and (n_bands > 2 or not extra):
-        # Image editors save their masks in these two ways, so these files may hold one image.
-        if page.planarconfig != _SEPARATE_PLANES and (page.bitspersample, n_bands) != (8, 2):
-            raise unsupported(f"it has {n_bands} bands, and is neither grey nor colour")
-        _warn_once_of_bands(n_bands)
-    return extra
+def _extra_samples(page: Any, rendering: Rendering) -> list[int]:
+    """Return the meaning of each sample after the colours. An unspecified one is a band."""
+    n_samples = page.samplesperpixel
+    n_extras = n_samples - _N_COLOURS.get(page.photometric, 3)
+    is_bare_rgba = (page.photometric, n_samples) == (_RGB, 4)
+    declared = page.extrasamples or (_ALPHA,) * is_bare_rgba
+    extras = [*declared, *[_UNSPECIFIED] * n_extras][: max(n_extras, 0)]
+    if rendering != "legacy":
+        return extras
+    is_grey = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO)
+    was_read = page.planarconfig == _SEPARATE_PLANES or (page.bitspersample, n_samples) == (8, 2)
+    if is_grey and not was_read and extras not in ([], [_ALPHA], [_MULTIPLIED_ALPHA]):
+        raise unsupported(f"it has {n_samples} bands, and this model was fitted on one")
+    return [extra for extra in extras[:1] if extra]
 
 
-@cache  # Every file is opened again in every epoch.
-def _warn_once_of_bands(n_bands: int) -> None:
-    warn_caller(
-        f"A grey TIFF file has {n_bands} bands, and only the first is read. If the others are "
-        "channels too, pass arrays, or a torch Dataset that reads them."
-    )
-
-
-def _read(page: Any, bits: int | None, n_colours: int, extra: int) -> Layers:
+def _read(
+    page: Any, bits: int | None, n_colours: int, extras: list[int], is_negative: bool
+) -> Layers:
     # tifffile and the JPEG decoder would fill in what is missing.
     end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0)
     is_cut = page.compression != _UNCOMPRESSED and end > page.parent.filehandle.size
@@ -163,22 +167,26 @@ def _read(page: Any, bits: int | None, n_colours: int, extra: int) -> Layers:
     samples = np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
     samples = samples.astype(np.uint8) if samples.dtype == bool else samples
     colour = samples[..., :n_colours]
-    if bits is None:
-        return scaled(colour, None), None
-
-    # tifffile takes an absent tag for white-is-zero, which holds for bitmaps but not for cameras.
-    is_negative = page.photometric == _WHITE_IS_ZERO and (bits <= 8 or _PHOTOMETRIC in page.tags)
+    if is_negative:
+        colour = inverted(colour) if bits is None else 2**bits - 1 - colour
     if page.photometric == _PALETTE:
         pixels = (page.colormap.T >> 8).astype(np.uint8)[colour[..., 0]]
     elif _is_plain_ycbcr(page):
         pixels = pillow.rgb_from_ycbcr(colour)
     elif page.photometric == _CMYK:
+        assert bits is not None
         # Black ink darkens the three colours as transparency over black does.
         light = scaled(2**bits - 1 - colour, bits)
         pixels = over_black(light[..., :3], light[..., 3:])
     else:
-        pixels = scaled(2**bits - 1 - colour if is_negative else colour, bits)
-    if extra == _UNSPECIFIED:
+        pixels = scaled(colour, bits)
+    if not extras:
         return pixels, None
-    alpha = scaled(samples[..., n_colours : n_colours + 1], bits)
-    return (pixels if extra == _MULTIPLIED_ALPHA else over_black(pixels, alpha)), alpha
+
+    others = scaled(samples[..., n_colours : n_colours + len(extras)], bits)
+    pixels = np.dstack([pixels, others[..., np.equal(extras, _UNSPECIFIED)]])
+    if not any(extras):
+        return pixels, None
+    place = np.flatnonzero(extras)[0]
+    alpha = others[..., place, None]
+    return (pixels if extras[place] == _MULTIPLIED_ALPHA else over_black(pixels, alpha)), alpha

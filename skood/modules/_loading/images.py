@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from skood._inputs.images.arrays import FAR_ABOVE_ONE, Pixels
-from skood._inputs.images.rows import ImageRows
+from skood._inputs.containers import spread
+from skood._inputs.images.arrays import Pixels
+from skood._inputs.images.rows import FileImages, ImageRows
+from skood._inputs.images.scale import Scale
 from skood._utils.seeding import forked_rng
 from skood._utils.warnings import warn_caller
 from skood.modules._loading.base import Pretrained, missing_package
@@ -35,31 +37,35 @@ class PretrainedImages(Pretrained):
             raise missing_package(f"The image processor of {self.label}", error) from error
         self.size = self.normalisation.size
 
-    def check_pixels(self, rows: ImageRows, kind: Pixels) -> None:
-        """The model's own normalisation expects pixels from 0 to 1, and none before it."""
+    def adapt_to(self, rows: ImageRows, kind: Pixels, scale: Scale) -> Scale:
+        """Check the training images, and return the scale that later ones are held to.
+
+        The model's own normalisation expects pixels from 0 to 1, and none before it.
+        """
         if rows.shape[0] not in (1, channels := len(self.normalisation.offset)):
             raise ValueError(
                 f"{self.label} takes images with {channels} channels, or grey ones, but "
                 f"those in X have {rows.shape[0]}."
             )
-        if kind == "uint8":
-            return
-        pixels = rows.batch(np.linspace(0, len(rows) - 1, 32).astype(int))
-        low, high = float(pixels.min()), float(pixels.max())
-        message = (
-            f"{self.label} normalises pixels itself, and expects uint8 or floats from 0 to "
-            f"1, but X has values from {low:g} to {high:g}. Scale them to that range, and leave "
-            "out any normalisation of your own."
-        )
-        if max(high, -low) > FAR_ABOVE_ONE:
-            raise ValueError(message)
-        if kind == "other":
-            warn_caller(message)
-        elif high <= _TWELVE_OF_SIXTEEN_BITS:
-            warn_caller(
-                f"The images are almost black to {self.label}: their pixels reach {high:g} "
-                "of 1. If they are 12-bit data in 16-bit files, multiply them by 16."
+        if not scale.is_unit:
+            raise ValueError(
+                f"{self.label} normalises pixels itself, and expects uint8 or floats from 0 to 1, "
+                f"but those of X are on another scale, {scale}. Bring them to that range, and "
+                "leave out any normalisation of your own. A DICOM file of CT or MR needs a window."
             )
+        peaks = (float(rows.batch(position[None]).max()) for position in spread(len(rows)))
+        if kind == "uint8" or any(peak > _TWELVE_OF_SIXTEEN_BITS for peak in peaks):
+            return scale
+        if not (kind == "unit" and isinstance(rows, FileImages)):
+            warn_caller(
+                f"The images are almost black to {self.label}. If you have divided them by 255 "
+                "twice, or divided 12-bit data by 65535, bring their white to 1."
+            )
+            return scale
+        # Cameras and converters put 12 bits in files that declare 16.
+        matrix = self.normalisation.matrix / _TWELVE_OF_SIXTEEN_BITS
+        self.normalisation = self.normalisation._replace(matrix=matrix)
+        return Scale.around(0, _TWELVE_OF_SIXTEEN_BITS, reach=_TWELVE_OF_SIXTEEN_BITS)
 
     def size_for(self, rows: ImageRows, asked: tuple[int, int] | None) -> tuple[int, int] | None:
         """Return the size to bring the images to, or None if they can keep theirs.
