@@ -14,11 +14,13 @@ from torch import nn
 
 from skood._estimators.constraints import EXECUTION_PARAMS, SHARED_CONSTRAINTS
 from skood._estimators.diagnostics import outcome_warnings
-from skood._estimators.export.assembly import export_module
+from skood._estimators.export.wrappers import export
 from skood._estimators.feature_names import record_feature_names
+from skood._estimators.privacy import without_rare_group_names
 from skood._estimators.shell import Shell
 from skood._fitting.learners.base import Learner, MainModel
-from skood._fitting.learners.classifier import ClassifierLearner, FittedClassifier
+from skood._fitting.learners.classifier import ClassifierLearner
+from skood._fitting.learners.fitted_classifier import FittedClassifier
 from skood._fitting.learners.fitted_network import FittedNetwork
 from skood._fitting.learners.network import NetworkLearner
 from skood._fitting.method import Method
@@ -102,6 +104,8 @@ class BaseClassifier(Shell):
     estimator_: Any
     best_epoch_: int
     validation_mask_: np.ndarray
+    logit_offset_: np.ndarray
+    _decision_offset: np.ndarray | None
     _input_format: InputFormat
 
     def __init__(
@@ -182,8 +186,14 @@ class BaseClassifier(Shell):
             sample_weight_val=sample_weight_val,
         )
 
-    def export(self) -> nn.Module:
+    def export(self, *, decisions: bool = False) -> nn.Module:
         """Return `predict_proba` as a torch module that needs nothing of skood.
+
+        Parameters
+        ----------
+        decisions : bool, default=False
+            Have the module return the pair `(probabilities, decisions)`. A decision is the position
+            in `classes` of the label that `predict` gives, which need not be the most probable.
 
         Returns
         -------
@@ -192,7 +202,7 @@ class BaseClassifier(Shell):
             laid out as the training rows were or, for text, the tensors from its `tokenizer`
             attribute. Its `classes` attribute lists the labels of the output's columns.
         """
-        return export_module(self)
+        return export(self, decisions=decisions)
 
     @property
     def module_(self) -> nn.Module:
@@ -210,6 +220,7 @@ class BaseClassifier(Shell):
         with settings.fitting(seed):
             problem = Problem.read(X, y, settings, seed, **arguments)
             record_feature_names(self, X, arguments["X_val"], problem)
+            problem = without_rare_group_names(problem)
             is_off = self.class_weight == "auto" and method.is_switched_off
             problem = problem.with_class_weight(None if is_off else self.class_weight)
             with problem.resumable(self.checkpoint_dir, self._identity()) as problem:
@@ -318,6 +329,8 @@ class BaseClassifier(Shell):
                 self.estimator_,
                 self.classes_,
                 preprocessor_of(self._input_format, backbone),
+                self.logit_offset_,
+                self._decision_offset,
                 backbone,
                 device=CPU if backbone is None else device_for(backbone, self.device),
                 memory=self.memory,
@@ -333,6 +346,15 @@ class BaseClassifier(Shell):
             batch_size=None if self.batch_size in ("auto", -1) else int(self.batch_size),
             memory=self.memory if self.freeze_backbone else None,
         )
+
+    def _with_network(self) -> Self:
+        check_is_fitted(self)
+        if not hasattr(self, "net_"):
+            raise ValueError(
+                "There is no network to export, as estimator replaced it. Use the fitted "
+                "classifier in estimator_, or fit with estimator=None."
+            )
+        return self
 
     def _fitted_net(self) -> Net:
         check_is_fitted(self)

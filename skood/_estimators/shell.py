@@ -1,5 +1,6 @@
 """What every classifier has: a fit that is all or nothing, predictions, and a stored form."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from skood._estimators.feature_names import check_feature_names
 from skood._estimators.params import SkorchParamsEstimator
-from skood._estimators.storage import from_stored, is_fitted_state, to_stored
+from skood._estimators.storage import PER_ROW, from_stored, is_fitted_state, to_stored
 from skood._fitting.learners.base import MainModel
 from skood._inputs.data import sklearn_takes
 from skood._inputs.rows import Rows
@@ -21,12 +22,16 @@ def _has_probabilities(model: "Shell") -> bool:
 
 
 class Shell(ClassifierMixin, SkorchParamsEstimator):
-    """A subclass writes `_check_params`, `_run_stages` and `_main_model`."""
+    """A subclass writes `_check_params`, `_run_stages`, `_main_model` and `_with_network`."""
 
     classes_: np.ndarray
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the most probable label of each row of `X`."""
+        """Return a label for each row of `X`.
+
+        If the classes count equally, as with `class_weight="auto"`, a rare class may be named where
+        it is not the most probable one.
+        """
         model, rows = self._model_and_rows(X)
         return model.predict(rows)
 
@@ -67,6 +72,10 @@ class Shell(ClassifierMixin, SkorchParamsEstimator):
     def _main_model(self) -> MainModel:
         raise NotImplementedError
 
+    def _with_network(self) -> "Shell":
+        """Return the estimator whose `net_` predicts, or say why there is none to export."""
+        raise NotImplementedError
+
     @property
     def _main_classifier(self) -> Any:
         """The `estimator` parameter, which only some methods have."""
@@ -90,3 +99,11 @@ class Shell(ClassifierMixin, SkorchParamsEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(from_stored(state, self._defaults()))
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        """A copy stays in this process, so it keeps what a pickle leaves out."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        per_row = {name: value for name, value in vars(self).items() if name in PER_ROW}
+        vars(twin).update(copy.deepcopy(per_row, memo))
+        return twin

@@ -30,6 +30,7 @@ from skood._inputs.text.format import TextFormat
 from skood._training.callbacks import live_objects
 from skood._training.net import Net
 from skood._utils.cpu_copy import on_cpu
+from skood._utils.parametrized import picklable, reparametrized
 from skood._utils.warnings import warn_caller
 from skood.modules import MLP, ConvNet
 from skood.modules._encoders import FrozenPairNetwork, FrozenTextNetwork, TextNetwork
@@ -38,7 +39,25 @@ from skood.modules._pretrained import ImageNetwork, PretrainedNetwork
 from skood.modules._sealing import seal, unseal
 from skood.modules._tables import SparseNetwork, TableNetwork
 
-FORMAT = 4
+FORMAT = 5
+
+# Each has a value for every training row, and so gives away a patient's label or nuisance.
+PER_ROW = (
+    "biased_proba_",
+    "error_set_",
+    "inferred_groups_",
+    "inferred_nuisance_",
+    "sample_weight_",
+    "shortcut_errors_",
+    "validation_mask_",
+)
+_PRIVATE_STATE = (
+    "_backbone",
+    "_decision_offset",
+    "_has_default_network",
+    "_input_format",
+    "_stores_rows",
+)
 
 # Pickles name these modules by their released paths: a Pipeline in `estimator_` that joins pairs of
 # texts, and a text model's `module_` that was saved on its own.
@@ -59,13 +78,12 @@ _PRETRAINED_NETWORKS = {
 
 
 def is_fitted_state(name: str) -> bool:
-    return name.endswith("_") or name in ("_input_format", "_backbone", "_has_default_network")
+    return name.endswith("_") or name in _PRIVATE_STATE
 
 
 def to_stored(state: dict[str, Any]) -> dict[str, Any]:
     """Replace skood's own objects in an estimator's attributes with plain data."""
-    # The nuisance values are the user's own data about each row, which may be a patient.
-    left_out = ("net_", "_input_format", "_backbone", "inferred_nuisance_")
+    left_out = ("net_", "_input_format", "_backbone", *(() if "_stores_rows" in state else PER_ROW))
     stored = {k: v for k, v in state.items() if k not in left_out}
     stored["_format"] = FORMAT
     stored["_skorch_params"] = dict(state["_skorch_params"])
@@ -83,6 +101,7 @@ def to_stored(state: dict[str, Any]) -> dict[str, Any]:
         }
     # An estimator within this one sees to its own tensors.
     stored = on_cpu(stored, skipping=(SkorchParamsEstimator,))
+    stored["module"] = picklable(stored.get("module"))
     if stored.keys() & {"_net", "_backbone", "best_estimator_"}:
         stored = seal(stored) | {"_skorch_params": seal(stored["_skorch_params"])}
     return stored
@@ -96,14 +115,19 @@ def from_stored(stored: dict[str, Any], defaults: dict[str, Any]) -> dict[str, A
             f"This estimator was stored in format {number}, and this version of skood reads "
             f"formats up to {FORMAT}. Upgrade skood."
         )
-    # A parameter's default is always how estimators behaved before it was added.
+    # A parameter that is newer than the estimator has no say in its predictions.
     state = defaults | unseal(state) | {"_skorch_params": unseal(state["_skorch_params"])}
+    state["module"] = reparametrized(state["module"])
+    if number < 5 and state.keys() & {"_net", "estimator_"}:
+        # Its probabilities were not shifted, and storing it again must lose nothing.
+        offset = np.zeros(len(state["classes_"]), dtype=np.float32)
+        state |= {"logit_offset_": offset, "_decision_offset": None, "_stores_rows": True}
     if form := state.pop("_form", None):
         state["_input_format"] = _load_format(form)
     if "_backbone" in state:
         state["_backbone"] = _load_module(state["_backbone"])
     if net := state.pop("_net", None):
-        state["net_"] = _load_net(net, len(state["classes_"]))
+        state["net_"] = _load_net(net, state["logit_offset_"])
     return state
 
 
@@ -120,16 +144,16 @@ def _leave_out_live_callbacks(stored: dict[str, Any]) -> None:
         stored["_skorch_params"] = {k: v for k, v in params.items() if k not in of_callbacks}
 
 
-def _load_net(stored: dict[str, Any], n_classes: int) -> Net:
+def _load_net(stored: dict[str, Any], offset: np.ndarray) -> Net:
     module = _load_module(stored["module"])
     module.eval()
     net = Net(
         module,
-        classes=np.arange(n_classes),
+        classes=np.arange(len(offset)),
         batch_size=stored["batch_size"],
         preprocessor=preprocessor_of(_load_format(stored["form"]), module),
     ).initialize()
-    net.history = History(stored["history"])
+    net.history, net.offset = History(stored["history"]), offset
     return net
 
 
@@ -153,14 +177,14 @@ def _store_module(module: nn.Module, built_here: bool) -> Any:
         return {"pretrained": module.kind, **module._to_files()}
     # An instance of a default network that the user passed in may have been altered.
     if not (built_here and type(module) in _DEFAULT_NETWORKS.values()):
-        return module
+        return picklable(module)
     arrays = {name: tensor.numpy(force=True) for name, tensor in module.state_dict().items()}
     return {"name": type(module).__name__, "config": module.config, "state_dict": arrays}
 
 
 def _load_module(stored: Any) -> nn.Module:
     if isinstance(stored, nn.Module):
-        return stored
+        return reparametrized(stored)
     if "pretrained" in stored:
         return _PRETRAINED_NETWORKS[stored["pretrained"]]._from_files(stored)
     # On the meta device nothing is initialised, so the global generator is not drawn from.

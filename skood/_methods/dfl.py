@@ -69,7 +69,11 @@ class DFLClassifier(BiasedModelClassifier):
         Take the biased model's output from a network that trains beside the main one, as
         published. The cross-fitted one then only chooses the epoch and fills the attributes,
         and `sample_weight_` lacks the focal factor, which changes at every step.
-    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
+    class_weight : "auto", "balanced", dict or None, default="auto"
+        With "auto", `predict` counts the classes equally, and `predict_proba` keeps their shares of
+        the training set. It acts as None if `gamma` is 0.
+        The other values are as in :class:`ERMClassifier`.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
 gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbose, \
 **skorch_params
@@ -128,7 +132,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         optimizer: Any = "auto",
         average_weights: bool = True,
         callbacks: list | None = None,
-        class_weight: dict | str | None = None,
+        class_weight: dict | str | None = "auto",
         validation_fraction: float | None = 0.1,
         freeze_backbone: bool = False,
         augment: Any = None,

@@ -60,7 +60,8 @@ class ERMClassifier(BaseClassifier):
         share the objects that they hold, such as a TensorBoard writer.
     class_weight : dict, "balanced" or "auto", default=None
         A weight for each class, which multiplies `sample_weight`. "balanced" counts the classes
-        equally. So does "auto", but a class of under 5 rows counts for less.
+        equally, in the probabilities too. With "auto", only `predict` does, and `predict_proba`
+        keeps their shares of the training set. It gives less weight to a class of under 5 rows.
     validation_fraction : float or None, default=0.1
         The share of rows held out to choose the epoch, unless `fit` gets `X_val`. With None, or
         if it would be under 10 rows, every row trains and the last epoch is kept.
@@ -111,6 +112,9 @@ class ERMClassifier(BaseClassifier):
     module_ : torch module
         The trained network. For a Hugging Face model, its `save_pretrained(folder)` saves it for
         transformers, with its tokenizer or image processor and with any adapters merged.
+    logit_offset_ : ndarray of shape (n_classes,)
+        What `predict_proba` adds to the logits of `module_`, or to the log-probabilities of
+        `estimator_`. It is 0 unless `class_weight` is "auto".
     net_ : skorch net
         The net that trained it.
     history_ : skorch History
@@ -122,7 +126,8 @@ class ERMClassifier(BaseClassifier):
         in front if the rows were reweighted to cancel the shortcut. Without validation rows it
         is "last epoch". docs/estimators.md lists the rules that some methods add.
     validation_mask_ : ndarray of shape (n,)
-        True for the rows of `X` that were held out.
+        True for the rows of `X` that were held out. A pickle leaves out this attribute, and every
+        other that has a value for each row.
     sample_weight_ : ndarray of shape (n,)
         Each row's weight in the main model's loss, with a mean of 1 over the rows that train.
         Group weights, which change during training, are in `history_` instead.

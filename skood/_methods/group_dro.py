@@ -145,7 +145,10 @@ class GroupDROClassifier(EnvironmentClassifier):
         environments, as in the BLOOD paper's baseline.
     group_lr : float, default=0.01
         How fast weight moves to the worst group. With 0, the groups stay balanced.
-    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
+    class_weight : "auto", "balanced", dict or None, default="auto"
+        With "auto", `predict` counts the classes equally, and `predict_proba` keeps their shares of
+        the training set. The other values are as in :class:`ERMClassifier`.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
 gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_state, verbose, \
 **skorch_params
@@ -200,7 +203,7 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
         optimizer: Any = "auto",
         average_weights: bool = True,
         callbacks: list | None = None,
-        class_weight: dict | str | None = None,
+        class_weight: dict | str | None = "auto",
         validation_fraction: float | None = 0.1,
         freeze_backbone: bool = False,
         augment: Any = None,

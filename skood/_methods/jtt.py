@@ -121,8 +121,9 @@ class JTTClassifier(BiasedModelClassifier):
         How many times an error counts; 1 is ERM. "auto" is, within each class, the count that
         brings the biased model's accuracy down to chance. If JTT is told nothing, it is at most 5.
     class_weight : "auto", "balanced", dict or None, default="auto"
-        "auto" counts the classes equally, as "balanced" does, but a class of under 5 rows counts
-        for less. None keeps the classes' priors, and so does "auto" if `upweight` is 1.
+        With "auto", `predict` counts the classes equally, and `predict_proba` keeps their shares of
+        the training set. It acts as None if `upweight` is 1.
+        The other values are as in :class:`ERMClassifier`.
     max_epochs, lr, batch_size, optimizer, average_weights, callbacks, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
 gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbose, \
@@ -134,7 +135,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     error_set_ : ndarray of shape (n,)
         True for the rows of `X` that the biased model gets wrong, its classes weighted equally.
     biased_accuracy_, biased_proba_
-        As in :class:`NURDClassifier`. Both count the classes as `class_weight` does.
+        As in :class:`NURDClassifier`.
 
     See Also
     --------

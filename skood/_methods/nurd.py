@@ -61,7 +61,10 @@ class NURDClassifier(BiasedModelClassifier):
     max_weight : float or "auto", default="auto"
         The cap on p(y) / p. "auto" is the square root of the number of rows, and at least 10.
         The published floor of 0.05 on `p` is a cap of 10 for two equal classes.
-    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
+    class_weight : "auto", "balanced", dict or None, default="auto"
+        With "auto", `predict` counts the classes equally, and `predict_proba` keeps their shares of
+        the training set. The other values are as in :class:`ERMClassifier`.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
 gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbose, \
 **skorch_params
@@ -75,9 +78,9 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         The biased model's accuracy on rows that it was not fitted on (unless `cv` is None).
     biased_proba_ : ndarray of shape (n, n_classes)
         Its calibrated probabilities for the rows of `X`. If it is at chance, or there is none,
-        they are the classes' priors.
+        they are the classes' priors. Both attributes count the classes as `class_weight` does.
     inferred_nuisance_ : ndarray of shape (n,) or (n, n_columns)
-        If `nuisance` had missing values: its values, with the gaps filled. A pickle leaves it out.
+        If `nuisance` had missing values: its values, with the gaps filled.
     nuisance_score_ : float or ndarray of shape (n_columns,)
         How well they could be filled, by cross-validation on the rows that had a value. For
         categories it is an accuracy in which each value in each class counts equally, and for
@@ -130,7 +133,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         optimizer: Any = "auto",
         average_weights: bool = True,
         callbacks: list | None = None,
-        class_weight: dict | str | None = None,
+        class_weight: dict | str | None = "auto",
         validation_fraction: float | None = 0.1,
         freeze_backbone: bool = False,
         augment: Any = None,

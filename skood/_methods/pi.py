@@ -131,7 +131,10 @@ class PIClassifier(EnvironmentClassifier):
         Deal the rows at random into this many environments, in place of `groups`.
     biased_max_epochs : int or "auto", default="auto"
         The budget of each environment's classifier, as in :class:`NURDClassifier`.
-    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, class_weight, \
+    class_weight : "auto", "balanced", dict or None, default="auto"
+        With "auto", `predict` counts the classes equally, and `predict_proba` keeps their shares of
+        the training set. The other values are as in :class:`ERMClassifier`.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
 gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_state, verbose, \
 **skorch_params
@@ -184,7 +187,7 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
         optimizer: Any = "auto",
         average_weights: bool = True,
         callbacks: list | None = None,
-        class_weight: dict | str | None = None,
+        class_weight: dict | str | None = "auto",
         validation_fraction: float | None = 0.1,
         freeze_backbone: bool = False,
         augment: Any = None,

@@ -14,7 +14,9 @@ from torch import nn
 from skood._estimators.base import BaseClassifier
 from skood._estimators.constraints import AUTO, SHARED_CONSTRAINTS, TRANSFORM
 from skood._estimators.diagnostics import outcome_warnings
+from skood._estimators.export.wrappers import export
 from skood._estimators.feature_names import record_feature_names
+from skood._estimators.privacy import without_rare_group_names
 from skood._estimators.shell import Shell
 from skood._fitting.learners.base import MainModel
 from skood._fitting.learners.network import NetworkLearner
@@ -36,7 +38,10 @@ class RobustClassifier(Shell):
     You may know nothing, a few rows' nuisance, a corruption, or every row's group. Each method that
     this allows is tried beside plain training, with the classes counted equally. All are scored on
     the same held-out rows, and the simplest one that is not clearly beaten trains on all the rows.
-    `report_` says what was found, and what the choice gained and cost.
+    `report_` says what was found, and what the choice gained and cost. Told nothing, it gives up at
+    most one point of balanced accuracy on those rows.
+
+    `predict` counts the classes equally, and `predict_proba` keeps their prevalence.
 
     Parameters
     ----------
@@ -184,8 +189,11 @@ class RobustClassifier(Shell):
             split_groups=split_groups,
         )
 
-    def export(self) -> nn.Module:
+    def export(self, *, decisions: bool = False) -> nn.Module:
         """Return the chosen network as a torch module, as :meth:`ERMClassifier.export` does."""
+        return export(self, decisions=decisions)
+
+    def _with_network(self) -> Shell:
         check_is_fitted(self)
         if not hasattr(self.best_estimator_, "net_"):
             raise ValueError(
@@ -193,7 +201,7 @@ class RobustClassifier(Shell):
                 "best_estimator_.estimator_. For a network, fit "
                 "clone(best_estimator_).set_params(estimator=None)."
             )
-        return self.best_estimator_.export()
+        return self.best_estimator_
 
     def _run_stages(self, X: Any, y: Any, arguments: dict[str, Any]) -> None:
         seed = Seed.of(copy.deepcopy(self.random_state))
@@ -214,7 +222,8 @@ class RobustClassifier(Shell):
         with settings.fitting(seed):
             problem = Problem.read(X, y, settings, seed, already_read=read, **arguments)
             record_feature_names(self, X, None, problem)
-            problem = self._prepared(problem.with_class_weight("auto"), settings)
+            problem = without_rare_group_names(problem).with_class_weight("auto")
+            problem = self._prepared(problem, settings)
             proposals = self._proposals(problem)
             chosen, self.report_, doubts = select(problem, proposals, self.n_jobs, self.verbose)
             self._warn(*doubts)

@@ -9,6 +9,7 @@ import numpy as np
 
 from skood._estimators.base import BaseClassifier
 from skood._estimators.diagnostics import has_too_few_contradicting
+from skood._estimators.privacy import without_rare_strings
 from skood._fitting.bias.missing_nuisance import infer_nuisance
 from skood._fitting.outcome import Action
 from skood._fitting.plan import Plan
@@ -18,7 +19,7 @@ from skood._methods.blood.classifier import BLOODClassifier
 from skood._methods.blood.method import BLOOD
 from skood._methods.nurd import NURD, NURDClassifier
 from skood._methods.xrm.classifier import XRMClassifier
-from skood._methods.xrm.method import XRM
+from skood._methods.xrm.method import CAUTIOUS_STRENGTH, XRM
 from skood._robust.columns import columns_behind
 from skood._robust.criteria import Criterion, Group, absent, by_flag, by_value, distinct, first_few
 from skood.corruptions import KeepWords
@@ -42,7 +43,8 @@ class Proposal:
 
     `criterion` is None if it gives no groups to judge by. `advice` names the knowledge that would
     help most next, and is None if only more rows would. `is_a_guess` says that nothing but its
-    ease suggests that the pattern is a shortcut.
+    ease suggests that the pattern is a shortcut. Its plan is then weakened to the "strength" in
+    `params`.
     """
 
     knowledge: str
@@ -96,6 +98,9 @@ def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
     for place, column in enumerate(nuisance.columns):
         if nuisance.is_categorical(place) and place not in failed:
             codes, values = encode_groups(column, n_rows=len(data), name="nuisance")
+            values = without_rare_strings(
+                values, codes[data.active][~given.unknown[place, data.active]]
+            )
             names = [f"{nuisance.title_of(place)} {_quoted(value)}" for value in values]
             groups += by_value(codes, names, data)
             empty += absent(codes, names, data)
@@ -180,7 +185,7 @@ def _from_groups(problem: Problem) -> Proposal:
 
 
 def _from_nothing(problem: Problem) -> Proposal:
-    data, plan = problem.data, XRM().plan(problem)
+    data, plan = problem.data, XRM(strength=CAUTIOUS_STRENGTH).whole_plan(problem)
     minority = plan.outcome.attributes["inferred_groups_"]
     finding = f"{minority[data.active].mean():.0%} of the rows contradict the easiest pattern"
     criterion = None

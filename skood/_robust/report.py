@@ -17,7 +17,7 @@ _METHODS = {
     "ERM": "ERM is plain training, here with the classes counted equally.",
     "NURD": "NURD weights the rows so that the suspected shortcut says nothing about the label.",
     "BLOOD": "BLOOD cancels what differs between the groups, and trains for the worst group.",
-    "XRM": "XRM gives the rows that contradict the easiest pattern as much say as the rest.",
+    "XRM": "XRM gives more say to the rows that contradict the easiest pattern.",
 }
 
 _Table = tuple[list[str], list[list[str]]]
@@ -45,7 +45,8 @@ class RobustReport:
         Each one's "name", its number of held-out "rows", and the estimates of the "baseline" and
         of the "chosen" candidate. The baseline's worst group comes first.
     worst_group_gain, accuracy_change : tuple of float, or None
-        The chosen candidate's estimates less the baseline's. None if it is the baseline.
+        The chosen candidate's estimates less the baseline's. None if it is the baseline. A fit that
+        was told nothing claims no gain, as it could only guess the groups.
     notes : list of str
         How to read the figures.
     advice : str
@@ -138,13 +139,17 @@ class RobustReport:
 
     def _chosen(self) -> list[str | _Table]:
         parts: list[str | _Table] = [f"{self.method}, training the {self.model}."]
-        if self.candidates:
+        if self.candidates and not self._is_guess:
             parts[0] = f"{parts[0]} It is the simplest candidate that no other clearly beat."
         if self.worst_group_gain and self.accuracy_change:
             parts.append(
                 f"Against ERM, the worst group's accuracy changes by "
                 f"{_in_points(self.worst_group_gain)}, and the average accuracy by "
                 f"{_in_points(self.accuracy_change)}."
+            )
+        elif self.accuracy_change:
+            parts.append(
+                f"Against ERM, the average accuracy changes by {_in_points(self.accuracy_change)}."
             )
         if self.groups:
             series = self._series()
@@ -156,6 +161,10 @@ class RobustReport:
         if (n_more := len(self.groups) - _MAX_GROUPS_SHOWN) > 0:
             parts.append(f"{n_more:,} more groups, on which ERM does better, are in groups.")
         return [*parts, *self.notes]
+
+    @property
+    def _is_guess(self) -> bool:
+        return self.method != "ERM" and self.worst_group_gain is None
 
     def _series(self) -> dict[str, str]:
         return {"baseline": "ERM"} | ({} if self.method == "ERM" else {"chosen": self.method})

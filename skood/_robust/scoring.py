@@ -15,7 +15,7 @@ from skood._utils.seeding import Seed
 
 _N_DRAWS = 1000
 # A candidate is clearly better than another if it is ahead in this share of the draws.
-_CLEAR = 0.9
+CLEAR = 0.9
 # Fewer units of `split_groups` cannot be resampled, so the rows are.
 MIN_UNITS = 20
 
@@ -86,14 +86,16 @@ class HeldOutScores:
 
 
 def is_clearly_ahead(draws: np.ndarray, of: np.ndarray) -> bool:
-    return bool(draws[0] > of[0] and np.mean(draws > of) >= _CLEAR)
+    return bool(draws[0] > of[0] and np.mean(draws > of) >= CLEAR)
 
 
-def plainest_unbeaten(scores: np.ndarray, averages: np.ndarray, ranks: list[tuple]) -> int:
+def plainest_unbeaten(
+    scores: np.ndarray, averages: np.ndarray, ranks: list[tuple], allowed: np.ndarray | None = None
+) -> int:
     """Return the candidate of the lowest rank that no other beats, and among equals the best.
 
     One beats another by a clearly higher score, or by a score that is no lower and a clearly higher
-    average.
+    average. Only the candidates that are `allowed` take part.
     """
 
     def beats(a: int, b: int) -> bool:
@@ -102,7 +104,7 @@ def plainest_unbeaten(scores: np.ndarray, averages: np.ndarray, ranks: list[tupl
             is_no_lower and is_clearly_ahead(averages[a], averages[b])
         )
 
-    everyone = range(len(scores))
+    everyone = [k for k in range(len(scores)) if allowed is None or allowed[k]]
     unbeaten = (b for b in everyone if not any(beats(a, b) for a in everyone))
     return min(unbeaten, key=lambda k: (ranks[k], -scores[k, 0]))
 

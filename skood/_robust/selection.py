@@ -7,6 +7,7 @@ import numpy as np
 
 from skood._fitting.problem import Problem
 from skood._robust.criteria import Criterion, Group, by_class, distinct, first_few, scorable
+from skood._robust.guess import affordable, try_guess
 from skood._robust.main_models import main_models
 from skood._robust.proposals import Proposal
 from skood._robust.report import RobustReport
@@ -17,13 +18,10 @@ from skood._robust.scoring import (
     is_clearly_ahead,
     plainest_unbeaten,
 )
-from skood._robust.trials import Candidate, held_out_folds, held_out_predictions
-from skood._utils.display import progress_bar
+from skood._robust.trials import Candidate, Trials, held_out_folds
 
 # On fewer rows, no candidate could be shown to beat another.
 _MIN_ROWS, _MIN_HELD_OUT_ROWS = 100, 20
-# A method that was told nothing may cost this much accuracy without a warning.
-_MAX_SILENT_COST = 0.02
 
 
 class Selection(NamedTuple):
@@ -38,10 +36,12 @@ def select(
     problem: Problem, proposals: list[Proposal], n_jobs: int | None, verbose: int | str
 ) -> Selection:
     data, models = problem.data, main_models(problem)
+    guess = next((each for each in proposals if each.is_a_guess), None)
     methods = [None, *(each for each in proposals if each.acts)]
-    candidates = [Candidate(model, proposal) for proposal in methods for model in models]
+    candidates = [Candidate(model, each) for each in methods for model in models]
     criteria = [each.criterion for each in proposals if each.criterion] or [by_class(data)]
-    folds = held_out_folds(problem, [group for each in criteria for group in each.groups])
+    groups = [group for each in criteria for group in each.groups]
+    folds = held_out_folds(problem, groups, is_guessing=bool(guess and guess.acts))
     if len(data.active) < _MIN_ROWS or sum(map(len, folds)) < _MIN_HELD_OUT_ROWS:
         notes = ["Too few rows could be held out to compare any candidates."]
         doubt = (
@@ -51,21 +51,25 @@ def select(
         report = _report(candidates[0], proposals, notes=notes)
         return Selection(candidates[0], report, [doubt] if len(methods) > 1 else [])
 
-    parts = []
-    with progress_bar("Trying candidates", len(candidates) * len(folds), "fit", verbose) as bar:
-        for predicted in held_out_predictions(candidates, folds, problem, n_jobs):
-            parts.append(predicted)
-            bar.update()
-    predictions = np.concatenate(parts).reshape(len(candidates), -1)
-    held_out = HeldOutScores(
-        predictions, np.concatenate(folds), data, problem.seed.child("bootstrap")
-    )
+    trials = Trials(problem, folds, n_jobs, verbose)
+    known = [each for each in candidates if not (each.proposal and each.proposal.is_a_guess)]
+    trials.add(known, trials.logits_of(known))
+    if guess and guess.acts:
+        try_guess(guess, trials)
+    candidates, held_out = trials.candidates, trials.scores()
 
     scores = np.mean([held_out.score(each) for each in criteria], axis=0)
-    ranks = [(each.proposal is not None, models.index(each.model)) for each in candidates]
-    winner = plainest_unbeaten(scores, held_out.accuracy(data.weight), ranks)
-    figures = _figures(held_out, candidates, winner, criteria, scores)
-    doubts = list(_doubts(held_out, candidates, winner, criteria, figures))
+    accuracy = held_out.accuracy(data.weight)
+    allowed = affordable(accuracy) if guess else None
+    winner = plainest_unbeaten(scores, accuracy, trials.ranks, allowed)
+    if guess:  # A gain on groups that the method drew for itself would prove nothing.
+        figures = _figures(held_out, candidates, winner, [by_class(data)], accuracy)
+        figures["worst_group_gain"] = None
+        if guess.acts:
+            figures["notes"].insert(0, _on_the_guess(candidates[winner]))
+    else:
+        figures = _figures(held_out, candidates, winner, criteria, scores)
+    doubts = list(_doubts(held_out, candidates, winner, criteria))
     figures["notes"] += [f"It {doubt}" for doubt in doubts]
     return Selection(candidates[winner], _report(candidates[winner], proposals, **figures), doubts)
 
@@ -130,9 +134,23 @@ def _figures(
         figures["notes"].append(
             f"{candidates[worst[:, 0].argmax()].method_name} does better on the worst group, as it "
             "also would if the corruption kept real signal. If you are sure that it keeps only the "
-            "shortcut, pass it to NURDClassifier yourself, with class_weight='balanced'."
+            "shortcut, pass it to NURDClassifier yourself."
         )
     return figures
+
+
+def _on_the_guess(chosen: Candidate) -> str:
+    if chosen.proposal is None:
+        return (
+            "Leaning less on the pattern would cost over a point of balanced accuracy, or gain "
+            "nothing clear. If you know that it is a shortcut, pass it as nuisance=."
+        )
+    return (
+        f"XRM goes {chosen.proposal.params['strength']:.0%} of the way to cancelling the pattern, "
+        "which costs at most one point of balanced accuracy. Nothing here shows that this helps, "
+        "as the pattern may be real signal. To see what it is, look at the rows that "
+        "best_estimator_.inferred_groups_ marks."
+    )
 
 
 def _erm_beside(candidate: Candidate, candidates: list[Candidate]) -> int:
@@ -157,7 +175,6 @@ def _doubts(
     candidates: list[Candidate],
     winner: int,
     criteria: list[Criterion],
-    figures: dict[str, Any],
 ) -> Iterator[str]:
     if has_few_units(held_out.data):
         yield (
@@ -165,19 +182,12 @@ def _doubts(
             "independent, and may be too narrow. split_groups is for small units, such as "
             "patients. Sites belong in groups alone, or a shortcut between them can be missed."
         )
-    if (proposal := candidates[winner].proposal) is None:
-        if len(criteria) > 1 and (name := _best_by_own_criterion(held_out, candidates)):
-            yield (
-                f"trains as ERM, because the pieces of knowledge disagree: {name} beats ERM by its "
-                "own score, but not on average over them all. A corruption may keep the real "
-                "signal. Pass only what you trust."
-            )
-    elif proposal.is_a_guess and (cost := -figures["accuracy_change"][0]) > _MAX_SILENT_COST:
+    held_back = candidates[winner].proposal is None and len(criteria) > 1
+    if held_back and (name := _best_by_own_criterion(held_out, candidates)):
         yield (
-            f"gives up {100 * cost:.0f} points of average accuracy, to lean less on the easiest "
-            "pattern. Told nothing, it cannot know whether that is a shortcut or real signal. Look "
-            "at rows that best_estimator_.inferred_groups_ marks, and at others. If the pattern is "
-            "real signal, use ERMClassifier."
+            f"trains as ERM, because the pieces of knowledge disagree: {name} beats ERM by its own "
+            "score, but not on average over them all. A corruption may keep the real signal. Pass "
+            "only what you trust."
         )
 
 

@@ -1,7 +1,6 @@
 """Candidates, and their predictions for rows that they did not train on."""
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,12 +16,16 @@ from skood._fitting.problem import Problem
 from skood._fitting.splits import make_folds
 from skood._methods.erm import ERM, ERMClassifier
 from skood._methods.regrouping import by_weights_alone
+from skood._methods.xrm.method import weakened
 from skood._robust.criteria import Group
 from skood._robust.main_models import ModelChoice
 from skood._robust.proposals import Proposal, without_groups
+from skood._robust.scoring import HeldOutScores
+from skood._utils.display import progress_bar
 
 _N_FOLDS = 3
 # Folds are used until this many rows have been held out, in all and of each essential group.
+# To price a guess to within a point, each class needs as many as all of them otherwise do.
 _ENOUGH_ROWS, _ENOUGH_ROWS_OF_GROUP = 4000, 100
 _MAX_ROWS_OF_FOLD = 20_000
 
@@ -43,6 +46,8 @@ class Candidate:
         if not (self.proposal and self.proposal.estimator._method.needs_environments):
             problem = without_groups(problem)
         plan = self.proposal.plan if self.proposal else ERM().plan(problem)
+        if self.proposal and self.proposal.is_a_guess:
+            plan = weakened(plan, self.proposal.params["strength"], problem.data)
         if self.proposal and self.model.estimator is not None:
             plan = by_weights_alone(plan)
         return self.model.applied_to(problem), replace(
@@ -56,7 +61,7 @@ class Candidate:
         return kind(**self.model.params(of_network), **own, **params, class_weight="auto")
 
 
-def held_out_folds(problem: Problem, groups: list[Group]) -> list[np.ndarray]:
+def held_out_folds(problem: Problem, groups: list[Group], is_guessing: bool) -> list[np.ndarray]:
     """Return as few folds as can tell the candidates apart."""
     data = problem.data
     n_folds = max(_N_FOLDS, len(data.active) // _MAX_ROWS_OF_FOLD)
@@ -67,20 +72,52 @@ def held_out_folds(problem: Problem, groups: list[Group]) -> list[np.ndarray]:
         strata[group.positions] = number
     smallest = min((len(group.positions) for group in essential), default=len(data))
     share = max(_ENOUGH_ROWS / len(data.active), _ENOUGH_ROWS_OF_GROUP / smallest)
+    if is_guessing:
+        share = max(
+            share, _ENOUGH_ROWS / np.bincount(data.y[data.active])[data.y[data.active]].min()
+        )
     folds = make_folds(data, n_folds, problem.seed.child("trials").numpy(), strata)
     usable = [held for rest, held in folds if len(np.unique(data.y[rest])) > 1]
     return usable[: min(int(np.ceil(share * n_folds)), _N_FOLDS)]
 
 
-def held_out_predictions(
-    candidates: list[Candidate], folds: list[np.ndarray], problem: Problem, n_jobs: int | None
-) -> Iterator[np.ndarray]:
-    """Yield the predicted classes of each fold for each candidate. No model is kept."""
-    if isinstance(rows := problem.data.rows, FeatureRows):
-        # A worker then needs neither the backbone nor the rows that it reads.
-        problem = replace(problem, data=replace(problem.data, rows=rows.table))
-    trials = (delayed(_trial)(*each.task(problem), held) for each in candidates for held in folds)
-    return Parallel(n_jobs, return_as="generator")(trials)
+class Trials:
+    """The `candidates` that have been tried, and their `logits` for the rows of the `folds`."""
+
+    def __init__(
+        self, problem: Problem, folds: list[np.ndarray], n_jobs: int | None, verbose: int | str
+    ) -> None:
+        if isinstance(rows := problem.data.rows, FeatureRows):
+            # A worker then needs neither the backbone nor the rows that it reads.
+            problem = replace(problem, data=replace(problem.data, rows=rows.table))
+        self.problem, self.folds, self.n_jobs, self.verbose = problem, folds, n_jobs, verbose
+        self.candidates: list[Candidate] = []
+        self.logits: list[np.ndarray] = []
+
+    @property
+    def ranks(self) -> list[tuple]:
+        """Lower is plainer: ERM before any method, and the models in the order of their trials."""
+        models = [each.model.name for each in self.candidates]
+        return [(c.proposal is not None, models.index(c.model.name)) for c in self.candidates]
+
+    def add(self, candidates: list[Candidate], logits: list[np.ndarray]) -> None:
+        self.candidates += candidates
+        self.logits += logits
+
+    def logits_of(self, candidates: list[Candidate]) -> list[np.ndarray]:
+        """Fit each candidate without each fold. No model is kept."""
+        problem, folds = self.problem, self.folds
+        fits = (delayed(_trial)(*each.task(problem), held) for each in candidates for held in folds)
+        done = Parallel(self.n_jobs, return_as="generator")(fits)
+        n_fits = len(candidates) * len(folds)
+        parts = list(progress_bar("Trying candidates", n_fits, "fit", self.verbose, over=done))
+        return np.split(np.concatenate(parts), len(candidates))
+
+    def scores(self, logits: list[np.ndarray] | None = None) -> HeldOutScores:
+        """Score the candidates, or other `logits` for the same rows."""
+        predictions = np.stack([each.argmax(axis=1) for each in logits or self.logits])
+        seed = self.problem.seed.child("bootstrap")
+        return HeldOutScores(predictions, np.concatenate(self.folds), self.problem.data, seed)
 
 
 def _trial(problem: Problem, plan: Plan, held: np.ndarray) -> np.ndarray:
@@ -90,5 +127,8 @@ def _trial(problem: Problem, plan: Plan, held: np.ndarray) -> np.ndarray:
     weight[held] = 0
     kind = NetworkLearner if problem.estimator is None else ClassifierLearner
     learner = kind(warn=lambda message: None)
-    model = learner.fit(replace(problem, data=replace(data, weight=weight)), plan).model
-    return model.predict_proba(data.rows.subset(held)).argmax(axis=1)
+    # The classes are weighted already, and only the decisions are scored.
+    problem = replace(problem, data=replace(data, weight=weight), class_weight="balanced")
+    model = learner.fit(problem, plan).model
+    # A blend could do nothing with the logarithm of 0.
+    return model.predict_log_proba(data.rows.subset(held)).clip(min=-1000).astype(np.float32)

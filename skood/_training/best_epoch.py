@@ -14,6 +14,8 @@ from skood._training.batches import Batch
 # A smaller fall in the validation loss does not count as progress.
 _TOLERANCE = 1e-4
 _SHRINKAGE_ROWS = 10
+# Below this training loss, even the hardest rows have been learned.
+_NOTHING_LEFT = 0.01
 
 
 class Validated(NamedTuple):
@@ -83,15 +85,21 @@ class BestEpoch(Callback):
     """Keep the epoch that is best by `rule`, and among equals by the weighted validation loss.
 
     Training stops after `patience` epochs in which neither improved. The loss has improved when
-    it has fallen by `least_fall` of itself since it last did so.
+    it has fallen by `least_fall` of itself since it last did so. While it is under `solved_loss`,
+    training goes on for as long as the training rows have something left to teach.
     """
 
     def __init__(
-        self, rule: Rule | None = None, patience: float = math.inf, least_fall: float = 0.0
+        self,
+        rule: Rule | None = None,
+        patience: float = math.inf,
+        least_fall: float = 0.0,
+        solved_loss: float = 0.0,
     ) -> None:
         self.rule = rule
         self.patience = patience
         self.least_fall = least_fall
+        self.solved_loss = solved_loss
 
     def initialize(self) -> "BestEpoch":
         self.best_epoch_ = self.last_progress_ = 0
@@ -135,7 +143,8 @@ class BestEpoch(Callback):
 
         if has_fallen := loss < min(self.lowest_loss_ - _TOLERANCE, self.loss_to_beat_):
             self.loss_to_beat_ = loss * (1 - self.least_fall)
-        if score == -math.inf or score > self.best_[0] or has_fallen:
+        is_unfinished = loss < self.solved_loss and net.history[-1, "train_loss"] > _NOTHING_LEFT
+        if score == -math.inf or score > self.best_[0] or has_fallen or is_unfinished:
             self.last_progress_ = epoch
         self.lowest_loss_ = min(loss, self.lowest_loss_)
         if (score, -loss) > self.best_:

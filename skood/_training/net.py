@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from skorch import NeuralNetClassifier
 from skorch.callbacks import (
     Callback,
@@ -43,7 +44,8 @@ class Net(NeuralNetClassifier):
 
     Labels are codes. After each epoch, callbacks see the averaged weights if `average_weights`
     is set. `stage` names the net in messages, and `lr_name` the parameter behind its rate.
-    `preprocessor` lets it predict on what users pass.
+    `preprocessor` lets it predict on what users pass, and its probabilities are those of its logits
+    plus `offset`.
     """
 
     def __init__(
@@ -58,13 +60,14 @@ class Net(NeuralNetClassifier):
         execution: Execution | None = None,
         **kwargs: Any,
     ) -> None:
-        settings = {"train_split": None, "verbose": 0, "predict_nonlinearity": nn.Softmax(dim=1)}
+        settings = {"train_split": None, "verbose": 0}
         super().__init__(module, criterion=criterion, **(settings | kwargs))
         self.stage = stage
         self.lr_name = lr_name
         self.average_weights = average_weights
         self.preprocessor = preprocessor
         self.execution = execution or Execution()
+        self.offset = np.zeros(1, dtype=np.float32)
 
     def get_default_callbacks(self) -> list:
         return [
@@ -141,6 +144,12 @@ class Net(NeuralNetClassifier):
         self.optimizer_.state.clear()
         self.average_ = self.forward_backward_ = None
         self.bound_to_ = []
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.forward(X).argmax(dim=1).numpy()
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return softmax(self.forward(X).numpy() + self.offset, axis=1)
 
     def logits(
         self, rows: Rows, positions: np.ndarray | None = None, batch_size: int | None = None

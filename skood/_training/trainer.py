@@ -138,6 +138,7 @@ class Trainer:
         rule: Rule | None = None,
         callbacks: list | None = None,
         adapts_decay: bool = False,
+        solved_loss: float = 0.0,
         **params: Any,
     ) -> tuple[Net, int]:
         """Train a new network. Return it at its best epoch, and that epoch."""
@@ -149,12 +150,14 @@ class Trainer:
             )
             max_epochs = int(np.clip(budget.steps / steps, budget.min_epochs, budget.max_epochs))
             patience = max(budget.patience_epochs, budget.patience_steps / steps)
-        best = BestEpoch(rule, patience, budget.least_fall)
+        best = BestEpoch(rule, patience, budget.least_fall, solved_loss)
         own: list = [("best_epoch", best)] if validation else []
         module = self.build_module(training.rows, training.positions, seed)
         if validation and adapts_decay and self._may_choose_decay():
             # Convolutions are slow to overfit, and take epochs to recover from a false alarm.
-            decay = AdaptiveDecay(rule.key if rule else None, 1 + isinstance(module, ConvNet))
+            decay = AdaptiveDecay(
+                rule.key if rule else None, 1 + isinstance(module, ConvNet), solved_loss
+            )
             own.append(("adaptive_decay", decay))
         checkpoint = None
         if self.checkpoints:

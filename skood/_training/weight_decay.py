@@ -23,12 +23,14 @@ class AdaptiveDecay(Callback):
     be spent waiting to stop, and the choice of epoch is a choice of strength too.
 
     `score_key` names the method's own score in the history, if it has one beside the loss. The
-    strength rises only after `patience` signs of overfitting in a row.
+    strength rises only after `patience` signs of overfitting in a row. A validation loss under
+    `solved_loss` is no such sign.
     """
 
-    def __init__(self, score_key: str | None, patience: int = 1) -> None:
+    def __init__(self, score_key: str | None, patience: int = 1, solved_loss: float = 0.0) -> None:
         self.score_key = score_key
         self.patience = patience
+        self.solved_loss = solved_loss
 
     def initialize(self) -> "AdaptiveDecay":
         self.level_ = self.n_steps_ = self.n_signs_ = 0
@@ -57,7 +59,7 @@ class AdaptiveDecay(Callback):
         self.n_steps_, self.last_trial_ = 0, now
         if before is None:
             return
-        is_worse = now["valid_loss"] > before["valid_loss"]
+        is_worse = now["valid_loss"] > max(before["valid_loss"], self.solved_loss)
         is_worse = is_worse and -math.inf < now["score"] <= before["score"]
         overfits = is_worse and now["train_loss"] < before["train_loss"]
         self.n_signs_ = self.n_signs_ + 1 if overfits else 0

@@ -63,6 +63,14 @@ def has_forward_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def drop_local_loading_hooks(module: nn.Module) -> None:
+    """`weight_norm` leaves a local function, for reading the state of an older torch."""
+    hooks = module._load_state_dict_pre_hooks
+    for key, wrapped in list(hooks.items()):
+        if getattr(wrapped.hook, "__qualname__", "").startswith("weight_norm.<locals>"):
+            del hooks[key]
+
+
 def require_in_graph(condition: Any, message: str) -> None:
     """Check the input's dtype or shape at each call of a traced module."""
     torch._assert(condition, message)

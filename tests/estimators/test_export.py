@@ -344,7 +344,10 @@ def test_left_padding_and_tokenizers_without_types(tiny, tmp_path, freeze):
 def test_a_frozen_pair_with_nothing_between_its_texts_is_refused(tiny, tmp_path):
     template = {"single": "[CLS] $A [SEP]", "pair": "[CLS] $A $B [SEP]"}
     folder = with_tokenizer(tiny["bert"], tmp_path / "joined", **template)
-    assert_same(train(PAIRS, folder), NEW_PAIRS)
+    model = train(PAIRS, folder)
+    assert_same(model, NEW_PAIRS[:5])
+    with pytest.raises(RuntimeError, match="cannot be read in windows"):
+        assert_same(model, NEW_PAIRS)
     with pytest.raises(ValueError, match="no special token between"):
         train(PAIRS, folder, freeze_backbone=True).export()
 

@@ -218,7 +218,7 @@ def test_text_is_calibrated_and_thresholded_unless_the_tokenizers_differ(tiny):
     exported = copy.deepcopy(assert_same(decider, texts, decides=True))
     assert not any(name.startswith("skood") for name in modules_named_in(pickle.dumps(exported)))
 
-    second.model_max_length = 12
+    second.add_tokens(["troponin"])
     with pytest.raises(ValueError, match="tokenizers or length limits differ.*ensemble=False"):
         skood.export(calibrated)
 

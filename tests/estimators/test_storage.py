@@ -58,7 +58,8 @@ def test_a_pickle_opens_whole_and_names_only_public_parts(cls):
     loaded = pickle.loads(stored)
     assert torch.equal(torch.get_rng_state(), rng_state)
     assert_array_equal(loaded.predict_proba(DIGITS.X), model.predict_proba(DIGITS.X))
-    assert vars(loaded).keys() == vars(model).keys()
+    per_row = {name for name, v in vars(model).items() if np.shape(v)[:1] == DIGITS.y.shape}
+    assert vars(loaded).keys() == vars(model).keys() - per_row
     assert repr(loaded) == repr(model)
     assert loaded.history_ == model.history_
     assert_allclose(loaded.net_.predict_proba(DIGITS.X), model.predict_proba(DIGITS.X), atol=1e-6)

@@ -8,7 +8,7 @@ from inspect import signature
 import pytest
 from helpers import ALL, ROOT
 
-from skood import BLOODClassifier, ERMClassifier, JTTClassifier, XRMClassifier
+from skood import ERMClassifier
 
 LAYERS = [
     {"_utils"},
@@ -82,7 +82,7 @@ def test_the_constructors_agree_on_the_parameters_that_they_share(cls):
     for other in ALL:
         for name, parameter in signature(other).parameters.items():
             if name == "class_weight":
-                default = "auto" if cls in (JTTClassifier, BLOODClassifier, XRMClassifier) else None
+                default = None if cls is ERMClassifier else "auto"
                 assert own[name] == parameter.replace(default=default)
             elif name in own:
                 assert own[name] == parameter

@@ -1,12 +1,10 @@
 """Put the exported module together. docs/exporting.md describes it."""
 
 import copy
-from collections import OrderedDict
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils.validation import check_is_fitted
 from torch import nn
 from torch.nn import functional as F
 
@@ -18,6 +16,7 @@ from skood._inputs.formats import InputFormat, MixedTableFormat
 from skood._inputs.images.arrays import channels_first
 from skood._inputs.images.format import ImageFormat
 from skood._utils.cpu_copy import on_cpu
+from skood._utils.parametrized import with_plain_weights
 from skood.modules._adapters import without_adapters
 from skood.modules._encoders import TextNetwork
 from skood.modules._pretrained import PretrainedNetwork
@@ -28,15 +27,29 @@ class _OfOneLogit(nn.Module):
         return F.pad(logit.reshape(-1, 1), (1, 0)).softmax(dim=1)
 
 
-def export_module(estimator: Any) -> nn.Module:
-    """Return a stock container of the graphs, since a copy of a graph loses its attributes."""
-    check_is_fitted(estimator)
-    if not hasattr(estimator, "net_"):
-        raise ValueError(
-            "There is no network to export, as estimator replaced it. Use the fitted classifier "
-            "in estimator_, or fit with estimator=None."
-        )
-    network = copy.deepcopy(on_cpu(estimator.module_))
+class _OfArrays(nn.Module):
+    """A row that `predict` would refuse for its values gets NaN, which a layer might swallow."""
+
+    def __init__(
+        self, prepare: nn.Module, network: nn.Module, softmax: nn.Module, takes_gaps: bool
+    ) -> None:
+        super().__init__()
+        self.prepare, self.network, self.softmax = prepare, network, softmax
+        self.takes_gaps = takes_gaps
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        X = self.prepare(input)
+        is_bad = X.isinf() if self.takes_gaps else ~X.isfinite()
+        is_refused = is_bad.flatten(1).any(dim=1, keepdim=True)
+        return self.softmax(self.network(X)).masked_fill(is_refused, torch.nan)
+
+
+def export_network(estimator: Any) -> nn.Module:
+    """Return the probabilities of the network's own logits.
+
+    The module is a stock container of the graphs, since a copy of a graph loses its attributes.
+    """
+    network = with_plain_weights(copy.deepcopy(on_cpu(estimator.module_)))
     if isinstance(network, PretrainedNetwork):
         network.model = without_adapters(network.model)
     input_format = estimator.net_.preprocessor.input_format
@@ -54,8 +67,8 @@ def export_module(estimator: Any) -> nn.Module:
             if isinstance(input_format, ImageFormat)
             else table_input(input_format)
         )
-        steps = OrderedDict(prepare=prepare, network=network, softmax=softmax)
-        exported = without_skood(nn.Sequential(steps))
+        takes_gaps = isinstance(input_format, MixedTableFormat)
+        exported = nn.Sequential(without_skood(_OfArrays(prepare, network, softmax, takes_gaps)))
     if isinstance(input_format, MixedTableFormat):
         names = getattr(estimator, "feature_names_in_", input_format.columns or ())
         exported.columns = list(map(str, names))

@@ -16,9 +16,9 @@ from sklearn.model_selection import (
 from sklearn.pipeline import Pipeline
 from torch import nn
 
-from skood._estimators.export.assembly import plain_label
+from skood._estimators.export.assembly import export_network, plain_label
 from skood._estimators.export.calibration import calibration_module
-from skood._estimators.export.heads import Calibrated, Thresholded, Uncalibrated
+from skood._estimators.export.heads import Calibrated, Decided, Thresholded, Uncalibrated
 from skood._estimators.export.joining import joined
 from skood._estimators.shell import Shell
 from skood._utils.sklearn_private import CalibratedFold, tuned_pos_label
@@ -28,7 +28,7 @@ _PREDICTING = ("predict", "predict_proba", "decision_function")
 _Networks = dict[int, nn.Module]
 
 
-def export(model: Any) -> nn.Module:
+def export(model: Any, *, decisions: bool = False) -> nn.Module:
     """Return a fitted model as a torch module, with its calibration and its threshold.
 
     The module needs nothing of skood or scikit-learn, and can be converted to ONNX. It takes what
@@ -40,13 +40,15 @@ def export(model: Any) -> nn.Module:
         A fitted skood classifier, alone or inside any nesting of scikit-learn's `FrozenEstimator`,
         `CalibratedClassifierCV`, `FixedThresholdClassifier`, `TunedThresholdClassifierCV` and
         searches, such as `GridSearchCV`.
+    decisions : bool, default=False
+        Have the module give what `model.predict` does too. A model with a threshold always does.
 
     Returns
     -------
     module : torch.nn.Module
-        A copy on the CPU, in eval mode, that returns `model.predict_proba`. If `model.predict`
-        applies a threshold, it returns the pair `(probabilities, decisions)`, where a decision is
-        a position in the module's `classes` attribute.
+        A copy on the CPU, in eval mode, that returns `model.predict_proba`. With decisions, it
+        returns the pair `(probabilities, decisions)`, where a decision is a position in the
+        module's `classes` attribute.
 
     Examples
     --------
@@ -65,10 +67,13 @@ def export(model: Any) -> nn.Module:
     True
     """
     model = _unwrapped(model)
-    if _is_skoods(model):
-        return model.export()
     networks: _Networks = {}
-    head = (_thresholded if _has_threshold(model) else _probabilities)(model, networks)
+    if _has_threshold(model):
+        head = _thresholded(model, networks)
+    else:
+        head = _probabilities(model, networks)
+        if decisions:  # skood's own go by the logits without their offset.
+            head = Decided(head, Uncalibrated(0, np.zeros(1)) if _is_skoods(model) else None)
     exported = joined(list(networks.values()), head)
     exported.classes = list(map(plain_label, model.classes_))
     return exported.eval()
@@ -80,9 +85,10 @@ def _probabilities(model: Any, networks: _Networks) -> nn.Module:
     if _has_threshold(model):
         return _probabilities(_under_threshold(model), networks)
     if _is_skoods(model):
+        model = model._with_network()
         if id(model) not in networks:
-            networks[id(model)] = model.export()
-        return Uncalibrated(list(networks).index(id(model)))
+            networks[id(model)] = export_network(model)
+        return Uncalibrated(list(networks).index(id(model)), model.logit_offset_)
 
     folds = []
     for fold in map(CalibratedFold, _fitted(model, "calibrated_classifiers_")):

@@ -75,8 +75,8 @@ def rare_class_warnings(
     fix = "It may need more epochs or more rows of that class, or X may not show that class."
     if data.prior[code] < _OUTWEIGHED * data.prior.max() and not evens_classes:
         fix = (
-            "Set class_weight='balanced' to count the classes equally, or keep the probabilities "
-            "and choose your own threshold on predict_proba."
+            "Set class_weight='auto' to count the classes equally, or choose your own threshold "
+            "on predict_proba."
         )
     yield (
         f"nearly never predicts the class {data.classes.tolist()[code]!r}{others}: it does so for "

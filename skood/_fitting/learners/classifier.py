@@ -1,36 +1,45 @@
 """A scikit-learn classifier as the main model, for the plans that come down to row weights."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
-import torch
-from torch import nn
 
-from skood._fitting.features import FeatureRows, features_for_prediction
 from skood._fitting.learners.base import Fitted
 from skood._fitting.learners.checks import rare_class_warnings
+from skood._fitting.learners.fitted_classifier import FittedClassifier
 from skood._fitting.plan import Plan
-from skood._fitting.preprocessing import Preprocessor
+from skood._fitting.prevalence import (
+    ENOUGH_ROWS,
+    Scored,
+    has_uneven_classes,
+    matching_offsets,
+    offsets_by_bayes,
+    risk_offsets,
+)
 from skood._fitting.problem import Problem
 from skood._fitting.sklearn_models import (
     clone_for,
     fit_weighted,
-    for_all_classes,
     for_classifier,
     for_main_classifier,
 )
+from skood._fitting.splits import make_folds
 from skood._fitting.weights import effective_sample_size
-from skood._inputs.data import Data, labels_for_sklearn, sklearn_takes
-from skood._inputs.rows import Rows
+from skood._inputs.data import Data
 from skood._inputs.text.rows import TextRows
 from skood._training.objective import Objective
-from skood._utils.device import CPU
 from skood._utils.seeding import Seed
 from skood._utils.warnings import warn_caller
 
 _ROWS_TO_CHECK = 2000
+_N_FOLDS = 3
+# A classifier's own decisions stand, unless they lean towards a class by this much in log-odds.
+_MAX_LEANING = 0.5
+
+_Fit = Callable[[np.ndarray], FittedClassifier]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,56 +71,63 @@ class ClassifierLearner:
         data = replace(problem.data, rows=for_main_classifier(problem.data.rows))
         weight = data.weight * plan.factors
         sample_weight = weight / weight[data.active].mean()
-        estimator = clone_for(problem.estimator, data.rows, problem.seed.child("main"))
-        X = for_classifier(estimator, data.rows, data.active)
-        fit_weighted(estimator, X, data.labels(data.active), sample_weight[data.active])
-        self._check_predictions(estimator, data, problem.seed.child("check"))
+        fit = partial(_fitted_copy, problem, replace(data, weight=sample_weight))
+        model = fit(data.active)
+        if problem.class_weight == "auto":
+            model.offset = offsets_by_bayes(data)
+            if has_uneven_classes(data):
+                _fit_offsets(model, fit, data, sample_weight, problem.seed.child("prevalence"))
+        self._check_predictions(model, data, problem.seed.child("check"))
         attributes = {
-            "estimator_": estimator,
+            "estimator_": model.estimator,
+            "logit_offset_": model.offset,
+            "_decision_offset": model.decision_offset,
             "sample_weight_": sample_weight,
             "effective_sample_size_": effective_sample_size(weight),
             "_input_format": problem.preprocessor.input_format,
         }
-        model = FittedClassifier(estimator, data.classes, problem.preprocessor)
         if backbone := problem.backbone:
             model.backbone = attributes["_backbone"] = backbone.network
             model.device = backbone.device
         return Fitted(model, attributes)
 
-    def _check_predictions(self, estimator: Any, data: Data, seed: Seed) -> None:
+    def _check_predictions(self, model: FittedClassifier, data: Data, seed: Seed) -> None:
         """A classifier has no validation rows, so some of its training rows stand in for them."""
         rows = np.sort(seed.numpy().permutation(data.active)[:_ROWS_TO_CHECK])
-        labels = np.ravel(estimator.predict(for_classifier(estimator, data.rows, rows)))
-        counts = [np.count_nonzero(labels == label) for label in labels_for_sklearn(data.classes)]
+        labels = np.ravel(model.labels_of(for_classifier(model.estimator, data.rows, rows)))
+        counts = [np.count_nonzero(labels == label) for label in data.classes]
         for message in rare_class_warnings(counts, data.y[rows], data, "training"):
             self.warn(message)
 
 
-@dataclass
-class FittedClassifier:
-    """With a frozen `backbone`, the classifier gets its features, which `memory` may have."""
+def _fitted_copy(problem: Problem, data: Data, positions: np.ndarray) -> FittedClassifier:
+    estimator = clone_for(problem.estimator, data.rows, problem.seed.child("main"))
+    X = for_classifier(estimator, data.rows, positions)
+    fit_weighted(estimator, X, data.labels(positions), data.weight[positions])
+    return FittedClassifier(estimator, data.classes, problem.preprocessor, np.zeros(data.n_classes))
 
-    estimator: Any
-    classes: np.ndarray
-    preprocessor: Preprocessor
-    backbone: nn.Module | None = None
-    device: torch.device = CPU
-    memory: Any = None
 
-    def predict(self, rows: Rows) -> np.ndarray:
-        predicted = self.estimator.predict(self._input(rows))
-        return predicted if sklearn_takes(self.classes) else self.classes[predicted]
+def _fit_offsets(
+    model: FittedClassifier, fit: _Fit, data: Data, sample_weight: np.ndarray, seed: Seed
+) -> None:
+    """Trees know their training rows by heart, so copies predict rows that they have not seen."""
+    if not hasattr(model.estimator, "predict_proba"):
+        return
 
-    def predict_proba(self, rows: Rows) -> np.ndarray:
-        # A class whose rows all have weight 0 is unknown to the classifier.
-        known = self.estimator.predict_proba(self._input(rows))
-        return for_all_classes(known, self.estimator, self.classes)
+    def logits(fitted: FittedClassifier, positions: np.ndarray) -> np.ndarray:
+        return fitted.logits_of(for_classifier(fitted.estimator, data.rows, positions))
 
-    def predict_log_proba(self, rows: Rows) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(rows))
+    folds = make_folds(data, _N_FOLDS, seed.numpy())
+    folds = folds[: math.ceil(len(folds) * ENOUGH_ROWS / len(data.active))]
+    held = np.concatenate([each for _, each in folds])
+    try:
+        found = np.concatenate([logits(fit(rest), each) for rest, each in folds])
+    except ValueError:  # A fold may lack a class, or a category that an encoder insists on.
+        found = logits(model, held)
+    model.offset = risk_offsets(Scored(found, data.y[held], data.weight[held]), data)
 
-    def _input(self, rows: Rows) -> Any:
-        if self.backbone is not None and not isinstance(rows, FeatureRows):
-            rows = features_for_prediction(self.backbone, rows, self.device, self.memory)
-        return for_classifier(self.estimator, for_main_classifier(rows), np.arange(len(rows)))
+    # For the same reason, weights hardly move a forest's decisions, so they are moved here.
+    as_trained = Scored(found, data.y[held], sample_weight[held])
+    shift = matching_offsets(as_trained, start=np.zeros(data.n_classes))
+    if np.ptp(shift) > _MAX_LEANING:
+        model.decision_offset = shift

@@ -32,10 +32,10 @@ class FittedNetwork:
         return self.classes[self._logits(rows).argmax(axis=1)]
 
     def predict_proba(self, rows: Rows) -> np.ndarray:
-        return softmax(self._logits(rows), axis=1)
+        return softmax(self._logits(rows) + self.net.offset, axis=1)
 
     def predict_log_proba(self, rows: Rows) -> np.ndarray:
-        return log_softmax(self._logits(rows), axis=1)
+        return log_softmax(self._logits(rows) + self.net.offset, axis=1)
 
     def _logits(self, rows: Rows) -> np.ndarray:
         with advising_on_memory("Lower batch_size with set_params. That needs no new fit."):

@@ -1,10 +1,12 @@
 """A network as the main model: train it by the plan, and keep its best epoch."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from skood._fitting.backbone import Backbone
@@ -15,8 +17,16 @@ from skood._fitting.learners.fitted_network import FittedNetwork
 from skood._fitting.learners.validation import ValidationSplit, split_by_plan
 from skood._fitting.plan import Plan
 from skood._fitting.preprocessing import Preprocessor
+from skood._fitting.prevalence import (
+    Scored,
+    has_uneven_classes,
+    offsets_by_bayes,
+    risk_offsets,
+    sample_by_class,
+)
 from skood._fitting.problem import Problem
 from skood._fitting.weights import effective_sample_size
+from skood._inputs.data import Data
 from skood._inputs.rows import Rows
 from skood._inputs.tables.rows import SparseRows
 from skood._training.batches import Examples
@@ -33,6 +43,11 @@ from skood.modules._networks import LinearHead
 _TABLE_BUDGET = Budget(1000, 5, 100, patience_steps=200, patience_epochs=4)
 # A linear model's loss creeps down for many epochs after its predictions have settled.
 _HEAD_BUDGET = MAIN_BUDGET._replace(least_fall=0.01)
+# Under this share of the loss of guessing, the validation rows are all but solved. What remains is
+# to learn the rarest rows that contradict the shortcut, of which they may have none.
+_SOLVED = 0.15
+# With so many validation rows of each class, they have as much say in the offsets as the rest.
+_ROWS_FOR_EQUAL_SAY = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,16 +89,18 @@ class NetworkLearner:
             stage="main model",
             seed=problem.seed.child("main"),
             max_epochs=self.max_epochs,
-            budget=_budget_for(problem),
+            budget=_budget_for(problem, plan),
             objective=plan.objective,
             rule=split.rule,
             adapts_decay=True,
+            solved_loss=_SOLVED * math.log(data.n_classes) if plan.validation_balance else 0,
             preprocessor=partial(_read_as_in_training, problem.preprocessor, problem.backbone),
             **self._callback_params(),
         )
         # Predictions are made by one process, in float32.
         net.execution, net.preprocessor = Execution(), problem.preprocessor
         self._check_result(net, best_epoch, problem, plan, split)
+        net.offset = _logit_offset(net, problem, split).astype(np.float32)
         if backbone := problem.backbone:
             net.set_params(module=backbone.with_head(net.module_.as_linear()))
             # A batch that suits the head may be far too large for the backbone.
@@ -92,6 +109,7 @@ class NetworkLearner:
             print(f"[main model] kept epoch {best_epoch}: {split.rule_name}", flush=True)
         attributes = {
             "net_": net,
+            "logit_offset_": net.offset,
             "best_epoch_": best_epoch,
             "selection_rule_": split.rule_name,
             "validation_mask_": split.validation_mask,
@@ -135,12 +153,40 @@ class NetworkLearner:
             self.warn(message)
 
 
-def _budget_for(problem: Problem) -> Budget:
+def _logit_offset(net: Net, problem: Problem, split: ValidationSplit) -> np.ndarray:
+    """Training rows flatter a network, and validation rows may be few. So both have a say."""
+    data = problem.data
+    if problem.class_weight != "auto":
+        return np.zeros(data.n_classes)
+    if not has_uneven_classes(data):
+        return offsets_by_bayes(data)
+
+    def scored(part: Data, positions: np.ndarray, say: float) -> Scored:
+        rows = sample_by_class(positions, part, problem.seed.child("prevalence").numpy())
+        found = Scored(net.finite_logits(part.rows, rows), part.y[rows], part.weight[rows])
+        return found.with_shares(np.full(data.n_classes, say))
+
+    parts = [scored(data, split.training.positions, _ROWS_FOR_EQUAL_SAY)]
+    if split.validation is not None:
+        held, positions = problem.validation or data, split.validation.positions
+        fewest = np.unique(held.y[positions], return_counts=True)[1].min()
+        parts.append(scored(held, positions, fewest))
+    return risk_offsets(Scored(*map(np.concatenate, zip(*parts, strict=True))), data)
+
+
+def _budget_for(problem: Problem, plan: Plan) -> Budget:
     rows = problem.data.rows
     if problem.backbone:
         return _HEAD_BUDGET
     is_dense = gets_table_network(rows, problem.trainer.module) and not isinstance(rows, SparseRows)
-    return _TABLE_BUDGET if is_dense else MAIN_BUDGET
+    if not is_dense:
+        return MAIN_BUDGET
+    # The few rows that contradict a shortcut take longer to learn than the many that follow it.
+    return (
+        _TABLE_BUDGET._replace(steps=MAIN_BUDGET.steps)
+        if plan.validation_balance
+        else _TABLE_BUDGET
+    )
 
 
 def _read_as_in_training(preprocessor: Preprocessor, backbone: Backbone | None, X: Any) -> Rows:

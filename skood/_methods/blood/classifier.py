@@ -61,8 +61,9 @@ class BLOODClassifier(EnvironmentClassifier):
     second_order : bool, default=False
         Whether it differentiates through the inner steps' gradients.
     class_weight : "auto", "balanced", dict or None, default="auto"
-        "auto" counts the classes equally, as "balanced" does, but a class of under 5 rows counts
-        for less. None keeps the classes' priors, and so does "auto" if `max_shortcuts` is 0.
+        With "auto", `predict` counts the classes equally, and `predict_proba` keeps their shares of
+        the training set. It acts as None if `max_shortcuts` is 0.
+        The other values are as in :class:`ERMClassifier`.
     max_epochs, lr, batch_size, optimizer, average_weights, callbacks, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
 gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_state, verbose, \

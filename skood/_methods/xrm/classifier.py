@@ -1,5 +1,6 @@
 """XRM's estimator."""
 
+from numbers import Real
 from os import PathLike
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from skood._estimators.base import BaseClassifier
 from skood._estimators.constraints import ESTIMATOR
 from skood._methods.xrm.method import XRM
+from skood._utils.sklearn_private import Interval
 
 
 class XRMClassifier(BaseClassifier):
@@ -27,9 +29,12 @@ class XRMClassifier(BaseClassifier):
         or a Hugging Face model's features, and otherwise the columns or coarse pixels.
     estimator : classifier, default=None
         A scikit-learn classifier to train in place of `module`, as in :class:`NURDClassifier`.
+    strength : float, default=1.0
+        How far to go from ERM, above 0 and up to 1. The easiest pattern may be real signal, and a
+        small strength gains much for the minority at little cost on average.
     class_weight : "auto", "balanced", dict or None, default="auto"
-        "auto" counts the classes equally, as "balanced" does, but a class of under 5 rows counts
-        for less. None keeps the classes' priors.
+        With "auto", `predict` counts the classes equally, and `predict_proba` keeps their shares of
+        the training set. The other values are as in :class:`ERMClassifier`.
     max_epochs, lr, batch_size, optimizer, average_weights, callbacks, \
 validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
 gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_state, verbose, \
@@ -46,7 +51,7 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
 
     See Also
     --------
-    RobustClassifier : Keeps XRM only if it beats plain training, and takes any other knowledge.
+    RobustClassifier : Goes only as far as costs one point, and takes any other knowledge.
     JTTClassifier : Also needs no groups, but has no guard against mislabelled rows.
 
     References
@@ -65,13 +70,17 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
     """
 
     _method = XRM
-    _parameter_constraints = BaseClassifier._parameter_constraints | {"estimator": ESTIMATOR}
+    _parameter_constraints = BaseClassifier._parameter_constraints | {
+        "estimator": ESTIMATOR,
+        "strength": [Interval(Real, 0, 1, closed="right")],
+    }
 
     def __init__(
         self,
         module: Any = None,
         *,
         estimator: Any = None,
+        strength: float = 1.0,
         max_epochs: int | str = "auto",
         lr: float | str = "auto",
         batch_size: int | str = "auto",

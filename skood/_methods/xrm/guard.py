@@ -10,6 +10,7 @@ Hard rows pass that test too, and stressing them does harm. So one of these must
 - The usual model is misled: on the minority, it sides with the twins about as often as with the
   label, or more often.
 - Balancing costs next to nothing on the rows as they are, so it is cheap to be safe.
+- The method `is_cautious`, and so goes only part of the way.
 """
 
 import numpy as np
@@ -28,7 +29,7 @@ _MIN_GAIN, _MAX_COST = 0.015, 0.015
 _MIN_SKILL = 0.2
 
 
-def is_real_minority(X: torch.Tensor, twins: Twins, data: Data) -> bool:
+def is_real_minority(X: torch.Tensor, twins: Twins, data: Data, is_cautious: bool) -> bool:
     guesses = twins.guesses(X, data.y)
     factors = balancing_factors(guesses[:, None], data)
     even = data.weight / data.prior[data.y]
@@ -49,7 +50,8 @@ def is_real_minority(X: torch.Tensor, twins: Twins, data: Data) -> bool:
     accuracy, accuracy_error = mean_and_error(1.0 * (adjusted == data.y))
     chance = 1 / len(np.unique(data.y[data.active]))
     has_skill = accuracy - accuracy_error > chance + _MIN_SKILL * (1 - chance)
-    return bool(gain > max(_MIN_GAIN, gain_error) and has_skill and (is_misled or is_cheap))
+    is_worth_it = is_misled or is_cheap or is_cautious
+    return bool(gain > max(_MIN_GAIN, gain_error) and has_skill and is_worth_it)
 
 
 def _held_out_predictions(X: torch.Tensor, weight: np.ndarray, data: Data) -> np.ndarray:

@@ -17,6 +17,7 @@ from skood._fitting.method import Method
 from skood._fitting.outcome import Action, Outcome, Reason
 from skood._fitting.plan import Balance, Plan
 from skood._fitting.problem import Problem
+from skood._fitting.weights import class_corrections
 from skood._inputs.data import Data
 from skood._methods.regrouping import balancing_factors, by_weights_alone, logit_offsets
 from skood._methods.xrm.guard import is_real_minority
@@ -24,6 +25,9 @@ from skood._methods.xrm.twins import fit_twins
 from skood._training.batches import Inputs
 from skood._training.best_epoch import MEAN_AND_WORST_LOSS
 from skood._training.objective import Objective
+
+# Up to this strength, stressing rows that are only hard does little harm.
+CAUTIOUS_STRENGTH = 0.8
 
 
 class OffsetLoss(Objective):
@@ -33,10 +37,24 @@ class OffsetLoss(Objective):
 
 @dataclass(frozen=True, kw_only=True)
 class XRM(Method):
+    strength: float = 1.0
+
     def plan(self, problem: Problem) -> Plan:
+        plan = self.whole_plan(problem)
+        if plan.validation_balance is None:
+            return plan
+        if self.strength < 1:
+            plan = weakened(plan, self.strength, problem.data)
+        return plan if problem.estimator is None else by_weights_alone(plan)
+
+    def whole_plan(self, problem: Problem) -> Plan:
+        """Return the plan for a network, at full strength."""
         data, features = _as_counted(problem.data), linear_features(problem)
         pairs = fit_twins(features.training, data, problem.seed.child("method"))
-        real = (pair for pair in pairs if is_real_minority(features.training, pair, data))
+        is_cautious = self.strength <= CAUTIOUS_STRENGTH
+        real = (
+            pair for pair in pairs if is_real_minority(features.training, pair, data, is_cautious)
+        )
         twins = next(real, None)
         guesses = (twins or pairs[0]).guesses(features.training, data.y)
         minority = (guesses != data.y).astype(np.int64)
@@ -59,7 +77,21 @@ class XRM(Method):
         plan = Plan(OffsetLoss(), np.sqrt(factors), extras, balance, outcome=outcome)
         if problem.counts_classes_equally and not problem.has_groups:
             plan.rule = MEAN_AND_WORST_LOSS
-        return plan if problem.estimator is None else by_weights_alone(plan)
+        return plan
+
+
+def weakened(plan: Plan, strength: float, data: Data) -> Plan:
+    """Return the plan whose best logits lie this share of the way from ERM's to those of `plan`."""
+    assert plan.validation_balance is not None
+    balance, factors = plan.validation_balance, plan.validation_balance.factors**strength
+    corrections = class_corrections(factors, _as_counted(data))
+    balance = replace(balance, factors=factors * corrections)
+    if balance.validation_factors is not None:
+        balance.validation_factors = balance.validation_factors**strength
+    extras: dict = {"logit_offset": strength * np.asarray(plan.extras["logit_offset"])}
+    # The epoch that is best for the worst group would be one that goes further than was asked.
+    factors = np.sqrt(factors) * corrections
+    return Plan(OffsetLoss(), factors, extras, balance, outcome=plan.outcome)
 
 
 def _as_counted(data: Data) -> Data:
