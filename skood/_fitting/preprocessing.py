@@ -5,9 +5,13 @@ from dataclasses import astuple, dataclass, replace
 from numbers import Integral
 from typing import Any
 
+import torch
+from torch import nn
+
 from skood._inputs.formats import InputFormat
 from skood._inputs.images.format import ImageFormat
 from skood._inputs.images.rows import ImageRows
+from skood._inputs.images.scale import Scale
 from skood._inputs.rows import PlainRows
 from skood._inputs.text.rows import TextRows
 from skood._inputs.text.tokens import Tokenizer
@@ -47,6 +51,8 @@ def prepare_for_module(
             scale = module.adapt_to(rows, input_format.pixels, input_format.scale)
             input_format = replace(input_format, measured=astuple(scale))
             size = module.size_for(rows, size)
+        elif isinstance(module, nn.Module):
+            _refuse_normalising_twice(module, input_format.scale)
         if size:
             rows = rows.with_shape((rows.shape[0], *size))
             input_format = replace(input_format, shape=rows.shape, resizes=True)
@@ -54,6 +60,19 @@ def prepare_for_module(
         rows = copy.copy(rows)
         rows.augmentation = augmentation_transforms(augment, rows)
     return rows, Preprocessor(input_format, tokenizer)
+
+
+def _refuse_normalising_twice(module: nn.Module, scale: Scale) -> None:
+    """Go by name, since torchvision, whose `Normalize` this looks for, may not be installed."""
+    for layer in module.modules():
+        if type(layer).__name__ == "Normalize" and hasattr(layer, "mean") and not scale.is_unit:
+            mean = torch.as_tensor(layer.mean)
+            # Such a mean is that of pixels from 0 to 1.
+            if ((mean > 0.1) & (mean < 1)).all():
+                raise ValueError(
+                    "module has a Normalize layer for pixels from 0 to 1, but those of X are on "
+                    f"another scale, {scale}. Bring them to that range, and normalise them once."
+                )
 
 
 def _as_size(image_size: Any) -> tuple[int, int]:

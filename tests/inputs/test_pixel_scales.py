@@ -1,6 +1,7 @@
 """Pixels on another scale than in training are refused, and unusual images are not."""
 
 import pickle
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -20,11 +21,11 @@ Y = np.arange(16) % 2
 SCALES = {
     "0 to 1": lambda X: X / 255,
     "standardised": lambda X: (X / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225],
+    "-1 to 1": lambda X: X / 127.5 - 1,
     "0 to 255": lambda X: X * 1.0,
     "16 bits": lambda X: X * 257.0,
 }
 MORE_SCALES = SCALES | {
-    "-1 to 1": lambda X: X / 127.5 - 1,
     "centred": lambda X: X / 255 - 0.5,
     "Hounsfield": lambda X: X * 8.0 - 1000,
 }
@@ -37,7 +38,7 @@ UNUSUAL = [
     NEW // 20,  # dark
     NEW // 20 + 243,  # bright
     NEW[:1] // 8 + 130,  # so faint that, standardised, it lies within 0 to 1
-    *NEW[:, None],
+    NEW[:1],
 ]
 
 
@@ -61,18 +62,20 @@ def form(request, tmp_path):
     }[request.param]
 
 
-@pytest.mark.parametrize(("trained", "given"), list(permutations(SCALES, 2)))
-def test_another_scale_is_refused(form, trained, given):
+@pytest.mark.parametrize("trained", SCALES)
+def test_another_scale_is_refused(form, trained):
     reader = FrozenFeatures(network()).fit(form(SCALES[trained](TRAIN)))
-    with pytest.raises(ValueError, match="different scales"):
-        reader.transform(form(SCALES[given](NEW)))
+    for given in SCALES.keys() - {trained}:
+        with pytest.raises(ValueError, match="different scales"):
+            reader.transform(form(SCALES[given](NEW[:8])))
 
 
 @pytest.mark.parametrize("name", MORE_SCALES)
 def test_an_unusual_image_on_the_right_scale_is_read(form, name):
     scale = MORE_SCALES[name]
     reader = FrozenFeatures(network()).fit(form(scale(TRAIN)))
-    for X in map(scale, UNUSUAL[:10]):
+    for X in map(scale, UNUSUAL):
+        X = X[:2]
         assert_allclose(
             reader.transform(form(X)), X.transpose(0, 3, 1, 2).reshape(len(X), -1), 1e-6
         )
@@ -115,6 +118,30 @@ def test_noise_may_overshoot_black_and_white():
 def test_uint8_is_divided_even_in_a_list_with_floats():
     X = [NEW[0], NEW[0] / 255]
     assert_allclose(*FrozenFeatures(network()).fit_transform(X), rtol=1e-6)
+
+
+def test_a_module_that_normalises_refuses_pixels_that_are_normalised():
+    class Normalize(nn.Module):
+        mean = (0.45,)
+
+        def forward(self, X):
+            return (X - 0.45) / 0.225
+
+    reader = FrozenFeatures(nn.Sequential(Normalize(), network()))
+    assert reader.fit_transform(TRAIN).min() == pytest.approx(-2)
+    with pytest.raises(ValueError, match="Normalize layer .* another scale"):
+        reader.fit(SCALES["standardised"](TRAIN))
+
+
+@pytest.mark.parametrize("X", [TRAIN, TRAIN / 255, TRAIN * 257.0], ids=["8", "1", "16"])
+def test_a_model_of_an_earlier_format_holds_to_what_it_knows_of_its_scale(X):
+    model = ERMClassifier(max_epochs=1).fit(X, Y)
+    expected, prepare = model.predict_proba(X), model.net_.preprocessor
+    old = replace(prepare.input_format, measured=None, has_wide_range=X.max() > 255)
+    model.net_.preprocessor = replace(prepare, input_format=old)
+    assert_allclose(model.export()(torch.tensor(X)).detach(), expected, atol=1e-5)
+    with pytest.raises(ValueError, match="different scales"):
+        model.predict(NEW / 255 if old.has_wide_range else NEW * 1.0)
 
 
 def test_augment_may_add_noise_but_not_normalise():

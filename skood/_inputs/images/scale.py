@@ -38,8 +38,9 @@ class Summary(NamedTuple):
     is_divided_byte: torch.Tensor
 
     def within(self) -> list[torch.Tensor]:
-        """Tell which fit the range of 0 to 1, of standardised pixels, and of 0 to 255."""
-        ranges = ((-_ROUNDING, 1 + _ROUNDING), (-FAR_ABOVE_ONE, FAR_ABOVE_ONE), (0, _BYTE))
+        """Tell which fit 0 to 1, -1 to 1, the range of standardised pixels, and 0 to 255."""
+        one, far = 1 + _ROUNDING, FAR_ABOVE_ONE
+        ranges = ((-_ROUNDING, one), (-one, one), (-far, far), (0, _BYTE))
         return [(self.low >= low) & (self.high <= high) for low, high in ranges]
 
 
@@ -74,7 +75,7 @@ class Scale:
     @classmethod
     def of(cls, batches: Iterable[np.ndarray]) -> Self:
         """Measure training images, which come as (n, c, h, w) arrays."""
-        low, high, is_unit, counts = math.inf, -math.inf, True, torch.zeros(4)
+        low, high, is_unit, counts = math.inf, -math.inf, True, torch.zeros(5)
         for batch in batches:
             white = _BYTE if batch.dtype == np.uint8 else 1
             least, most = float(batch.min()) / white, float(batch.max()) / white
@@ -113,7 +114,9 @@ class Scale:
         if pixels == "unit":
             return cls(floor=-math.inf, ceiling=FAR_ABOVE_ONE)
         limit = float(np.finfo(np.float32).max)
-        return cls(-math.inf, math.inf, -limit, limit, shares=(0, 1, 1) if has_wide_range else ())
+        return cls(
+            -math.inf, math.inf, -limit, limit, shares=(0, 1, 1, 1) if has_wide_range else ()
+        )
 
     @property
     def is_unit(self) -> bool:
@@ -130,17 +133,20 @@ class Scale:
 
     def is_smaller(self, images: Summary) -> torch.Tensor:
         """Tell whether all the images keep to a smaller range, as training images hardly did."""
-        of_unit, of_standardised, of_bytes = self.shares
+        of_unit, of_signed, of_standardised, of_bytes = self.shares
         is_mute = ~images.tells
-        are_unit, are_standardised, are_bytes = (
+        are_unit, are_signed, are_standardised, are_bytes = (
             (each | is_mute).all() & images.tells.any() for each in images.within()
         )
         are_many = images.tells.sum() >= _MANY_IMAGES
         low = images.low.masked_fill(is_mute, _BYTE).amin(0)
         high = images.high.masked_fill(is_mute, 0).amax(0)
 
-        # By chance, many images would not fill 0 to 1 and yet stop at both ends.
-        found = are_unit & are_many & (low < _EDGE) & (high > 1 - _EDGE) & (of_unit < _RARE)
+        # By chance, many images would not fill a range and yet stop at both ends.
+        reach_one = are_many & (high > 1 - _EDGE)
+        found = are_unit & reach_one & (low < _EDGE) & (of_unit < _RARE)
+        if of_signed < _RARE and max(-self.low, self.high) > UNIT_HIGH:
+            found = found | (are_signed & reach_one & (low < _EDGE - 1))
         if of_unit == 0:
             found = found | (are_unit & (images.is_divided_byte | is_mute).all())
         if of_unit == 0 and self.low < 0:
