@@ -29,23 +29,26 @@ TASKS = {
     "Heart disease": tasks.heart_disease,
     "PACS": tasks.pacs,
 }
-BY_GROUP, WITH_NUISANCE = list(TASKS)[:4], list(TASKS)[:3]
+BY_GROUP = list(TASKS)[:4]
 # The same features under a linear head, as freeze_backbone=True trains it.
 HEADS = {f"{name}, linear head": name for name in ("CelebA", "Stormfront", "PACS")}
 
-BASELINE, BALANCED = "Baseline", {"class_weight": "balanced"}
+BASELINE = "Baseline"
 # Each has the argument of `fit` that gets the groups, if any does.
 METHODS = {
     "ERM": (skood.ERMClassifier(), None),
-    "ERM, balanced": (skood.ERMClassifier(**BALANCED), None),
+    "ERM, balanced": (skood.ERMClassifier(class_weight="balanced"), None),
     "BLOOD": (skood.BLOODClassifier(), "groups"),
     "BLOOD, priors kept": (skood.BLOODClassifier(class_weight=None), "groups"),
     "GroupDRO": (skood.GroupDROClassifier(), "groups"),
+    "IRM": (skood.IRMClassifier(), "groups"),
+    "PI": (skood.PIClassifier(), "groups"),
+    "XRM": (skood.XRMClassifier(), None),
     "Vanilla JTT": (skood.JTTClassifier(), None),
-    "NURD, known groups": (skood.NURDClassifier(**BALANCED), "nuisance"),
+    "NURD, known groups": (skood.NURDClassifier(), "nuisance"),
     "JTT, known groups": (skood.JTTClassifier(), "nuisance"),
-    "PoE, known groups": (skood.PoEClassifier(**BALANCED), "nuisance"),
-    "DFL, known groups": (skood.DFLClassifier(**BALANCED), "nuisance"),
+    "PoE, known groups": (skood.PoEClassifier(), "nuisance"),
+    "DFL, known groups": (skood.DFLClassifier(), "nuisance"),
 }
 RIVALS = [BASELINE, "ERM", "ERM, balanced"]
 ON_HEADS = [*RIVALS[1:], "BLOOD", "Vanilla JTT", "NURD, known groups"]
@@ -66,7 +69,7 @@ def methods_of(task: str) -> list[str]:
         return ON_HEADS
     if task == "Heart disease":
         return [*RIVALS, "BLOOD", "BLOOD, priors kept"]
-    return [BASELINE, *(m for m in METHODS if task in WITH_NUISANCE or "known" not in m)]
+    return [BASELINE, *METHODS]
 
 
 @lru_cache(1)
@@ -99,8 +102,7 @@ def evaluate(run: Run) -> dict:
         start = time.process_time()
         model, result = train(run, rows)
         result["cpu"] = time.process_time() - start
-        proba = model.predict_proba(test.X)
-        predicted = model.classes_[proba.argmax(axis=1)]
+        proba, predicted = model.predict_proba(test.X), model.predict(test.X)
         result["accuracy"] = 100 * np.mean(predicted == test.y)
         by = {"worst": test.group} | {
             a: test.attributes[a] for a in ATTRIBUTES if "attributes" in test
@@ -108,6 +110,7 @@ def evaluate(run: Run) -> dict:
         for name, groups in by.items():
             result[name] = 100 * worst_group_accuracy(test.y, predicted, groups=groups)
         if proba.shape[1] == 2:
+            result["risk"] = 100 * proba[:, 1].mean() / np.mean(test.y == model.classes_[1])
             members = (test.group == group for group in np.unique(test.group))
             result["auroc"] = 100 * np.mean(
                 [roc_auc_score(test.y[m], proba[m, 1]) for m in members]
@@ -126,6 +129,7 @@ def print_results(results: dict[Run, dict]) -> None:
 
     table("Worst group", "worst", BY_GROUP, [BASELINE, *METHODS])
     table("Worst group", "worst", list(HEADS)[:2], [BASELINE, *ON_HEADS])
+    table("Mean probability / prevalence", "risk", BY_GROUP, [BASELINE, *METHODS])
     table("Accuracy", "accuracy", BY_GROUP, [*RIVALS, "BLOOD", "Vanilla JTT"])
     table("AUROC within groups", "auroc", list(TASKS)[:5], methods_of("Heart disease"))
     for task in ("PACS", "PACS, linear head"):

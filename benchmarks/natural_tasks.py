@@ -41,12 +41,12 @@ def read(name: str, **options) -> pd.DataFrame:
     return pd.read_csv(Path(os.environ["SKOOD_DATA"], name), **options)
 
 
-def read_images(folder: str, side: int) -> np.ndarray:
-    """Return uint8 squares, in the order of the folder's metadata."""
+def read_images(folder: str, width: int, height: int | None = None) -> np.ndarray:
+    """Return uint8 images, in the order of the folder's metadata."""
     with tarfile.open(Path(os.environ["SKOOD_DATA"], folder, "images.tar.xz")) as archive:
         files = {file.name: archive.extractfile(file).read() for file in archive if file.isfile()}
     images = (Image.open(io.BytesIO(files[p])) for p in read(f"{folder}/metadata.csv.gz").path)
-    return np.stack([image.convert("RGB").resize((side, side)) for image in images])
+    return np.stack([image.convert("RGB").resize((width, height or width)) for image in images])
 
 
 @_kept

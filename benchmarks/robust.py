@@ -16,6 +16,7 @@ import photos
 from baseline import fit_baseline
 from corruption_grid import name_of
 from runner import RESULTS, Run, arguments, collect, column, print_table, spread
+from sklearn.metrics import balanced_accuracy_score
 from sklearn.utils import Bunch
 
 from skood import ERMClassifier, RobustClassifier
@@ -32,6 +33,8 @@ BACKBONES = {
     "CelebA": {"module": DINO, "image_size": 70},
     "Stormfront": {"module": tasks.MINILM},
     "PACS": {"module": DINO, "image_size": 98},
+    "Biographies": {"module": tasks.MINILM},
+    "Lesions": {"module": DINO, "image_size": (126, 168)},
     "Photos": {"module": DINO, "image_size": 98},
 }
 BASELINE, ERM, BALANCED = "Baseline", "ERM", "ERM, balanced"
@@ -48,7 +51,10 @@ METHODS = {
     "Adult": [method for method in LADDER if method != WORDS],
     "Colored MNIST": [NOTHING],
     "Noisy MNIST": [ERM, NOTHING],
-    "PACS": [ERM, NOTHING],
+    "Diabetes": [BALANCED, NOTHING, ALL_ROWS, GROUPS],
+    "Biographies": [BALANCED, NOTHING],
+    "Lesions": [BALANCED, NOTHING],
+    "PACS": [BALANCED, NOTHING],
     "Photos": [BALANCED, *CORRUPTIONS, LIST],
 }
 _SHARE_WRONG = 0.05
@@ -71,6 +77,19 @@ def splits(task: str, seed: int) -> list[tuple[Bunch, Bunch]]:
         table = tasks.read("hate_stormfront/data.csv.gz", keep_default_na=False)
         rows = Bunch(X=table.text, y=table.label, group=table.identity, unit=table.post)
         return [split(rows, tasks.draw(table.post, seed))]
+    if task == "Biographies":
+        table = tasks.read("bios/data.csv.gz")
+        rows = Bunch(X=table.text, y=table.surgeon, group=table.gender)
+        return [split(rows, tasks.draw(np.arange(len(table)), seed))]
+    if task == "Lesions":
+        # The artefacts are linked to the label in "val" as they are in training.
+        table = tasks.read("isic/metadata.csv.gz")
+        part = table[f"trap{seed % 5 + 1}"]
+        table, part = table[used := part.isin(["train", "val"])], part[used]
+        rows = Bunch(X=images("isic", 168, 126)[used], y=table.melanoma, group=table.ruler)
+        return [split(rows, part == "train")]
+    if task == "Diabetes":
+        return tasks.diabetes(seed)
     if task == "PACS":
         table = tasks.read("pacs/metadata.csv.gz")
         rows = Bunch(X=images("pacs", 96), y=table.label, group=table.domain)
@@ -143,10 +162,13 @@ def evaluate(run: Run) -> dict:
             model.fit(rows.X, rows.y, split_groups=rows.get("unit"), **known)
             result["cpu"] = time.process_time() - start
             predicted = model.predict(test.X)
+            risk = model.predict_proba(test.X)[:, -1].mean()
+            result["risk"] = 100 * risk / np.mean(test.y == model.classes_[-1])
             if report := getattr(model, "report_", None):
                 result |= {"chosen": f"{report.method}, {report.model}", "report": str(report)}
         result["worst"] = 100 * worst_group_accuracy(test.y, predicted, groups=test.group)
         result["accuracy"] = 100 * np.mean(predicted == test.y)
+        result["balanced"] = 100 * balanced_accuracy_score(test.y, predicted)
         if flipped := test.get("flipped"):
             result["robust"] = min(result["accuracy"], 100 * model.score(flipped.X, flipped.y))
         figures.append(result)
@@ -161,7 +183,13 @@ def print_results(results: dict[Run, dict]) -> None:
     natural = list(METHODS)[:3]
     for title, key in [("Worst group", "worst"), ("Accuracy", "accuracy")]:
         print_table([title, *natural], ([m, *(cell(t, m, key) for t in natural)] for m in LADDER))
-    others = [("Colored MNIST", "robust"), ("Noisy MNIST", "accuracy"), ("PACS", "accuracy")]
+    guessed = [*natural, "Diabetes", "Biographies", "Lesions", "PACS"]
+    pairs = list(product(["balanced", "worst"], [BALANCED, NOTHING]))
+    rows = ([task, *(cell(task, m, key) for key, m in pairs)] for task in guessed)
+    print_table(["Task", *(f"{m}: {key}" for key, m in pairs)], rows)
+    rows = ([m, *(cell(t, m, "risk") for t in guessed[:4])] for m in LADDER[1:])
+    print_table(["Mean probability / prevalence", *guessed[:4]], rows)
+    others = [("Colored MNIST", "robust"), ("Noisy MNIST", "accuracy")]
     rows = (
         [f"{task}, {key}", cell(task, ERM, key), cell(task, NOTHING, key)] for task, key in others
     )
@@ -186,8 +214,10 @@ def print_results(results: dict[Run, dict]) -> None:
 if __name__ == "__main__":
     parser = arguments(__doc__, seeds=[0, 1, 2])
     parser.add_argument("--tasks", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--methods", nargs="+", help="by default, all that a task has")
     options = parser.parse_args()
     options.results /= "robust"
     pairs = product(options.tasks, options.seeds)
     runs = [Run(task, method, seed) for task, seed in pairs for method in METHODS[task]]
+    runs = [run for run in runs if run.method in (options.methods or [run.method])]
     print_results(collect(runs, evaluate, options))

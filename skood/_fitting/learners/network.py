@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -34,6 +34,7 @@ from skood._training.callbacks import copy_callbacks
 from skood._training.execution import Execution
 from skood._training.net import Net
 from skood._training.recipes import MAIN_BUDGET, Budget
+from skood._training.trainer import Trainer
 from skood._utils.seeding import forked_rng
 from skood._utils.warnings import warn_caller
 from skood.modules._building import ends_in_probabilities, gets_table_network, is_default
@@ -80,16 +81,17 @@ class NetworkLearner:
         data.rows.keep_on(trainer.device)
 
     def fit(self, problem: Problem, plan: Plan) -> Fitted:
-        data, trainer, fraction = problem.data, problem.trainer, self.validation_fraction
+        data, fraction = problem.data, self.validation_fraction
         split = split_by_plan(plan, data, problem.validation, fraction, problem.seed.child("split"))
         self._warn_of(split_warnings(plan, split, data, fraction, bool(self.callbacks)))
+        trainer, budget = _trainer_and_budget(problem, plan, split)
         net, best_epoch = trainer.fit(
             split.training,
             split.validation,
             stage="main model",
             seed=problem.seed.child("main"),
             max_epochs=self.max_epochs,
-            budget=_budget_for(problem, plan),
+            budget=budget,
             objective=plan.objective,
             rule=split.rule,
             adapts_decay=True,
@@ -174,19 +176,21 @@ def _logit_offset(net: Net, problem: Problem, split: ValidationSplit) -> np.ndar
     return risk_offsets(Scored(*map(np.concatenate, zip(*parts, strict=True))), data)
 
 
-def _budget_for(problem: Problem, plan: Plan) -> Budget:
-    rows = problem.data.rows
+def _trainer_and_budget(
+    problem: Problem, plan: Plan, split: ValidationSplit
+) -> tuple[Trainer, Budget]:
+    trainer, rows = problem.trainer, problem.data.rows
     if problem.backbone:
-        return _HEAD_BUDGET
-    is_dense = gets_table_network(rows, problem.trainer.module) and not isinstance(rows, SparseRows)
-    if not is_dense:
-        return MAIN_BUDGET
-    # The few rows that contradict a shortcut take longer to learn than the many that follow it.
-    return (
-        _TABLE_BUDGET._replace(steps=MAIN_BUDGET.steps)
-        if plan.validation_balance
-        else _TABLE_BUDGET
-    )
+        return trainer, _HEAD_BUDGET
+    if not gets_table_network(rows, trainer.module) or isinstance(rows, SparseRows):
+        return trainer, MAIN_BUDGET
+    factors = np.broadcast_to(plan.factors, len(rows))[split.training.positions]
+    if plan.validation_balance is None or effective_sample_size(factors) > len(factors) / 2:
+        return trainer, _TABLE_BUDGET
+    # A few heavy rows take longer to learn from, and shake a network whose batches are small.
+    if trainer.batch_size == "auto":
+        trainer = replace(trainer, batch_size=min(2 * trainer.rows_per_batch(split.training), 256))
+    return trainer, _TABLE_BUDGET._replace(steps=MAIN_BUDGET.steps)
 
 
 def _read_as_in_training(preprocessor: Preprocessor, backbone: Backbone | None, X: Any) -> Rows:

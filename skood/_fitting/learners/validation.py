@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skood._fitting.plan import Plan
+from skood._fitting.plan import Balance, Plan
 from skood._fitting.splits import hold_out
 from skood._inputs.data import Data
 from skood._training.batches import Examples
 from skood._training.best_epoch import Rule
 from skood._utils.seeding import Seed
+
+# So many rows at most, and one in so many of those that contradict the shortcut, can be outliers.
+_MAX_OUTLIERS, _ROWS_PER_OUTLIER = 10, 20
 
 
 @dataclass
@@ -38,7 +41,9 @@ def split_by_plan(
         if plan.rule and data.groups is not None:
             strata = strata * (data.groups.max() + 1) + data.groups
         keep = plan.sampling.groups if plan.sampling else None
-        positions, held = hold_out(data, positions, fraction, seed.numpy(), strata, keep)
+        spare = _spare_rows(balance, data) if balance else positions
+        held = hold_out(data, spare, fraction, seed.numpy(), strata, keep)[1]
+        positions = np.setdiff1d(positions, held)
 
     weight = data.weight * plan.factors
     weight = weight / weight[positions].mean()
@@ -67,3 +72,17 @@ def split_by_plan(
     return ValidationSplit(
         training, Examples(data.rows, held, data.y, extras), rule, name, weight, mask
     )
+
+
+def _spare_rows(balance: Balance, data: Data) -> np.ndarray:
+    """Return the rows that may be held out, which are all but the few that far outweigh the rest.
+
+    Training has nothing else like such a row, and among validation rows it would choose the epoch.
+    """
+    active, factors = data.active, balance.factors[data.active]
+    count = min(_MAX_OUTLIERS, np.count_nonzero(balance.strata[active]) // _ROWS_PER_OUTLIER)
+    is_outlier = factors > 1.5 * np.sort(factors)[-1 - count]
+    unit = active if data.split_groups is None else data.split_groups[active]
+    spare = active[~np.isin(unit, unit[is_outlier])]
+    # Large units, such as sites, could leave too little to split.
+    return spare if len(spare) > 0.9 * len(active) else active
