@@ -12,6 +12,7 @@ from helpers import ALL, BIASED, fit, make_images, make_table, quick, save_image
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -335,4 +336,4 @@ def test_another_transformer_gets_the_files_pixels(paths):
     corner = FunctionTransformer(lambda images: images[:, 0, 0])
     model = NURDClassifier(biased_transform=corner, max_epochs=1, cv=2, random_state=0)
     model.set_params(biased_estimator=LogisticRegression(C=1e-5)).fit(paths, Y)
-    assert model.biased_accuracy_ == pytest.approx(np.mean(IMAGES.shortcut == Y))
+    assert model.biased_accuracy_ == pytest.approx(balanced_accuracy_score(Y, IMAGES.shortcut))
