@@ -3,6 +3,7 @@
 from typing import Any
 
 from skood._fitting.problem import Problem
+from skood._inputs.containers import as_container
 from skood._inputs.formats import InputFormat, TableFormat
 from skood._inputs.images.rows import ArrayImages
 from skood._inputs.tables.rows import TableRows
@@ -11,6 +12,7 @@ from skood._utils.sklearn_private import validate_features
 
 
 def record_feature_names(estimator: Any, X: Any, X_val: Any, problem: Problem) -> None:
+    X = as_container(X, "X") if hasattr(X, "columns") else X
     if hasattr(X, "columns") or isinstance(problem.data.rows, TableRows | ArrayImages):
         validate_features(estimator, X, reset=True)
     if X_val is not None:
@@ -18,6 +20,7 @@ def record_feature_names(estimator: Any, X: Any, X_val: Any, problem: Problem) -
 
 
 def check_feature_names(estimator: Any, X: Any, input_format: InputFormat, name: str) -> None:
+    X = as_container(X, name) if hasattr(X, "columns") else X
     if isinstance(input_format, TextFormat):
         has_features = hasattr(X, "columns") and hasattr(estimator, "feature_names_in_")
     else:

@@ -19,7 +19,9 @@ from skood._inputs.data import Data, require_two_classes
 from skood._inputs.formats import ArrayFormat, InputFormat
 from skood._inputs.images.detection import labels_of
 from skood._inputs.images.rows import ArrayImages
+from skood._inputs.labelling import check_indexes
 from skood._inputs.nuisance import read_nuisance
+from skood._inputs.reading import read_rows
 from skood._inputs.rows import PlainRows, Rows
 from skood._inputs.tables.reading import read_array
 from skood._inputs.tables.rows import TableRows
@@ -66,6 +68,15 @@ class Problem:
         **of_validation: Any,
     ) -> Self:
         """Check the arguments of `fit`, and prepare the rows for the model that `settings` name."""
+        check_indexes(
+            X=X,
+            y=y,
+            groups=groups,
+            nuisance=nuisance,
+            sample_weight=sample_weight,
+            split_groups=split_groups,
+        )
+        check_indexes(X_val=X_val, nuisance_val=nuisance_val, **of_validation)
         rows, input_format = already_read or settings.read_rows(X)
         data = read_training_data(
             rows,
@@ -74,6 +85,8 @@ class Problem:
             sample_weight=sample_weight,
             split_groups=split_groups,
         )
+        if getattr(input_format, "encoding", None) and not data.weight.all():
+            rows, input_format = read_rows(X, target=settings.target, counted=data.weight > 0)
         trainer = settings.make_trainer(rows, data.classes)
         if _takes_sequences(settings, rows, trainer, seed):
             rows = read_array(X, "X")

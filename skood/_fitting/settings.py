@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from skood._inputs.formats import InputFormat
+from skood._fitting.sklearn_models import reads_strings_itself
+from skood._fitting.sklearn_tables import encodes_columns
+from skood._inputs.formats import InputFormat, MixedTableFormat
 from skood._inputs.images.format import ImageFormat
 from skood._inputs.reading import Target, read_rows
 from skood._inputs.rows import PlainRows, Rows
+from skood._inputs.tables.reading import warn_of_unused_columns
+from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.format import TextFormat
 from skood._training.execution import Execution
 from skood._training.processes import ALONE, LaunchedProcesses, Processes
@@ -52,11 +56,15 @@ class Settings:
     def target(self) -> Target:
         """What reads the rows."""
         if self.estimator is not None and not self.freeze_backbone:
-            return "classifier"
+            return "raw" if reads_strings_itself(self.estimator) else "classifier"
         return "default" if self.module is None else "module"
 
     def read_rows(self, X: Any) -> tuple[PlainRows, InputFormat]:
         rows, found = read_rows(X, channel_axis=self.channel_axis, target=self.target)
+        is_encoded_here = self.estimator is None or not encodes_columns(self.estimator)
+        if isinstance(found, MixedTableFormat) and is_encoded_here:
+            assert isinstance(rows, TableRows)
+            warn_of_unused_columns(rows, "X")
         for name in ("channel_axis", "image_size"):
             if (value := getattr(self, name)) != "auto" and not isinstance(found, ImageFormat):
                 kind = "text" if isinstance(found, TextFormat) else "a table"
@@ -65,7 +73,7 @@ class Settings:
 
     def make_trainer(self, rows: Rows, classes: np.ndarray) -> Trainer:
         """Choose the device, and load `module` if it names a Hugging Face model."""
-        if self.target == "classifier":
+        if self.target in ("classifier", "raw"):
             # At most the biased model is a network, and then a default one.
             device = resolve_device(self.device)
             return Trainer(len(classes), device, self.verbose, average_weights=True)

@@ -8,7 +8,6 @@ from inspect import signature
 from itertools import takewhile
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn import config_context
 from sklearn.base import is_classifier
@@ -19,15 +18,23 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from skood._fitting.features import FeatureRows
-from skood._inputs.containers import is_frame, series_like, with_columns
+from skood._fitting.sklearn_tables import (
+    clean_frame,
+    encodes_columns,
+    has_own_transformer,
+    is_read_frame,
+    numeric_table,
+    unread_for_boosting,
+    without_empty_columns,
+)
+from skood._inputs.containers import is_frame
 from skood._inputs.data import labels_for_sklearn
 from skood._inputs.images.rows import ImageRows
 from skood._inputs.rows import Rows
-from skood._inputs.tables.columns import cells_by_column
+from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
 from skood._inputs.text.strings import read_texts
 from skood._utils.seeding import Seed
-from skood._utils.sklearn_private import take_rows
 from skood.corruptions._base import Corruption
 
 
@@ -56,7 +63,7 @@ def fit_weighted(classifier: Any, X: Any, y: np.ndarray, weight: np.ndarray | No
     # Under routing, every step that could take weights would have to say whether it wants them.
     routing = {"enable_metadata_routing": False} if params else {}
     if isinstance(classifier, HistGradientBoostingClassifier):
-        X = _without_empty_columns(X)
+        X = without_empty_columns(X)
     with config_context(**routing), _passing_on_ctrl_c():
         classifier.fit(X, y, **params)
 
@@ -70,12 +77,16 @@ def for_all_classes(proba: np.ndarray, classifier: Any, classes: np.ndarray) -> 
 
 def for_transformer(transformer: Any, rows: Rows, positions: np.ndarray) -> Any:
     """Give the rows as the user laid them out, except that a vectorizer gets one string a row."""
+    if is_read_frame(rows) and not has_own_transformer(transformer):
+        assert isinstance(rows, TableRows)
+        return clean_frame(rows, positions)
     X = rows.take(positions)
-    return (
-        _as_documents(X)
-        if isinstance(rows.plain, TextRows) and _takes_documents(transformer)
-        else X
-    )
+    is_text = isinstance(rows.plain, TextRows)
+    return _as_documents(X) if is_text and _takes_documents(transformer) else X
+
+
+def reads_strings_itself(classifier: Any) -> bool:
+    return has_own_transformer(classifier) or _takes_documents(classifier)
 
 
 def for_main_classifier(rows: Rows) -> Rows:
@@ -85,6 +96,14 @@ def for_main_classifier(rows: Rows) -> Rows:
 
 def for_classifier(classifier: Any, rows: Rows, positions: np.ndarray) -> Any:
     """Give a table, unless the classifier can deal with the rows as they are."""
+    if is_read_frame(rows) and not has_own_transformer(classifier):
+        assert isinstance(rows, TableRows)
+        first = _first_step(classifier, unwrap=True)
+        if _boosts_categories(first):
+            return clean_frame(rows, positions, booster=first)
+        if encodes_columns(classifier):
+            return clean_frame(rows, positions)
+        return numeric_table(rows, positions, _first_step(classifier, unwrap=False))
     is_text = isinstance(rows.plain, TextRows)
     first = _first_step(classifier, unwrap=is_text)
     tags = get_tags(first)
@@ -98,12 +117,8 @@ def for_classifier(classifier: Any, rows: Rows, positions: np.ndarray) -> Any:
     if as_given:
         return for_transformer(classifier, rows, positions)
     table = rows.as_table(positions)
-    setting = getattr(classifier, "categorical_features", None)
-    reads_dtypes = isinstance(setting, str) and setting == "from_dtype"
-    if reads_dtypes and is_frame(table):
-        # A column's kind shows in all its rows, as it may be empty in these.
-        whole = rows.as_table(np.arange(len(rows)))
-        return take_rows(_with_declared_categories(whole, classifier), positions)
+    if _boosts_categories(classifier) and is_frame(table):
+        return unread_for_boosting(rows, positions, classifier)
     return table
 
 
@@ -133,37 +148,9 @@ def _passing_on_ctrl_c() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
-def _with_declared_categories(frame: Any, classifier: Any) -> Any:
-    """Gradient boosting takes categories and gaps, but no strings or dates."""
-    was_categorical = getattr(classifier, "is_categorical_", None)
-    changed = {}
-    for place, cells in enumerate(cells_by_column(frame, "X")):
-        if cells.kind is None and was_categorical is not None and was_categorical[place]:
-            gaps = series_like(cells.column, [None] * len(cells), keep_dtype=False)
-            changed[place] = nw.from_native(gaps, series_only=True).cast(nw.Categorical).to_native()
-        elif cells.kind is None:
-            changed[place] = series_like(
-                cells.column, np.full(len(cells), np.nan), keep_dtype=False
-            )
-        elif cells.kind in ("dates", "durations"):
-            changed[place] = series_like(cells.column, cells.numbers(), keep_dtype=False)
-        elif cells.kind == "categories" and not cells.is_declared:
-            series = nw.from_native(cells.column, series_only=True)
-            changed[place] = series.cast(nw.Categorical).to_native()
-    return with_columns(frame, changed, list(changed.values())) if changed else frame
-
-
-def _without_empty_columns(X: Any) -> Any:
-    """Gradient boosting fails on a column with no number. It ignores one of zeros."""
-    if not is_frame(X):
-        is_dense = isinstance(X, np.ndarray) and X.dtype.kind == "f"
-        return np.where(np.isnan(X).all(axis=0), 0, X) if is_dense else X
-    zeros = {
-        place: series_like(cells.column, np.zeros(len(X)), keep_dtype=False)
-        for place, cells in enumerate(cells_by_column(X, "X"))
-        if cells.kind is None and not cells.is_declared
-    }
-    return with_columns(X, zeros, list(zeros.values())) if zeros else X
+def _boosts_categories(classifier: Any) -> bool:
+    setting = getattr(classifier, "categorical_features", None)
+    return isinstance(setting, str) and setting == "from_dtype"
 
 
 def _as_documents(X: Any) -> list[str]:

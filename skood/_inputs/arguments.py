@@ -7,9 +7,11 @@ import numpy as np
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from skood._inputs.cells import respelled
 from skood._inputs.containers import as_container, sample_rows
 from skood._inputs.data import Data, require_two_classes, sklearn_takes
-from skood._inputs.groups import as_columns, encode_groups, warn_if_groups_are_tiny
+from skood._inputs.groups import as_columns, as_weights, encode_groups, warn_if_groups_are_tiny
+from skood._inputs.labelling import check_indexes
 from skood._inputs.quantities import warn_if_labels_are_quantities
 from skood._inputs.rows import Rows
 
@@ -43,7 +45,8 @@ def read_validation_data(
     sample_weight_val: Any = None,
 ) -> Data:
     """Check the arguments that describe the user's validation rows."""
-    labels, codes = np.unique(_read_labels(y_val, len(rows), "y_val"), return_inverse=True)
+    labels = respelled(_read_labels(y_val, len(rows), "y_val"), like=classes)
+    labels, codes = np.unique(labels, return_inverse=True)
     code_of = {label: code for code, label in enumerate(classes.tolist())}
     if unknown := [label for label in labels.tolist() if label not in code_of]:
         raise ValueError(
@@ -78,21 +81,28 @@ def _read_labels(y: Any, n_rows: int, name: str) -> np.ndarray:
         labels = labels if columns[0].dtype.kind == "f" else columns[0]
         assert_all_finite(labels, input_name=name)
     if sklearn_takes(labels):
-        check_classification_targets(labels)
+        check_classification_targets(labels := respelled(labels))
     return labels
+
+
+def labels_and_weights(
+    X: Any, y: Any, sample_weight: Any, classes: np.ndarray
+) -> tuple[Any, np.ndarray | None]:
+    """Check the arguments of `score`, and spell the labels as the `classes` are."""
+    check_indexes(X=X, y=y, sample_weight=sample_weight)
+    y = as_container(y, "y")
+    columns = as_columns(y, n_rows=len(y), name="y")
+    if len(columns) > 1:
+        raise ValueError("y has several values in a row, but each row needs exactly one label.")
+    codes, labels = encode_groups(columns[0], n_rows=len(y), name="y")
+    y = respelled(np.array(labels)[codes] if columns[0].dtype == object else columns[0], classes)
+    return y, None if sample_weight is None else as_weights(sample_weight, len(y), "sample_weight")
 
 
 def read_weights(weights: Any, n_rows: int, name: str) -> np.ndarray:
     if weights is None:
         return np.ones(n_rows)
-    columns = as_columns(weights, n_rows=n_rows, name=name)
-    if len(columns) > 1 or columns[0].dtype.kind not in "buif":
-        raise ValueError(f"{name} must be one column of numbers, with one for each row.")
-    values = columns[0].astype(np.float64)
-    if not np.isfinite(values).all() or (values < 0).any():
-        raise ValueError(f"{name} has negative or infinite values. Weights must be at least 0.")
-    if not values.any():
-        raise ValueError(f"{name} is zero throughout. At least one weight must be non-zero.")
+    values = as_weights(weights, n_rows, name)
     return values / values.mean()
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
+from importlib.util import find_spec
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -26,6 +27,9 @@ def as_container(X: Any, name: str) -> Any:
         raise ValueError(f"{name} is an iterator, which can be read only once. Pass list({name}).")
     if any(kind.__module__.startswith("datasets.") for kind in type(X).__mro__):
         X = _read_dataset_column(X, name)
+    if type(X).__module__.startswith("pyarrow."):
+        # numpy would put one of a dictionary's categories in the place of each null.
+        return X.to_pandas() if find_spec("pandas") else _listed(X)
     is_other = isinstance(X, Sequence) and not isinstance(X, str | bytes | list | tuple)
     return list(X) if is_other and not hasattr(X, "shape") and not isinstance(X, Dataset) else X
 
@@ -117,7 +121,8 @@ def dtypes_of(X: Any) -> list:
 def has_categorical_column(X: Any) -> bool:
     """Tell whether `X`, a frame or a single column in any container, declares categories."""
     return any(
-        isinstance(dtype, nw.Categorical | nw.Enum) or dtype == "category"
+        isinstance(dtype, nw.Categorical | nw.Enum)
+        or str(getattr(dtype, "name", "")).startswith(("category", "dictionary<"))
         for dtype in map(_innermost, dtypes_of(X))
     )
 
@@ -158,6 +163,10 @@ def _read_dataset_column(X: Any, name: str) -> Any:
             f"list({name})."
         )
     return X[:]  # Iterating would make a query for each row.
+
+
+def _listed(arrow: Any) -> list:
+    return [tuple(row.values()) if isinstance(row, dict) else row for row in arrow.to_pylist()]
 
 
 def _by_position(X: Any) -> Any:

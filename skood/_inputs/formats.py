@@ -9,6 +9,7 @@ from skood._inputs.images.arrays import (
     check_images,
 )
 from skood._inputs.images.detection import as_image_source, holds_image_arrays
+from skood._inputs.labelling import check_column_labels
 from skood._inputs.rows import PlainRows
 from skood._inputs.tables.columns import Column
 from skood._inputs.tables.reading import (
@@ -16,11 +17,10 @@ from skood._inputs.tables.reading import (
     read_array,
     read_mixed_table_like,
     read_raw_table,
-    read_table,
+    read_table_like,
     wrong_width,
 )
 from skood._inputs.tables.rows import TableRows
-from skood._utils.warnings import warn_caller
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class InputFormat(ABC):
     def read(self, X: Any, name: str = "X") -> PlainRows:
         """Check rows that must be of the same kind as the training rows."""
         X = as_container(X, name)
-        self._check_column_order(X, name)
+        check_column_labels(X, self.columns, name)
         return self._read(X, name)
 
     @abstractmethod
@@ -53,22 +53,16 @@ class InputFormat(ABC):
             f"{tuple(self.shape)}. Pass rows of the same size and layout."
         )
 
-    def _check_column_order(self, X: Any, name: str) -> None:
-        """Only warn: such labels may be the positions that a frame made from an array gets."""
-        if self.columns is not None and is_frame(X):
-            found = list(map(str, X.columns))
-            if found != self.columns and sorted(found) == sorted(self.columns):
-                warn_caller(
-                    f"{name} has the columns of the training frame in another order, and they are "
-                    "read by position. Put them in the same order as in fit."
-                )
 
-
+@dataclass(frozen=True, kw_only=True)
 class TableFormat(InputFormat):
-    """A table of numbers, with none missing."""
+    """A table of numbers, with none missing. `encoding` is None if all are plain numbers."""
+
+    encoding: list[Column] | None = None
 
     def _read(self, X: Any, name: str) -> PlainRows:
-        if not self._may_have_strings(X) and as_image_source(X, name=name) is not None:
+        may_have_strings = self.encoding is not None and is_frame(X)
+        if not may_have_strings and as_image_source(X, name=name) is not None:
             raise ValueError(f"{name} holds images, but the training rows were a table.")
         if holds_image_arrays(X):
             raise self._wrong_shape(check_images(X, name=name).shape[1:], name)
@@ -77,22 +71,15 @@ class TableFormat(InputFormat):
             raise wrong_width(table.shape[0], self.shape[0], name)
         return table
 
-    def _may_have_strings(self, X: Any) -> bool:
-        return False
-
     def _read_table(self, X: Any, name: str) -> TableRows:
-        return read_table(X, name)
+        return read_table_like(X, self.encoding, name)
 
 
 @dataclass(frozen=True, kw_only=True)
 class MixedTableFormat(TableFormat):
-    """A table for the default network. `encoding` is None if it has no categories or dates."""
+    """A table that may have categories, dates and missing values."""
 
-    encoding: list[Column] | None = None
     is_sparse: bool = False
-
-    def _may_have_strings(self, X: Any) -> bool:
-        return self.encoding is not None and is_frame(X)
 
     def _read_table(self, X: Any, name: str) -> TableRows:
         rows = read_mixed_table_like(X, self.encoding, name)
@@ -109,7 +96,7 @@ class ArrayFormat(InputFormat):
 
 
 class RawTableFormat(TableFormat):
-    """A table for a scikit-learn classifier, which may hold anything."""
+    """A table for a classifier that reads it in its own way, and so may hold anything."""
 
     def _read(self, X: Any, name: str) -> PlainRows:
         table = read_raw_table(X, name)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from skood._inputs.cells import Cells, respelled
 from skood._inputs.containers import (
     as_container,
     columns_of,
@@ -50,7 +51,8 @@ def encode_groups(groups: Any, *, n_rows: int, name: str = "groups") -> tuple[np
 def as_columns(values: Any, *, n_rows: int, name: str) -> list[np.ndarray]:
     """Return one 1-D array for each column of `values`, by position, with nothing missing.
 
-    Numbers get a numeric dtype. Strings and categoricals (of numbers too) get object or str.
+    Numbers get a numeric dtype. Strings and categoricals (of numbers too) get object or str, and
+    each label has its commonest spelling.
     The arrays may share memory with `values`.
 
     >>> as_columns([("a", 0.5), ("b", 2.0)], n_rows=2, name="nuisance")
@@ -101,7 +103,23 @@ def as_columns_with_gaps(
             columns_of(values)[place] if is_frame(values) else values
         )
         columns[place] = filled if is_declared else _narrow(filled)
-    return columns, gaps
+    return list(map(respelled, columns)), gaps
+
+
+def as_weights(weights: Any, n_rows: int, name: str) -> np.ndarray:
+    columns = as_columns(weights, n_rows=n_rows, name=name)
+    cells = Cells(columns[0], name)
+    if len(columns) > 1 or cells.kind != "numbers":
+        raise ValueError(f"{name} must be one column of numbers, with one for each row.")
+    values = cells.quantities("numbers").values
+    if not np.isfinite(values).all() or (values < 0).any():
+        raise ValueError(
+            f"{name} has negative or infinite values, or some that are no numbers. Weights must "
+            "be at least 0."
+        )
+    if not values.any():
+        raise ValueError(f"{name} is zero throughout. At least one weight must be non-zero.")
+    return values
 
 
 def warn_if_groups_are_tiny(codes: np.ndarray, name: str = "groups") -> None:

@@ -6,7 +6,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from skood._inputs.cells import Cells, respelled
 from skood._inputs.containers import (
+    as_container,
     columns_of,
     has_categorical_column,
     is_frame,
@@ -14,6 +16,8 @@ from skood._inputs.containers import (
     with_columns,
 )
 from skood._inputs.groups import as_columns_with_gaps, encode_groups
+from skood._inputs.spelling import BLANKS
+from skood._inputs.tables.columns import Column, origins_of
 from skood._inputs.tables.rows import TableRows
 from skood._utils.sklearn_private import take_rows
 from skood._utils.warnings import warn_caller
@@ -22,7 +26,7 @@ _MIN_ROWS_FOR_AN_ID = 5
 _MAX_DENSE_COLUMNS = 256
 # More distinct whole numbers than this are amounts, such as ages, more than they are ids.
 _MAX_IDS = 20
-_PLACEHOLDERS = {"", "-", "?", "-1", "-1.0", "na", "n/a", "nan", "<na>", "none", "null", "unknown"}
+_PLACEHOLDERS = {"-", "-1", "-1.0", "na", "none", "unknown"}
 
 
 class NuisanceRows(TableRows):
@@ -36,21 +40,42 @@ class NuisanceRows(TableRows):
 class Nuisance:
     """Each row's values, by column. Where `unknown[column, row]` is set, the value means nothing.
 
-    `frame` holds the same values, if the user gave a frame or a series.
+    `frame` holds the same values, if the user gave a frame or a series. `readings` say how each
+    column of dates or of strings became numbers, and are None for the other columns.
     """
 
     columns: list[np.ndarray]
     unknown: np.ndarray
     frame: Any = None
+    readings: tuple[Column | None, ...] = ()
 
     @classmethod
-    def read(cls, given: Any, n_rows: int, name: str) -> Self:
+    def read(cls, given: Any, n_rows: int, name: str, like: "Nuisance | None" = None) -> Self:
+        """Read the values, in the same way as those of `like` if that has as many columns."""
+        given = as_container(given, name)
         columns, unknown = as_columns_with_gaps(given, n_rows=n_rows, name=name)
-        if any(_is_numeric(column) and np.isinf(column).any() for column in columns):
-            raise ValueError(f"{name} contains infinity. Replace it with a finite value.")
+        parts = columns_of(given) if is_frame(given) else [given]
+        if len(parts) != len(columns):
+            parts = [given] * len(columns)
         if hasattr(given, "to_frame") and len(given.shape) == 1:
             given = given.to_frame()
-        return cls(columns, unknown, given if hasattr(given, "columns") else None)
+        frame, readings = given if hasattr(given, "columns") else None, []
+        like = like if like and len(like.columns) == len(columns) else None
+        for place, column in enumerate(columns):
+            label = getattr(parts[place], "name", None)
+            where = f"Column {label!r} of {name}" if label else name
+            cells = Cells(column[~unknown[place]], where)
+            if like:
+                reading = like.readings[place]
+            else:
+                reading = None if has_categorical_column(parts[place]) else _reading_of(cells)
+            columns[place], unknown[place] = _values(column, unknown[place], cells, reading)
+            if like:
+                columns[place] = respelled(columns[place], like.columns[place])
+            readings.append(reading)
+        if any(_is_numeric(column) and np.isinf(column).any() for column in columns):
+            raise ValueError(f"{name} contains infinity. Replace it with a finite value.")
+        return cls(columns, unknown, frame, tuple(readings))
 
     @property
     def names(self) -> list:
@@ -77,7 +102,8 @@ class Nuisance:
 
     def subset(self, positions: np.ndarray) -> Self:
         frame = None if self.frame is None else take_rows(self.frame, positions)
-        return type(self)([c[positions] for c in self.columns], self.unknown[:, positions], frame)
+        columns = [column[positions] for column in self.columns]
+        return replace(self, columns=columns, unknown=self.unknown[:, positions], frame=frame)
 
     def filled(self, place: int, values: np.ndarray) -> Self:
         """Return these values, with `values` in the gaps of one column."""
@@ -95,7 +121,7 @@ class Nuisance:
         blocks = []
         for column, of_training in zip(self.columns, training.columns, strict=True):
             if _is_numeric(column):
-                blocks.append(sparse.csr_matrix(column[:, None].astype(np.float64)))
+                blocks.append(sparse.csr_matrix(column[:, None] - origins_of(of_training[:, None])))
             if known := _categories(of_training):
                 blocks.append(_indicators(column, known))
         table, given = sparse.hstack(blocks, format="csr"), self.frame
@@ -138,7 +164,7 @@ def read_nuisance(
             )
         validation = training.subset(np.zeros(n_validation_rows, dtype=int))
         return training, replace(validation, unknown=np.ones_like(validation.unknown))
-    validation = Nuisance.read(nuisance_val, n_validation_rows, "nuisance_val")
+    validation = Nuisance.read(nuisance_val, n_validation_rows, "nuisance_val", training)
     if len(validation.columns) == len(training.columns):
         # A column with no known value has no kind of its own.
         pairs = zip(training.columns, validation.columns, validation.unknown, strict=True)
@@ -152,6 +178,34 @@ def read_nuisance(
             "kinds (numbers or categories)."
         )
     return training, validation
+
+
+def _reading_of(cells: Cells) -> Column | None:
+    """A few dates are batches, which a report should name. Many are a quantity."""
+    if _is_numeric(cells.column) or cells.kind in ("categories", None):
+        return None
+    if cells.kind != "numbers" and len(cells.distinct) <= _MAX_IDS:
+        return None
+    return replace(Column.of(cells, cells.kind), origin=0.0)
+
+
+def _values(
+    column: np.ndarray, unknown: np.ndarray, cells: Cells, reading: Column | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the column as `reading` says, and its gaps. `cells` are its known values."""
+    known, unknown = np.flatnonzero(~unknown), unknown.copy()
+    if reading:
+        column = np.full(len(column), np.nan)
+        column[known] = reading.encode(cells)
+        unknown = np.isnan(column)
+    elif cells.has_strings:
+        is_blank = np.array([key in BLANKS for key in cells.keys])
+        # Beside one other value, a blank means "none", and is a category like any other.
+        if np.count_nonzero(~is_blank) > 1:
+            unknown[known] = is_blank[cells.codes]
+    column = column[np.where(unknown, unknown.argmin(), np.arange(len(column)))]
+    is_whole = reading and _is_whole(column) and np.abs(column).max() < 2**53
+    return column.astype(np.int64) if is_whole else column, unknown
 
 
 def _warn_of_doubtful_values(column: np.ndarray, name: str) -> None:
@@ -169,8 +223,7 @@ def _warn_of_doubtful_values(column: np.ndarray, name: str) -> None:
     elif not _is_numeric(column) and len(values) > max(_MAX_IDS, len(column) / 2):
         warn_caller(
             f"{name} has {len(values):,} distinct values in {len(column):,} rows. Each counts as a "
-            "category, and is too rare to learn from. Group them, or give numbers: for dates, the "
-            "month or the days since the first."
+            "category, and is too rare to learn from. Group them, or give numbers."
         )
 
 

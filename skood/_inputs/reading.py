@@ -20,11 +20,12 @@ from skood._inputs.images.arrays import (
 )
 from skood._inputs.images.detection import as_image_source, holds_image_arrays
 from skood._inputs.images.format import read_image_array, read_image_source
+from skood._inputs.labelling import odd_labels
 from skood._inputs.rows import PlainRows
 from skood._inputs.tables.or_text import is_frame_of_categories, warn_of_categories_among_texts
 from skood._inputs.tables.reading import (
+    ClassifierRows,
     as_sparse_rows,
-    check_precision,
     is_raw_table,
     is_wide_and_sparse,
     read_array,
@@ -36,41 +37,61 @@ from skood._inputs.text.format import TextFormat
 from skood._inputs.text.rows import TextRows
 from skood._inputs.text.strings import holds_text, read_texts
 
-# What the rows are for: a module of the user's, a default network, or a scikit-learn classifier.
-Target = Literal["module", "default", "classifier"]
+# What the rows are for: a module of the user's, a default network, a scikit-learn classifier, or
+# one that takes them raw.
+Target = Literal["module", "default", "classifier", "raw"]
 
 
 def read_rows(
-    X: Any, *, channel_axis: int | str = "auto", name: str = "X", target: Target = "default"
+    X: Any,
+    *,
+    channel_axis: int | str = "auto",
+    name: str = "X",
+    target: Target = "default",
+    counted: np.ndarray | None = None,
 ) -> tuple[PlainRows, InputFormat]:
-    """Check training rows, and describe them. The `target` decides what a table may hold."""
-    rows, found = _read(as_container(X, name), channel_axis, name, target)
-    if is_frame(X) and not all(type(label) is str for label in X.columns):
-        found = replace(found, columns=list(map(str, X.columns)))
-    return rows, found
+    """Check training rows, and describe them. The `target` decides what a table may hold.
+
+    With a mask of the rows that are `counted`, no other row makes a category common enough to keep.
+    """
+    X = as_container(X, name)
+    rows, found = _read(X, channel_axis, name, target, counted)
+    return rows, replace(found, columns=odd_labels(X))
 
 
 def _read(
-    X: Any, channel_axis: int | str, name: str, target: Target
+    X: Any, channel_axis: int | str, name: str, target: Target, counted: np.ndarray | None
 ) -> tuple[PlainRows, InputFormat]:
     rows: PlainRows
-    if target == "classifier" and is_raw_table(X):
+    if target in ("classifier", "raw") and is_raw_table(X):
         rows = read_raw_table(X, name)
+        if target == "classifier" and (is_frame(X) or rows.source.dtype.kind in "buif"):
+            return _read_for_classifier(rows.source, name, counted)
         return rows, RawTableFormat(shape=rows.shape)
     if (source := as_image_source(X, channel_axis=channel_axis, name=name)) is not None:
         return read_image_source(source, channel_axis)
-    if holds_text(X) and not (target == "default" and is_frame_of_categories(X)):
+    if holds_text(X) and not (target in ("default", "classifier") and is_frame_of_categories(X)):
         rows = TextRows(read_texts(X, name=name), X)
         warn_of_categories_among_texts(X, name)
         return rows, TextFormat(shape=rows.shape)
     if holds_image_arrays(X):
         return _read_arrays(to_array(X, name), channel_axis, name, target)
-    rows = read_table(X, name) if target == "module" else read_mixed_table(X, name)
-    check_precision(rows, name)
     if target == "module":
-        return rows, TableFormat(shape=rows.shape)
+        rows = read_table(X, name)
+        return rows, TableFormat(shape=rows.shape, encoding=rows.columns)
+    if target == "classifier":
+        return _read_for_classifier(X, name, counted)
+    rows = read_mixed_table(X, name, counted)
     if is_wide_and_sparse(rows):
         return as_sparse_rows(rows), MixedTableFormat(shape=rows.shape, is_sparse=True)
+    return rows, MixedTableFormat(shape=rows.shape, encoding=rows.columns)
+
+
+def _read_for_classifier(
+    X: Any, name: str, counted: np.ndarray | None
+) -> tuple[PlainRows, InputFormat]:
+    read = read_mixed_table(X, name, counted)
+    rows = ClassifierRows(read.table, read.source, read.columns)
     return rows, MixedTableFormat(shape=rows.shape, encoding=rows.columns)
 
 

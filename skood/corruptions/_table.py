@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, gen_batches
 
 from skood._inputs.containers import as_container, columns_of, is_frame, with_columns
+from skood._inputs.labelling import check_column_labels, odd_labels
 from skood._inputs.rows import BatchTransform
 from skood._inputs.tables.rows import TableRows
 from skood._utils.seeding import Seed
@@ -98,6 +99,9 @@ class TableCorruption(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC
             )
         if reset or hasattr(self, "n_features_in_"):
             validate_features(self, table, reset=reset)
+        if reset:
+            self._labels = odd_labels(X)
+        check_column_labels(X, getattr(self, "_labels", None), "X")
         return table
 
     def _choose(self, X: Any) -> np.ndarray:

@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from narwhals.stable.v2.dependencies import is_polars_series
 
-from skood._inputs.containers import columns_of, is_frame, is_missing, series_like
+from skood._inputs.cells import Cells
+from skood._inputs.containers import as_container, columns_of, is_frame, series_like
+from skood._inputs.spelling import MIN_ROWS
 from skood._inputs.tables.rows import TableRows
 from skood.corruptions._table import COLUMNS, TableCorruption
 
@@ -15,7 +17,8 @@ class FeatureMask(TableCorruption):
     """Blank the columns that carry the real signal, and keep the rest.
 
     Numbers become 0. In a frame, a column of any other kind repeats its first value, which an
-    encoder further on can take. That is the first that `fit` saw, if it has been called.
+    encoder further on can take. After `fit`, that is the first that five of its rows held, since
+    it is stored. If there was none, the column becomes missing.
 
     Parameters
     ----------
@@ -52,7 +55,7 @@ class FeatureMask(TableCorruption):
         return np.zeros_like(values)
 
     def _corrupt_series(self, columns: list, generator: torch.Generator) -> list:
-        fills = getattr(self, "_fills", None) or map(_fill_for, columns)
+        fills = getattr(self, "_fills", None) or [_fill_for(each, 1) for each in columns]
         return [
             series_like(column, [fill] * len(column), keep_dtype=True)
             for column, fill in zip(columns, fills, strict=True)
@@ -60,8 +63,9 @@ class FeatureMask(TableCorruption):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check `columns` against the table `X`, and record its width and names. `y` is ignored."""
-        super().fit(X)
-        self._fills = list(map(_fill_for, columns_of(X, self._choose(X)))) if is_frame(X) else None
+        super().fit(X := as_container(X, "X"))
+        columns = columns_of(X, self._choose(X)) if is_frame(X) else []
+        self._fills = [_fill_for(each, MIN_ROWS) for each in columns]
         return self
 
 
@@ -109,7 +113,7 @@ class FeaturePermutation(TableCorruption):
 
     def _check_kinds(self, chosen: np.ndarray, rows: TableRows) -> None:
         for place in chosen:
-            if rows.columns and rows.columns[place].kind != "numbers":
+            if rows.columns and rows.columns[place].kind not in ("numbers", "empty"):
                 raise _not_numbers(list(rows.source.columns)[place])
 
     def _corrupt(self, values: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
@@ -121,8 +125,7 @@ class FeaturePermutation(TableCorruption):
         return np.take_along_axis(values, self._corrupt(places, generator).numpy(), axis=1)
 
     def _corrupt_series(self, columns: list, generator: torch.Generator) -> list:
-        if other := [column.name for column in columns if not _is_numeric(column)]:
-            raise _not_numbers(other[0])
+        columns = list(map(_as_numbers, columns))
         values = self._corrupt_array(np.column_stack([c.to_numpy() for c in columns]), generator)
         # Columns of different dtypes now hold each other's values, so they take a common one.
         keep = len({column.dtype for column in columns}) == 1
@@ -137,8 +140,24 @@ def _is_numeric(column: Any) -> bool:
     return column.dtype.kind in "biuf"
 
 
-def _fill_for(column: Any) -> Any:
-    return 0 if _is_numeric(column) else next((v for v in column if not is_missing(v)), None)
+def _fill_for(column: Any, min_rows: int) -> Any:
+    if _is_numeric(column):
+        return 0
+    cells = Cells(column, f"Column {column.name!r} of X")
+    if cells.has_strings and cells.kind not in ("categories", None):
+        # On its own, a value such as 01/02/2024 could not be read.
+        return {"numbers": "0", "dates": "1970-01-01", "durations": "00:00"}[cells.kind]
+    pairs = zip(cells.distinct, cells.counts, strict=True)
+    return next((value for value, count in pairs if count >= min_rows), None)
+
+
+def _as_numbers(column: Any) -> Any:
+    if _is_numeric(column):
+        return column
+    cells = Cells(column, f"Column {column.name!r} of X")
+    if cells.kind != "numbers":
+        raise _not_numbers(column.name)
+    return series_like(column, cells.quantities("numbers").values, keep_dtype=False)
 
 
 def _not_numbers(name: Any) -> ValueError:

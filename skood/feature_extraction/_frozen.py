@@ -1,5 +1,6 @@
 """A frozen backbone as a scikit-learn transformer."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,8 @@ from skood._fitting.backbone import Backbone
 from skood._fitting.features import features_for_prediction
 from skood._fitting.preprocessing import prepare_for_module, preprocessor_of
 from skood._fitting.settings import Settings
+from skood._inputs.containers import is_frame
+from skood._inputs.images.format import ImageFormat
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import check_constraints
 from skood.modules._pretrained import device_for
@@ -105,10 +108,13 @@ class FrozenFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SkorchPa
             backbone = Backbone(network, rows, trainer.device, self.memory)
         if backbone.cache:
             backbone.cache.write({})
+        input_format = preprocessor.input_format
+        if is_frame(X) and not isinstance(input_format, ImageFormat):
+            input_format = replace(input_format, columns=list(map(str, X.columns)))
         # All at once, as another thread may be transforming.
         self.__dict__.update(
             _backbone=network,
-            _input_format=preprocessor.input_format,
+            _input_format=input_format,
             _n_features_out=backbone.n_features,
         )
         return self

@@ -2,6 +2,7 @@
 
 import copy
 import textwrap
+from collections.abc import Mapping
 from functools import partial
 from numbers import Real
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from skood._inputs.arguments import read_training_data
 from skood._inputs.containers import as_container
 from skood._inputs.data import Data
 from skood._inputs.images.rows import ImageRows
+from skood._inputs.labelling import check_indexes
 from skood._inputs.reading import read_rows
 from skood._inputs.rows import PlainRows
 from skood._inputs.tables.reading import is_raw_table
@@ -23,7 +25,7 @@ from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import HasMethods, Interval, StrOptions, validate_params
 from skood.inspection._columns import Outcomes, examine_columns
 from skood.inspection._findings import Audit, Finding
-from skood.inspection._metadata import read_metadata, warn_if_out_of_order
+from skood.inspection._metadata import read_metadata
 from skood.inspection._model import predict
 from skood.inspection._pictures import Pictures
 from skood.inspection._views import default_transforms, examine_views
@@ -76,9 +78,9 @@ def audit_shortcuts(
         gets the batches that it would as an estimator's `module`, and is left unchanged.
     y_pred : array-like of shape (n,) or (n, n_classes), default=None
         Saved predictions, in place of `estimator`: labels, or probabilities or logits with the
-        classes in sorted order. A single column of scores is for the second of two classes. It is
-        cut at 0.5 if it lies from 0 to 1, and otherwise at 0. If that seldom gives a rare class,
-        the audit lowers the threshold and says so.
+        classes in sorted order, unless the columns are named after them. A single column of scores
+        is for the second of two classes. It is cut at 0.5 if it lies from 0 to 1, and otherwise
+        at 0. If that seldom gives a rare class, the audit lowers the threshold and says so.
     metadata : frame, series or dict of columns, default=None
         What else is known of each row, such as its site, scanner or date.
     split_groups : array-like of shape (n,), default=None
@@ -157,10 +159,13 @@ def audit_shortcuts(
     True
     """
     check_biased_model_params(params, random_state, "audit_shortcuts")
+    named = {"metadata": metadata}
+    if isinstance(metadata, Mapping):
+        named = {f"metadata[{key!r}]": column for key, column in metadata.items()}
+    check_indexes(y=y, X=X, y_pred=y_pred, split_groups=split_groups, **named)
     X = as_container(X, "X")
     data = _read_labels(X, y, split_groups)
     columns = read_metadata(metadata, len(data))
-    warn_if_out_of_order(y, metadata)
     if has_defaults := biased_transforms is None:
         biased_transforms = default_transforms(rows := _read_images_or_text(X, params))
     has_views = not (isinstance(biased_transforms, list | tuple | dict) and not biased_transforms)

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
-from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from narwhals.stable.v2.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
-from skood._inputs.containers import as_container, columns_of, is_frame, is_missing
-from skood._utils.warnings import warn_caller
+from skood._inputs.cells import Cells
+from skood._inputs.containers import as_container, columns_of, has_categorical_column, is_frame
 
 _BINS = 10
 # With fewer rows to a value, a column is an identifier, which may well have one label throughout.
@@ -39,26 +36,25 @@ class Column:
     is_binned: bool = False
 
     @classmethod
-    def read(cls, values: list[Any], code: str) -> Self:
+    def read(cls, values: list[Any], code: str, is_declared: bool = False) -> Self:
         """Many-valued numbers and dates are cut into tenths."""
         given = np.fromiter(values, dtype=object, count=len(values))
-        known = np.array([not is_missing(value) for value in values])
-        kept = given[known].tolist()
-        codes = np.zeros(len(values), dtype=np.int64)
-        places: dict[Any, int] = {}
-        keys = (value if isinstance(value, Real) else repr(value) for value in kept)
-        codes[known] = [places.setdefault(key, len(places) + 1) for key in keys]
-        if kept and all(isinstance(value, date | timedelta) for value in kept):
-            # The half keeps them from passing for ids.
-            kept = [(value - kept[0]).total_seconds() + 0.5 for value in kept]
-        if len(places) <= _BINS or not all(isinstance(value, Real) for value in kept):
+        flat = (
+            repr(v) if isinstance(v, list | tuple | dict | set | np.ndarray) else v for v in values
+        )
+        cells = Cells(np.fromiter(flat, dtype=object, count=len(values)), code)
+        if is_declared or (kind := cells.kind) in ("categories", None):
+            usual = np.append(cells.usual, -1)[cells.codes]
+            given[usual >= 0] = np.fromiter(cells.distinct, dtype=object)[usual[usual >= 0]]
+            return cls(code, given, _levels(usual, usual >= 0))
+        numbers = cells.quantities(kind).values
+        codes = _levels(numbers, known := ~np.isnan(numbers))
+        if codes.max() <= _BINS:
             return cls(code, given, codes)
-        numbers = np.full(len(values), np.nan)
-        numbers[known] = kept
         # Whole numbers that recur may be ids, such as hospitals', whose order means nothing.
-        are_whole = (numbers[known] == numbers[known].round()).all()
+        are_whole = kind == "numbers" and (numbers[known] == numbers[known].round()).all()
         if is_binned := not are_whole or np.median(np.bincount(codes)[codes[known]]) < _RARE:
-            codes[known] = 1 + _tenths(numbers[known]).searchsorted(kept)
+            codes[known] = 1 + _tenths(numbers[known]).searchsorted(numbers[known])
         return cls(code, given, codes, numbers, is_binned)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
@@ -104,14 +100,9 @@ class Column:
         if any(np.array_equal(split.side == side, self.levels == 0) for side in (0, 1)):
             # `nuisance` would take these values for unknown, and infer them.
             return f"pandas.Series({self.code}).isna()"
-        # It also refuses infinity, and takes each date for a category.
+        # It also refuses infinity.
         is_infinite = self.numbers is not None and np.isinf(self.numbers).any()
-        is_dated = self.is_binned and isinstance(
-            self.values[self.levels.argmax()], date | timedelta
-        )
-        return (
-            f"pandas.Series({self.code}).rank(pct=True)" if is_dated or is_infinite else self.code
-        )
+        return f"pandas.Series({self.code}).rank(pct=True)" if is_infinite else self.code
 
     def _name(self, level: int, row: int) -> str:
         if level > self.levels.max():
@@ -122,20 +113,6 @@ class Column:
         values, numbers = (each[self.levels == level] for each in (self.values, self.numbers))
         ends = (_show(values[place]) for place in (numbers.argmin(), numbers.argmax()))
         return " to ".join(dict.fromkeys(ends))
-
-
-def warn_if_out_of_order(y: Any, metadata: Any) -> None:
-    """Rows are matched by position, and columns in another order would clear any model."""
-    ours = y.index if is_pandas_like_series(y) else None
-    for each in metadata.values() if isinstance(metadata, Mapping) else [metadata]:
-        if ours is not None and (is_pandas_like_series(each) or is_pandas_like_dataframe(each)):
-            theirs = each.index
-            if not ours.equals(theirs) and len(ours) == len(theirs) and ours.isin(theirs).all():
-                warn_caller(
-                    "y and metadata have the same index in different orders, but their rows are "
-                    "matched by position. If they are out of step, pass metadata.loc[y.index]."
-                )
-                return
 
 
 def read_metadata(metadata: Any, n_rows: int) -> dict[str, Column]:
@@ -150,6 +127,7 @@ def read_metadata(metadata: Any, n_rows: int) -> dict[str, Column]:
         named = [(str(getattr(metadata, "name", None) or "metadata"), metadata, "metadata")]
     read = {}
     for name, column, expression in named:
+        column = as_container(column, expression)
         shape = getattr(column, "shape", None) or np.shape(np.asarray(column, dtype=object))
         if tuple(shape) != (n_rows,):
             raise ValueError(
@@ -162,8 +140,16 @@ def read_metadata(metadata: Any, n_rows: int) -> dict[str, Column]:
             # Python has no nanoseconds, for which numpy would give a bare count.
             column = column.astype(f"{column.dtype.kind}8[us]")
         values = column.tolist() if hasattr(column, "tolist") else list(column)
-        read[name] = Column.read(values, expression)
+        read[name] = Column.read(values, expression, has_categorical_column(column))
     return read
+
+
+def _levels(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Number the `known` values from 1, in the order in which they first occur."""
+    _, first, codes = np.unique(values[known], return_index=True, return_inverse=True)
+    levels = np.zeros(len(values), dtype=np.int64)
+    levels[known] = 1 + first.argsort().argsort()[codes]
+    return levels
 
 
 def _tenths(numbers: np.ndarray) -> np.ndarray:

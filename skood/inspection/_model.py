@@ -8,6 +8,7 @@ from torch import nn
 
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
+from skood._inputs.cells import respelled
 from skood._inputs.data import Data
 from skood._inputs.groups import as_columns
 from skood._utils.seeding import Seed
@@ -46,7 +47,8 @@ def _from_estimator(estimator: Any, X: Any, data: Data) -> Predicted:
     if not hasattr(estimator, "classes_"):
         return Predicted.read(output, data, name)
     (labels,) = as_columns(output, n_rows=len(data), name=name)
-    known, found = np.asarray(estimator.classes_).tolist(), set(labels.tolist())
+    known = respelled(np.asarray(estimator.classes_), like=data.classes).tolist()
+    found = set(respelled(labels, like=data.classes).tolist())
     if not found | set(data.classes.tolist()) <= set(known):
         raise ValueError(
             f"estimator predicts among {sorted(found | set(known), key=str)}, but the classes of y "

@@ -6,9 +6,11 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, softmax
 
-from skood._inputs.containers import as_container, is_frame
+from skood._inputs.cells import respelled
+from skood._inputs.containers import as_container
 from skood._inputs.data import Data
 from skood._inputs.groups import as_columns
+from skood._inputs.labelling import in_class_order
 from skood.inspection._statistics import MARGIN_OVER_CHANCE
 
 # A model that names a class less often than this, for each row of it, makes too few false alarms.
@@ -28,12 +30,10 @@ class Predicted:
 
     @classmethod
     def read(cls, y_pred: Any, data: Data, name: str) -> Self:
-        columns = as_columns(y_pred := as_container(y_pred, name), n_rows=len(data), name=name)
+        y_pred = in_class_order(as_container(y_pred, name), data.classes, name)
+        columns = as_columns(y_pred, n_rows=len(data), name=name)
         are_numbers = all(column.dtype.kind in "biuf" for column in columns)
         if are_numbers and (len(columns) > 1 or (columns[0] != np.round(columns[0] * 1)).any()):
-            names = list(map(str, y_pred.columns)) if is_frame(y_pred) else []
-            if sorted(names) == sorted(classes := list(map(str, data.classes))):
-                columns = [columns[names.index(label)] for label in classes]
             return cls.from_scores(np.column_stack(columns), data, name)
         codes = positions_of(columns[0], data)
         # The model may know a class that these rows lack.
@@ -84,7 +84,7 @@ def seldom_predicted(codes: np.ndarray, data: Data) -> int | None:
 
 def positions_of(labels: np.ndarray, data: Data) -> np.ndarray:
     places = {label: place for place, label in enumerate(data.classes.tolist())}
-    return np.array([places.get(label, -1) for label in labels.tolist()])
+    return np.array([places.get(label, -1) for label in respelled(labels, data.classes).tolist()])
 
 
 def as_probabilities(scores: np.ndarray, data: Data, name: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from skood._inputs.labelling import check_indexes
 from skood.metrics._grouping import Grouping
 from skood.metrics._metric import Metric
 from skood.metrics._predictions import Predictions
@@ -58,6 +59,7 @@ def worst_group_accuracy(
     >>> worst_group_accuracy(y_true, y_pred, groups=background, by_class=False)
     0.75
     """
+    check_indexes(y_true=y_true, y_pred=y_pred, groups=groups, sample_weight=sample_weight)
     accuracy = Metric.resolve("accuracy")
     grouping = Grouping.check(accuracy, by_class, overlapping, min_group_size)
     parts = grouping.split(Predictions.check(y_true, y_pred, sample_weight), groups)

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import check_scalar
 
+from skood._inputs.containers import as_container
 from skood._inputs.groups import as_columns, encode_groups
 from skood.metrics._metric import Metric
 from skood.metrics._predictions import Predictions
@@ -85,6 +86,7 @@ class Grouping:
 
     def _members(self, groups: Any, n_rows: int) -> dict[Any, np.ndarray]:
         if self.overlapping is not False:
+            groups = as_container(groups, "groups")
             columns = as_columns(groups, n_rows=n_rows, name="groups")
             if self.overlapping:
                 return _rows_by_column(columns, getattr(groups, "columns", range(len(columns))))
@@ -115,7 +117,8 @@ def _rows_by_column(columns: list[np.ndarray], names: Any) -> dict[Any, np.ndarr
 
 
 def _rows_by_label(values: np.ndarray) -> dict[Any, np.ndarray]:
-    return _rows_by_code(*encode_groups(values, n_rows=len(values)))
+    labels, codes = np.unique(values, return_inverse=True)
+    return _rows_by_code(codes, labels.tolist())
 
 
 def _rows_by_code(codes: np.ndarray, labels: list) -> dict[Any, np.ndarray]:

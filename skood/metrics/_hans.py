@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import accuracy_score
 
-from skood._inputs.groups import as_columns
+from skood._inputs.cells import respelled
+from skood._inputs.groups import as_columns, as_weights
+from skood._inputs.labelling import check_indexes
 
 _LABELS = ("entailment", "non-entailment", "neutral", "contradiction")
 
@@ -39,6 +41,9 @@ def hans_accuracy(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> flo
     >>> hans_accuracy(["non-entailment", "non-entailment"], ["neutral", "entailment"])
     0.5
     """
+    check_indexes(y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
+    if sample_weight is not None:
+        sample_weight = as_weights(sample_weight, len(y_true), "sample_weight")
     truth, prediction = (
         _entails(y_true, len(y_true), "y_true"),
         _entails(y_pred, len(y_true), "y_pred"),
@@ -48,7 +53,7 @@ def hans_accuracy(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> flo
 
 def _entails(y: Any, n_rows: int, name: str) -> np.ndarray:
     columns = as_columns(y, n_rows=n_rows, name=name)
-    labels = columns[0].tolist()
+    labels = respelled(columns[0], like=np.array(_LABELS)).tolist()
     if len(columns) > 1 or not set(labels) <= set(_LABELS):
         found = next((label for label in labels if label not in _LABELS), "several columns")
         raise ValueError(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from skood._inputs.labelling import check_indexes
 from skood._inputs.reading import read_rows
 from skood._inputs.tables.reading import is_raw_table
 from skood._utils.caching import digest
@@ -37,6 +38,7 @@ class NuisanceScorer:
 
     def __call__(self, estimator: Any, X: Any, y_true: Any) -> float:
         """Return the mean over the references of the reweighted score. Higher is better."""
+        check_indexes(X=X, y_true=y_true)
         metric, data = predict_and_bind(Metric.resolve(self.metric), estimator, X, y_true)
         if not (references := self._weights(X, y_true)):
             warn_caller(

@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from skood._inputs.cells import respelled
 from skood._inputs.containers import as_container
 from skood._inputs.data import sklearn_takes
-from skood._inputs.groups import as_columns, encode_groups
+from skood._inputs.groups import as_columns, as_weights, encode_groups
 from skood._utils.warnings import warn_caller
 
 
@@ -27,8 +28,10 @@ class Predictions:
         if y_true.ndim != 1 or (y_true.dtype.kind == "f" and np.any(y_true != y_true.round())):
             got = "fractional numbers" if y_true.ndim == 1 else f"{y_true.shape[1]} columns"
             raise ValueError(f"y_true must hold one class label for each row; got {got}.")
-        weights = None if sample_weight is None else _as_weights(sample_weight, n_rows)
-        y_pred = _as_array(y_pred, n_rows, "y_pred")
+        weights = (
+            None if sample_weight is None else as_weights(sample_weight, n_rows, "sample_weight")
+        )
+        y_pred = respelled(_as_array(y_pred, n_rows, "y_pred"), like=y_true)
         if not sklearn_takes(y_true):
             if y_pred.dtype != object:
                 raise ValueError(
@@ -100,13 +103,3 @@ def _as_array(values: Any, n_rows: int, name: str) -> np.ndarray:
     # scikit-learn's metrics refuse boxed numbers, which is what a categorical holds.
     codes, labels = encode_groups(columns[0], n_rows=n_rows, name=name)
     return np.array(labels)[codes]
-
-
-def _as_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    weights = _as_array(sample_weight, n_rows, "sample_weight")
-    is_numeric = weights.ndim == 1 and weights.dtype.kind in "biuf"
-    if not (is_numeric and np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-        raise ValueError(
-            "sample_weight must hold one finite, non-negative number for each row, not all zero."
-        )
-    return weights.astype(np.float64)

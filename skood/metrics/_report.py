@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from sklearn.utils import check_scalar
 
+from skood._inputs.containers import as_container
+from skood._inputs.labelling import check_indexes, in_class_order
 from skood._utils.display import as_html, html_table
 from skood._utils.extras import require
 from skood.metrics._display import as_label, describe_size, height_of, name_group
@@ -270,6 +272,18 @@ def group_report(
     rng = np.random.default_rng(random_state)
     measure = Metric.resolve(metric)
     grouping = Grouping.check(measure, by_class, overlapping, min_group_size)
+    check_indexes(
+        y_true=y_true,
+        y_pred=y_pred,
+        groups=groups,
+        sample_weight=sample_weight,
+        split_groups=split_groups,
+    )
+    y_pred = as_container(y_pred, "y_pred")
+    if hasattr(y_pred, "columns") or hasattr(y_pred, "name"):
+        classes = np.unique(Predictions.check(y_true, y_true, None).y_true)
+        column = measure.positive_column(classes) if len(classes) == 2 else 1
+        y_pred = in_class_order(y_pred, classes, "y_pred", column)
     data = Predictions.check(y_true, y_pred, sample_weight).clustered_by(split_groups)
     measure, data = measure.for_predictions(data)
 

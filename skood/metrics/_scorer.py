@@ -1,14 +1,16 @@
 """The worst group's score as a scikit-learn scorer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn import get_config
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from skood._inputs.cells import respelled
 from skood._inputs.groups import encode_groups, warn_if_groups_are_tiny
+from skood._inputs.labelling import check_indexes
 from skood.metrics._grouping import Grouping
 from skood.metrics._metric import Metric
 from skood.metrics._predictions import Predictions
@@ -40,6 +42,7 @@ class GroupScorer:
         """Return the score of the group on which `estimator` does worst. Higher is better."""
         if groups is None:
             raise ValueError(self._explain_missing_groups())
+        check_indexes(X=X, y_true=y_true, groups=groups, sample_weight=sample_weight)
         metric, grouping = self._resolve()
         metric, data = predict_and_bind(metric, estimator, X, y_true, sample_weight)
         parts = grouping.split(data, groups)
@@ -95,6 +98,9 @@ def predict_and_bind(
     method = method_for(metric, estimator)
     output = oriented(metric, method, getattr(estimator, method)(X), estimator)
     data = Predictions.check(y_true, output, sample_weight)
+    if isinstance(classes, np.ndarray | list):
+        y_true, y_pred = (respelled(v, np.asarray(classes)) for v in (data.y_true, data.y_pred))
+        data = replace(data, y_true=y_true, y_pred=y_pred)
     return metric.bind(data, None if metric.takes_labels else estimator.classes_)
 
 

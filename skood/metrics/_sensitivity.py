@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import assert_all_finite, check_scalar
 
+from skood._inputs.labelling import check_indexes, in_class_order
 from skood.metrics._predictions import Predictions
 from skood.metrics._ranking import Ranking
 
@@ -66,9 +67,11 @@ def sensitivity_at_specificity(
     0.25
     """
     check_specificity(specificity)
-    data = Predictions.check(y_true, y_score, sample_weight).as_scores("sensitivity_at_specificity")
-    classes = np.unique(data.y_true)
+    check_indexes(y_true=y_true, y_score=y_score, sample_weight=sample_weight)
+    classes = np.unique(Predictions.check(y_true, y_true, None).y_true)
     column = positive_of(classes, pos_label)
+    y_score = in_class_order(y_score, classes, "y_score", column)
+    data = Predictions.check(y_true, y_score, sample_weight).as_scores("sensitivity_at_specificity")
     if data.y_pred.shape[1:] not in [(), (2,)]:
         raise ValueError(
             f"y_score has shape {data.y_pred.shape}, but there are two classes. Pass the positive "

@@ -13,8 +13,10 @@ from skorch.helper import SliceDataset
 from torch.utils.data import Dataset
 
 from skood._inputs.containers import as_container
-from skood._inputs.groups import as_columns, as_columns_with_gaps
+from skood._inputs.groups import as_columns
 from skood._inputs.images.detection import labels_of
+from skood._inputs.labelling import check_indexes, has_index
+from skood._inputs.nuisance import Nuisance
 from skood.metrics._grouping import Grouping
 from skood.metrics._metric import Metric
 from skood.metrics._predictions import Predictions
@@ -157,6 +159,7 @@ def compare(
     metrics = _resolve_metrics(metric)
     groupings = [Grouping.check(each, by_class, overlapping, min_group_size=1) for each in metrics]
 
+    check_indexes(X=X, y=y, groups=groups, split_groups=split_groups, nuisance=nuisance)
     X = X.tocsr() if issparse(X) else as_container(X, "X")
     groups = groups.tocsr() if issparse(groups) else as_container(groups, "groups")
     nuisance = as_container(nuisance, "nuisance")
@@ -167,8 +170,11 @@ def compare(
     for measure, grouping in zip(metrics, groupings, strict=True):
         truth.check_scorable(measure, grouping)
     if nuisance is not None:
-        as_columns_with_gaps(nuisance, n_rows=len(y), name="nuisance")
+        Nuisance.read(nuisance, len(y), "nuisance")
     metadata = {"groups": groups, "split_groups": split_groups, "nuisance": nuisance}
+    # A fold of a default index would no longer look like one.
+    index = X.index if has_index(X) else range(len(y))
+    metadata = {k: v.set_axis(index) if has_index(v) else v for k, v in metadata.items()}
     candidates = _make_candidates(named, [k for k, value in metadata.items() if value is not None])
     units = None if split_groups is None else truth.clusters
     folds = make_folds(cv, seeds, X, y, truth.codes, units)

@@ -89,7 +89,9 @@ def test_a_frames_other_kinds_repeat_one_valid_value_and_keep_their_dtypes():
     assert masked.dtypes.equals(frame.dtypes)
     assert (masked[["x", "n", "b"]] == 0).all(axis=None)
     assert (masked[["site", "note"]] == ["u", "s"]).all(axis=None)
-    assert FeatureMask("note").fit(frame).transform(frame[1:]).note.tolist() == ["s"]
+    mask = FeatureMask("note")
+    assert mask.fit(frame.iloc[[1, 0, 0, 0, 0, 0]]).transform(frame[1:]).note.tolist() == ["s"]
+    assert mask.fit(frame).transform(frame).note.isna().all()
     polar = pl.DataFrame({"note": ["s", "t"], "x": [1.5, None]})
     assert FeatureMask(slice(2)).transform(polar).rows() == [("s", 0), ("s", 0)]
 

@@ -93,8 +93,9 @@ SPANS = [timedelta(hours=12), None, timedelta(days=2)]
 )
 def test_each_kind_of_column_becomes_one_column_of_numbers(column, expected):
     library = pd if isinstance(column, pd.Series) else pl
-    found = numbers(library.DataFrame({"age": [1.0, 2.0, 3.0], "it": column}))
-    assert_array_equal(found, np.c_[[1, 2, 3], expected])
+    frame = library.DataFrame({"age": [1.0, 2.0, 3.0], "it": column})
+    found = numbers(library.concat([frame] * 5))
+    assert_array_equal(found[:3], np.c_[[1, 2, 3], expected])
 
 
 @pytest.mark.parametrize("cls", ALL)
@@ -169,21 +170,24 @@ def test_a_gap_can_be_the_signal():
         ("lab", "high", "holds 'high', but in training it held numbers"),
         ("lab", np.inf, "contains infinity"),
         ("lab", 1e300, "contains a value that is too large"),
-        ("admitted", "2020-01-01", "holds '2020-01-01', but in training it held dates"),
+        ("admitted", "soon", "holds 'soon', but in training it held dates"),
         ("admitted", 5.0, "holds 5.0, but in training it held dates"),
-        ("code", "7", "holds '7', but its categories in training were of another type"),
+        ("code", "icu", "holds 'icu', but its categories in training were of another type"),
+        ("ward", 2, "holds 2, but its categories in training were of another type"),
         ("ward", [[1, 2]] * 3000, "holds several values in a cell"),
     ],
 )
 def test_an_error_in_prediction_names_the_column(column, value, cause):
-    model = quick(ERMClassifier, max_epochs=1).fit(FRAME[:80], TABLE.y[:80])
-    with pytest.raises(ValueError, match=f"Column '{column}' of X {cause}"):
-        model.predict(FRAME.assign(**{column: value}))
+    boosting = ERMClassifier(estimator=HistGradientBoostingClassifier(max_iter=5))
+    for model in (quick(ERMClassifier, max_epochs=1), boosting):
+        model.fit(FRAME[:80], TABLE.y[:80])
+        with pytest.raises(ValueError, match=f"Column '{column}' of X {cause}"):
+            model.predict(FRAME.assign(**{column: value}))
 
 
 def test_an_error_in_training_names_the_column():
-    with pytest.raises(ValueError, match="Column 'lab' of X mixes .* 1.0 and 'high'"):
-        ERMClassifier().fit(FRAME.assign(lab=[1.0] * 2999 + ["high"]), TABLE.y)
+    with pytest.raises(ValueError, match="Column 'lab' of X mixes .* 1.0 and datetime.date"):
+        ERMClassifier().fit(FRAME.assign(lab=[1.0] * 2999 + DAYS[:1]), TABLE.y)
     with pytest.raises(ValueError, match="Column 'ward' of X holds '(icu|day)'.* module=None"):
         ERMClassifier(Linear(2)).fit(FRAME[["other lab", "ward"]], TABLE.y)
     with pytest.raises(ValueError, match="Column 'lab' of X contains NaN.* module=None"):
@@ -192,19 +196,10 @@ def test_an_error_in_training_names_the_column():
         NURDClassifier(biased_transform=FeaturePermutation(["lab", "code"])).fit(FRAME, TABLE.y)
 
 
-@pytest.mark.parametrize(
-    ("values", "advice"),
-    [
-        (
-            np.where(np.arange(3000) % 9, np.arange(3000) % 70, "?"),
-            "numbers but for '\\?'.*na_values",
-        ),
-        ([f"scans/{i}.png" for i in range(3000)], "most of its values occur once"),
-    ],
-)
-def test_strings_that_are_no_categories_draw_a_warning(values, advice):
-    with pytest.warns(UserWarning, match=f"Column 'it' of X .*{advice}"):
-        read_rows(FRAME.assign(it=values))
+def test_strings_that_are_no_categories_draw_a_warning():
+    frame = FRAME[:200].assign(it=[f"scans/{i}.png" for i in range(200)])
+    with pytest.warns(UserWarning, match="Column 'it' of X .*most of its values occur once"):
+        quick(ERMClassifier).fit(frame, TABLE.y[:200])
 
 
 def test_text_stays_text_and_the_warning_says_how_to_make_a_category():

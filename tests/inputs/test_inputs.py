@@ -152,6 +152,12 @@ def test_patients_given_as_groups_get_a_warning():
         quick(ERMClassifier).fit(X, Y, groups=np.arange(600) // 2)
 
 
-def test_a_column_that_float32_would_flatten_gets_a_warning():
-    with pytest.warns(UserWarning, match="Column 1 of X varies too little"):
-        quick(ERMClassifier).fit(X + np.array([0, 1.7e9, 0, 0]), Y)
+def test_a_column_that_float32_would_flatten_is_centred():
+    shifted = X + np.array([0, 1.7e9, 0, 0])
+    model = quick(ERMClassifier).fit(shifted, Y)
+    expected = quick(ERMClassifier).fit(X, Y).predict_proba(X)
+    np.testing.assert_allclose(model.predict_proba(shifted), expected, atol=1e-3)
+    exported = model.export()(torch.tensor(shifted)).detach()
+    np.testing.assert_allclose(exported, expected, atol=1e-3)
+    with pytest.raises(ValueError, match="Column 1 of X varies too little"):
+        ERMClassifier(torch.nn.Linear(4, 2)).fit(shifted, Y)

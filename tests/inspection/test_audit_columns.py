@@ -157,7 +157,9 @@ class TestColumns:
         assert re.search(sides, " ".join(sorted(column.sides)))
 
     def test_an_identifier_a_constant_and_an_empty_column_show_nothing(self):
-        result = audit({"id": list(map(str, range(2000))), "same": [1] * 2000, "no": [None] * 2000})
+        result = audit(
+            {"id": [f"p{i}" for i in range(2000)], "same": [1] * 2000, "no": [None] * 2000}
+        )
         assert (result.is_available, result.is_relied_on, result.confounded) == (False, False, [])
         assert [column.gap for column in result.columns.values()] == [None] * 3
 
@@ -192,9 +194,9 @@ class TestColumns:
 
     @pytest.mark.parametrize("split_groups", [None, np.arange(2000) // 25])
     def test_a_column_that_cannot_be_examined_is_not_cleared(self, split_groups):
-        times = (TEST.shortcut + np.random.default_rng(0).random(2000)).astype(str)
+        scans = [f"scan {i}" for i in range(2000)]
         y, y_pred = np.sort(TEST.y), np.sort(TEST.y) ^ (np.arange(2000) % 9 == 0)
-        column = times if split_groups is None else split_groups.astype(str)
+        column = scans if split_groups is None else split_groups.astype(str)
         result = audit({"t": column}, y, y_pred, split_groups=split_groups)
         assert "'t' could not be examined" in text_of(result)
         assert "nothing to fix" not in text_of(result)
@@ -210,11 +212,11 @@ class TestColumns:
         zip_code = np.random.default_rng(0).integers(300, size=10_000).astype(str)
         assert audit({"zip": zip_code}, y, None).confounded == []
 
-    def test_metadata_in_another_order_than_the_labels_draws_a_warning(self):
+    def test_metadata_in_another_order_than_the_labels_is_refused(self):
         table = pd.DataFrame({"y": TEST.y, "scanner": SCANNER})
         shuffled = table.sample(frac=1, random_state=0)
         audit(shuffled[["scanner"]], shuffled.y, None)
-        with pytest.warns(UserWarning, match="same index in different orders"):
+        with pytest.raises(ValueError, match="same index in different orders"):
             audit(table[["scanner"]], shuffled.y, None)
 
     def test_rows_that_cannot_be_read_do_not_stop_an_audit_of_columns(self):
@@ -486,7 +488,9 @@ class TestAdvice:
         for values in (days, np.where(z, np.nan, u)):
             metadata = frame({"c": values})
             nuisance = run_advice(audit(metadata), X=None, y=None, metadata=metadata)["model"]
-            assert np.mean((nuisance > 0.5) == z) > 0.97
+            middle = np.datetime64("2020", "ms") + np.timedelta64(999, "D")
+            is_late = np.asarray(nuisance) > (middle if values is days else 0.5)
+            assert np.mean(is_late == z) > 0.97
 
     @pytest.mark.parametrize("wrap", [lambda t: t, lambda t: [t], lambda t: {"a'b": t}])
     @pytest.mark.parametrize("mask", [FeatureMask(0), FeatureMask(slice(1))])

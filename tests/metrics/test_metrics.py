@@ -297,8 +297,8 @@ def test_the_report_becomes_a_data_frame(frame):
         ({"metric": partial(metrics.f1_score, average=None)}, "must return one number"),
         ({"min_group_size": 0}, "min_group_size"),
         ({"min_group_size": 5}, "the largest has 4"),
-        ({"sample_weight": -np.ones(10)}, "sample_weight must hold"),
-        ({"sample_weight": np.zeros(10)}, "sample_weight must hold"),
+        ({"sample_weight": -np.ones(10)}, "sample_weight has negative"),
+        ({"sample_weight": np.zeros(10)}, "sample_weight is zero throughout"),
         ({"confidence_level": 95}, "confidence_level"),
     ],
 )

@@ -21,8 +21,8 @@ class TableInput(nn.Module):
         return as_floats(X)
 
 
-class DatedTableInput(TableInput):
-    """Counts each column of dates from its origin, while the days are still precise."""
+class CentredTableInput(TableInput):
+    """Counts dates and large numbers from their origins, while their last digits are intact."""
 
     origins: torch.Tensor
 
@@ -94,5 +94,5 @@ def table_input(input_format: InputFormat) -> nn.Module:
         if input_format.is_sparse:
             return SparseTableInput(input_format)
         if any(origins := [column.origin for column in input_format.encoding or ()]):
-            return DatedTableInput(input_format, origins)
+            return CentredTableInput(input_format, origins)
     return TableInput(input_format)

@@ -14,7 +14,7 @@ from skood._inputs.images.rows import ImageRows
 from skood._inputs.nuisance import NuisanceRows
 from skood._inputs.reading import Target, read_rows
 from skood._inputs.rows import Rows
-from skood._inputs.tables.reading import RawTableRows
+from skood._inputs.tables.reading import ClassifierRows, RawTableRows
 from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
 from skood._training.trainer import Trainer
@@ -69,7 +69,9 @@ class View:
             axis: int | str = "auto"
             if isinstance(plain, ImageRows) and getattr(output, "shape", None) == plain.layout:
                 axis = plain.channel_axis or "auto"
-            target: Target = "classifier" if isinstance(plain, RawTableRows) else "default"
+            target: Target = "default"
+            if isinstance(plain, ClassifierRows):
+                target = "raw" if isinstance(plain, RawTableRows) else "classifier"
             if isinstance(plain, TableRows) and trainer.module is not None:
                 target = "module"
             rows, self.output_format = read_rows(

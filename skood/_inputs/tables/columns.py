@@ -4,229 +4,133 @@ There is no one-hot encoding here: a corruption knows a column by its position, 
 """
 
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
-from functools import cached_property
-from numbers import Real
 from typing import Any, Literal, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
-from skood._inputs.containers import (
-    columns_of,
-    has_categorical_column,
-    is_frame,
-    is_missing,
-    list_rows,
-)
-from skood._utils.warnings import warn_caller
+from skood._inputs.cells import Cells, key_of, number_in
+from skood._inputs.spelling import BLANKS, MIN_ROWS, Kind, fold
 
-Kind = Literal["numbers", "dates", "durations", "categories"]
-
-# What a category that training never saw becomes.
+# What a category becomes if training saw it in too few rows, or in none.
 NEW_CATEGORY = -1
 
-_DAY = np.timedelta64(1, "D")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# float32 has seven digits, of which a column that varies less than this would waste three.
+_LEAST_RANGE = 1e-3
+# Smaller ranges than this are rounding error in a constant column.
+_ROUNDING = 1e-12
+# More unknown remarks than this are no slip, in a column that had none or some in training.
+_SHARE_OF_FIRST_MARKERS, _SHARE_OF_MARKERS = 0.1, 0.5
 
 
 @dataclass(frozen=True)
 class Column:
-    """What a training column held. A missing value of any kind becomes NaN.
+    """How a training column was read. A missing value of any kind becomes NaN.
 
-    A category becomes its position in `categories`. A duration becomes days, and a date days since
-    1970 less `origin`, which keeps its hours and minutes within float32's precision.
+    A category becomes its position in `categories`, which `counts` rows held. A duration becomes
+    days, and a date days since 1970. Taking off `origin` keeps the last digits within float32's
+    precision. `convention` says how to read "1,234" or "01/02/2024". `markers` are the common
+    remarks among the numbers, or None if there were no remarks. An "empty" column is ignored.
+
+    The fields are stored, and their defaults say how a model that lacks them read its columns.
     """
 
-    kind: Kind = "numbers"
+    kind: Kind | Literal["empty"] = "numbers"
     categories: list | None = None
     origin: float = 0.0
+    counts: list[int] | None = None
+    ignores_case: bool = False
+    convention: str | None = None
+    markers: list[str] | None = None
 
     @classmethod
-    def of(cls, cells: "Cells") -> Self:
-        if cells.kind == "categories":
-            _warn_of_doubtful_categories(cells)
-            return cls("categories", sorted(set(map(_plain, cells.distinct)), key=str))
-        if cells.kind == "dates":
-            days = cells.numbers()
-            return cls("dates", origin=float(np.floor(np.nanmedian(days))))
-        return cls(cells.kind or "numbers")
-
-    def encode(self, cells: "Cells") -> np.ndarray:
-        if cells.kind is None:
-            return np.full(len(cells), np.nan)
-        if self.categories is not None:
-            return self._positions(cells, self.categories)
-        if cells.kind_of_values != self.kind:
-            raise ValueError(
-                f"{cells.where} holds {cells.example()!r}, but in training it held {self.kind}. "
-                "Convert it, and leave a missing value empty."
-            )
-        return cells.numbers() - self.origin
-
-    def _positions(self, cells: "Cells", categories: list) -> np.ndarray:
-        values = list(map(_plain, cells.distinct))
-        kinds, trained = ({isinstance(v, str) for v in each} for each in (values, categories))
-        if not kinds <= trained:
-            stray = next(value for value in values if isinstance(value, str) not in trained)
-            raise ValueError(
-                f"{cells.where} holds {stray!r}, but its categories in training were of another "
-                f"type, such as {categories[0]!r}. Convert it to that type."
-            )
-        position = {category: place for place, category in enumerate(categories)}
-        return cells.spread([position.get(value, NEW_CATEGORY) for value in values])
-
-
-class Cells:
-    """The values of a series or an array. `where` names it in messages."""
-
-    def __init__(self, column: Any, where: str) -> None:
-        self.column = column
-        self.where = where
-        self.is_declared = has_categorical_column(column)
-        self._array = None if self.is_declared else _typed_array(column)
-
-    def __len__(self) -> int:
-        return len(self.column)
-
-    @cached_property
-    def kind(self) -> Kind | None:
-        """What the column holds, or None if every value is missing."""
-        found = self.kind_of_values
-        return "categories" if self.is_declared and found else found
-
-    @cached_property
-    def kind_of_values(self) -> Kind | None:
-        """The same, if it were not declared categorical."""
-        if (array := self._array) is not None:
-            kinds: dict[str, Kind] = {"M": "dates", "m": "durations"}
-            return kinds.get(array.dtype.kind, "numbers") if (array == array).any() else None
-        examples = {_kind_of(value): value for value in self.distinct}
-        if len(examples) < 2:
-            return next(iter(examples), None)
-        if self.is_declared or all(isinstance(value, str) for value in self.distinct):
-            return "categories"
-        first, second = list(examples.values())[:2]
-        raise ValueError(
-            f"{self.where} mixes kinds of value, such as {first!r} and {second!r}. Convert it to "
-            "numbers, or to categories with astype('category'), and leave a missing value empty."
+    def of(cls, cells: Cells, kind: Kind | None) -> Self:
+        if kind is None:
+            return cls("empty")
+        if kind == "categories":
+            return cls._of_categories(cells)
+        values, markers, convention = cells.quantities(kind)
+        if kind == "dates":
+            origin = np.floor(np.nanmedian(values))
+        else:
+            origin = origins_of(values[:, None])[0]
+        common = sorted(marker for marker, count in markers.items() if count >= MIN_ROWS)
+        return cls(
+            kind, origin=float(origin), convention=convention, markers=common if markers else None
         )
 
-    @property
-    def distinct(self) -> list:
-        """The values that are not missing, once each."""
-        return self._factorized[1]
+    @classmethod
+    def _of_categories(cls, cells: Cells) -> Self:
+        totals = np.bincount(cells.usual, cells.counts, minlength=len(cells.distinct))
+        kept = np.flatnonzero((totals > 0) & (cells.counts >= MIN_ROWS)).tolist()
+        kept.sort(key=lambda place: (cells.keys[place], str(cells.distinct[place])))
+        values = [_plain(cells.distinct[place]) for place in kept]
+        if cells.has_strings:  # read_csv may leave numbers among a long column's codes.
+            values = [v if isinstance(v, str) else key_of(v) for v in values]
+        counts = totals[kept].astype(int).tolist()
+        return cls("categories", values, counts=counts, ignores_case=cells.ignores_case)
 
-    @property
-    def counts(self) -> np.ndarray:
-        return np.bincount(self._factorized[0] + 1, minlength=len(self.distinct) + 1)[1:]
+    def encode(self, cells: Cells) -> np.ndarray:
+        if self.kind == "empty":
+            return np.full(len(cells), np.nan)
+        if self.kind == "categories":
+            return cells.spread(self.positions(cells))
+        values, markers, _ = cells.quantities(self.kind, self.convention)
+        unknown = {text: n for text, n in markers.items() if text not in (self.markers or ())}
+        most = _SHARE_OF_FIRST_MARKERS * len(cells)
+        if self.markers is not None:
+            most = max(_SHARE_OF_MARKERS * len(cells), MIN_ROWS)
+        if sum(unknown.values()) > most:
+            example = next(v for v in cells.distinct if key_of(v) in unknown)
+            raise cells.not_of_kind(self.kind, example)
+        return values - self.origin
 
-    def numbers(self) -> np.ndarray:
-        if (array := self._array) is None:
-            return self.spread(list(map(_as_number, self.distinct)))
-        if array.dtype.kind == "M":
-            array = array - np.datetime64(0, "s")
-        return array / _DAY if array.dtype.kind == "m" else array.astype(np.float64)
+    def positions(self, cells: Cells) -> list[float]:
+        """Return the position in `categories` of each distinct value, or NaN for a blank."""
+        categories = self.categories or []
+        exact = {category: place for place, category in enumerate(categories)}
+        by_key = {key_of(category): place for category, place in exact.items()}
+        # A batch that holds only 02139 or 250.83 comes from read_csv as numbers.
+        by_number = {number_in(category): place for category, place in reversed(exact.items())}
+        by_number.pop(None, None)
+        has_strings = any(isinstance(category, str) for category in categories)
 
-    def spread(self, numbers: list) -> np.ndarray:
-        """Give each row the number of its value, from one for each of `distinct`."""
-        return np.array([*numbers, np.nan], dtype=np.float64)[self._factorized[0]]
+        def position(value: Any) -> float:
+            if value in exact:
+                return exact[value]
+            is_string = isinstance(value, str)
+            if self.ignores_case and (key := key_of(value)) in by_key:
+                return by_key[key]
+            if self.ignores_case and is_string and fold(value) in BLANKS:
+                return np.nan
+            if is_string and has_strings:
+                return exact.get(value.strip(), NEW_CATEGORY) if self.counts else NEW_CATEGORY
+            if categories and not (by_number and number_in(value) is not None):
+                raise ValueError(
+                    f"{cells.where} holds {value!r}, but its categories in training were of "
+                    f"another type, such as {categories[0]!r}. Convert it to that type."
+                )
+            return by_number.get(number_in(value), NEW_CATEGORY)
 
-    def example(self) -> Any:
-        """Return a value that is no number, if there is one."""
-        return next((v for v in self.distinct if _kind_of(v) != "numbers"), self.distinct[0])
+        return [position(_plain(value)) for value in cells.distinct]
 
-    @cached_property
-    def _factorized(self) -> tuple[np.ndarray, list]:
-        try:
-            if hasattr(self.column, "factorize"):  # pandas does this ten times as fast.
-                codes, distinct = self.column.factorize()
-                return codes, distinct.tolist()
-            values = list_rows(self.column)
-            distinct = [value for value in dict.fromkeys(values) if not is_missing(value)]
-        except (TypeError, NotImplementedError) as error:
-            raise ValueError(
-                f"{self.where} holds several values in a cell, such as lists or arrays. Give each "
-                "value a column of its own."
-            ) from error
-        code_of = {value: code for code, value in enumerate(distinct)}
-        return np.array([code_of.get(value, -1) for value in values], dtype=np.intp), distinct
-
-
-def cells_by_column(X: Any, name: str) -> list[Cells]:
-    """Split a frame, or rows in any other container."""
-    if is_frame(X):
-        labelled = zip(X.columns, columns_of(X), strict=True)
-    else:
-        labelled = enumerate(np.asarray(X, dtype=object).T)  # type: ignore[assignment]
-    return [Cells(column, f"Column {label!r} of {name}") for label, column in labelled]
-
-
-def _typed_array(column: Any) -> np.ndarray | None:
-    """Return numbers, dates or durations, if the column's dtype says that it holds them."""
-    if isinstance(column, np.ndarray):
-        return None
-    series = nw.from_native(column, series_only=True)
-    if series.dtype.is_numeric() or series.dtype == nw.Boolean:
-        return series.cast(nw.Float64).to_numpy()
-    if series.dtype in (nw.Date, nw.Datetime, nw.Duration):
-        array = series.to_numpy()  # A time zone becomes UTC.
-        return array if array.dtype.kind in "mM" else None
-    return None
-
-
-def _kind_of(value: Any) -> Kind:
-    if isinstance(value, date | np.datetime64):
-        return "dates"
-    if isinstance(value, timedelta | np.timedelta64):
-        return "durations"
-    if isinstance(value, complex):
-        raise ValueError(f"Complex data not supported, such as {value}. Pass real numbers.")
-    if isinstance(value, Real | Decimal | np.bool_):
-        return "numbers"
-    if isinstance(value, tuple | list | dict | set | np.ndarray):
-        raise ValueError(f"A cell holds several values, {value!r}. Give each a column of its own.")
-    return "numbers" if isinstance(value, str) and _spells_a_number(value) else "categories"
+    def commonest(self, most: int) -> np.ndarray:
+        """Return the positions of at most this many categories, in order."""
+        if self.counts is None:
+            return np.arange(len(self.categories or ()))
+        return np.sort(np.argsort(np.negative(self.counts), kind="stable")[:most])
 
 
-def _spells_a_number(text: str) -> bool:
-    try:
-        return "_" not in text and not np.isinf(float(text))
-    except ValueError:
-        return False
-
-
-def _as_number(value: Any) -> float:
-    if isinstance(value, datetime) and value.tzinfo:
-        return (value - _EPOCH) / timedelta(days=1)
-    if isinstance(value, date | np.datetime64):
-        return float((np.array(value, "M8[us]") - np.datetime64(0, "us")) / _DAY)
-    if isinstance(value, timedelta | np.timedelta64):
-        return float(np.timedelta64(value) / _DAY)
-    return float(value)
+def origins_of(table: np.ndarray, least_range: float = _LEAST_RANGE) -> np.ndarray:
+    """Return the middle of each column that varies too little for its size, and 0 for the rest."""
+    if table.dtype.itemsize <= 2 or table.dtype == np.float32:
+        return np.zeros(table.shape[1])
+    low, high = (each.reduce(table).astype(np.float64) for each in (np.fmin, np.fmax))
+    with np.errstate(invalid="ignore", over="ignore"):
+        span, size = high - low, np.abs(high)
+        return np.where((span > _ROUNDING * size) & (span < least_range * size), low + span / 2, 0)
 
 
 def _plain(value: Any) -> Any:
     """Return what opens under any version of pandas or numpy, for a stored list of categories."""
     value = value.item() if isinstance(value, np.number | np.bool_) else value
     return value if type(value) in (str, int, float, bool) else str(value)
-
-
-def _warn_of_doubtful_categories(cells: Cells) -> None:
-    """Strings are categories by default, which is of no use for numbers, dates, ids or notes."""
-    if cells.is_declared or len(cells.distinct) <= 20:
-        return
-    others = [value for value in cells.distinct if _kind_of(value) != "numbers"]
-    if len(others) <= 3 and len(cells.distinct) > 10 * len(others):
-        warn_caller(
-            f"{cells.where} holds numbers but for {', '.join(map(repr, others))}, so it is read as "
-            "categories, with no order. If those mean a missing value, read the file with "
-            "na_values. If it does hold categories, say so with astype('category')."
-        )
-    elif 2 * np.count_nonzero(cells.counts == 1) > cells.counts.sum():
-        warn_caller(
-            f"{cells.where} is read as categories, but most of its values occur once, so next to "
-            "nothing can be learned from it. Drop an id, parse dates, and give text or paths of "
-            "images to FrozenFeatures."
-        )

@@ -1,10 +1,9 @@
 """A frame of one or two columns of strings may be text, or a table of categories."""
 
-from datetime import date
 from typing import Any
 
+from skood._inputs.cells import Cells, cells_by_column
 from skood._inputs.containers import has_cells, is_frame, sample_rows
-from skood._inputs.tables.columns import Cells, cells_by_column
 from skood._utils.warnings import warn_caller
 
 # A column of text has longer values than categories do, or repeats them less.
@@ -20,7 +19,11 @@ def is_frame_of_categories(X: Any) -> bool:
         return True
     columns = cells_by_column(X, "X")
     flat = list(filter(_is_flat, columns))
-    if any(each.distinct and isinstance(each.distinct[0], date) for each in flat):
+    quantities = [each for each in flat if each.kind not in ("categories", None)]
+    if any(each.kind != "numbers" for each in quantities):
+        return True
+    # Beside a long text, numbers may be the other half of a pair: a question's answers.
+    if quantities and all(e in quantities or _has_words(e, _MAX_WORDS_OF_CATEGORY) for e in flat):
         return True
     if any(each.is_declared and (_repeats(each) or _has_words(each, 1)) for each in flat):
         return True

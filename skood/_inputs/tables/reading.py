@@ -1,6 +1,7 @@
 """Check a table: for a module of the user's, for the default network, or for a classifier."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from numbers import Number
 from typing import Any
@@ -10,11 +11,12 @@ import torch
 from scipy import sparse
 from sklearn.utils import check_array
 
-from skood._inputs.containers import dtypes_of, has_categorical_column, is_frame
+from skood._inputs.cells import Cells, cells_by_column
+from skood._inputs.containers import columns_of, dtypes_of, has_categorical_column, is_frame
 from skood._inputs.images.arrays import row_chunks, to_array
 from skood._inputs.images.detection import as_image_source
 from skood._inputs.rows import Rows
-from skood._inputs.tables.columns import Cells, Column, cells_by_column
+from skood._inputs.tables.columns import NEW_CATEGORY, Column, origins_of
 from skood._inputs.tables.rows import SparseRows, TableRows
 from skood._inputs.text.strings import holds_text
 from skood._utils.warnings import warn_caller
@@ -22,6 +24,9 @@ from skood._utils.warnings import warn_caller
 _LARGEST = float(np.finfo(np.float32).max)
 # A table with more columns than this, of whose cells few are filled, is never made dense.
 _WIDE, _FEW = 1024, 0.1
+# A column that varies by less than this share of its size has only a few values left in float32.
+_LOST_RANGE = 1e-6
+_MANY_CATEGORIES = 20
 # float32 counts no further.
 _MAX_SPARSE_COLUMNS = 2**24
 _NUMBERS_ONLY = (
@@ -30,8 +35,15 @@ _NUMBERS_ONLY = (
 )
 
 
-class RawTableRows(TableRows):
-    """A table for a scikit-learn classifier. It becomes numbers only if a network reads it."""
+class ClassifierRows(TableRows):
+    """A table for a scikit-learn classifier, a new copy of which takes any columns."""
+
+    def suits_same_network(self, rows: Rows) -> bool:
+        return rows.shape == self.shape and rows.lengths is None
+
+
+class RawTableRows(ClassifierRows):
+    """A table for code of the user's. It becomes numbers only if a network reads it."""
 
     def __init__(self, source: Any, name: str) -> None:
         self.source = source
@@ -57,9 +69,6 @@ class RawTableRows(TableRows):
     @property
     def fingerprint(self) -> tuple:
         return (self.source,)
-
-    def suits_same_network(self, rows: Rows) -> bool:
-        return rows.shape == self.shape and rows.lengths is None
 
     def _keep_only(self, positions: np.ndarray) -> None:
         self.source = self.take(positions)
@@ -87,20 +96,30 @@ def read_raw_table(X: Any, name: str) -> RawTableRows:
 
 
 def read_table(X: Any, name: str) -> TableRows:
-    """Check a table of numbers, with none missing."""
+    """Check a training table for a module of the user's, which gets the numbers as they are."""
+    columns = None
+    if is_frame(X) and not has_plain_numbers(X):
+        cells = cells_by_column(X, name)
+        for each in cells:
+            if each.kind_of_values not in ("numbers", None):
+                raise _not_numbers(name, f"{each.where} holds {each.example()!r}")
+        columns = _unless_plain([replace(Column.of(c, "numbers"), origin=0.0) for c in cells])
+    rows = read_table_like(X, columns, name)
+    if not sparse.issparse(rows.table):
+        for place in np.flatnonzero(origins_of(rows.table, _LOST_RANGE))[:1]:
+            raise ValueError(
+                f"{_column(X, place, name)} varies too little for its size to survive in float32, "
+                "which your module gets. Centre it, for example with a StandardScaler."
+            )
+    return rows
+
+
+def read_table_like(X: Any, columns: list[Column] | None, name: str) -> TableRows:
+    """Check a table of numbers, with none missing. `columns` say how strings spell them."""
     try:
-        table = _as_numbers(X, name)
+        return _read_like(X, columns, name, may_have_gaps=False)
     except _NotNumbers as error:
-        frame = cells_by_column(X, name) if is_frame(X) else []
-        other = next((c for c in frame if c.kind_of_values not in ("numbers", None)), None)
-        found = f"{other.where} holds {other.example()!r}" if other else error.__cause__
-        raise ValueError(
-            f"{name} must hold numbers only ({found}). {_NUMBERS_ONLY} If it holds text, pass only "
-            "the one or two columns of strings."
-        ) from error
-    _check_values(table, X, name, may_have_gaps=False)
-    # A transformer may pick a frame's columns by name.
-    return TableRows(table, X if hasattr(X, "columns") else None)
+        raise _not_numbers(name, error.__cause__) from error
 
 
 def read_array(X: Any, name: str) -> TableRows:
@@ -119,32 +138,48 @@ def read_array(X: Any, name: str) -> TableRows:
     return TableRows(array)
 
 
-def read_mixed_table(X: Any, name: str) -> TableRows:
-    """Check a training table for the default network, which takes categories, dates and gaps."""
-    if not is_frame(X) or _has_plain_numbers(X):
-        return read_mixed_table_like(X, None, name)
-    cells = cells_by_column(X, name)
-    columns = list(map(Column.of, cells))
-    are_numbers = all(column.kind == "numbers" for column in columns)
-    return _encoded(X, cells, None if are_numbers else columns, name)
+def read_mixed_table(X: Any, name: str, counted: np.ndarray | None = None) -> TableRows:
+    """Check a training table of any columns. `counted` marks the rows that count."""
+    if is_frame(X) and not has_plain_numbers(X):
+        cells = cells_by_column(X, name, counted)
+        columns = _unless_plain([Column.of(each, each.kind) for each in cells])
+        return _encoded(X, cells, columns, name, may_have_gaps=True)
+    rows = read_mixed_table_like(X, None, name)
+    if sparse.issparse(table := rows.table):
+        return rows
+    origins = origins_of(table)
+    # read_csv gives an empty column as floats, whatever later files may hold in it.
+    is_empty = np.isnan(np.fmax.reduce(table)) if is_frame(X) else np.zeros(len(origins), bool)
+    if not (origins.any() or is_empty.any()):
+        return rows
+    pairs = zip(origins.tolist(), is_empty, strict=True)
+    columns = [Column("empty") if empty else Column(origin=origin) for origin, empty in pairs]
+    return read_mixed_table_like(X, columns, name)
 
 
 def read_mixed_table_like(X: Any, columns: list[Column] | None, name: str) -> TableRows:
-    """Check a table whose `columns` are known. None means that all are numbers."""
-    if columns is not None or (is_frame(X) and not _has_plain_numbers(X)):
-        X = X if is_frame(X) else read_raw_table(_as_objects(X), name).source
-        if columns is not None and len(columns) != X.shape[1]:
-            raise wrong_width(X.shape[1], len(columns), name)
-        return _encoded(X, cells_by_column(X, name), columns, name)
+    """Check a table whose `columns` are known. None means that all are plain numbers."""
     try:
-        table = _as_numbers(X, name)
+        return _read_like(X, columns, name, may_have_gaps=True)
     except _NotNumbers as error:
         raise ValueError(
             f"{name} must hold numbers only ({error.__cause__}), unless it is a pandas or polars "
             "frame. If it holds text, pass only the one or two columns of strings."
         ) from error
-    _check_values(table, X, name, may_have_gaps=True)
-    return TableRows(table, X if hasattr(X, "columns") else None)
+
+
+def warn_of_unused_columns(rows: TableRows, name: str) -> None:
+    for place in rows.categorical:
+        if np.mean(rows.table[:, place] == NEW_CATEGORY) <= 0.5:
+            continue
+        cells = Cells(columns_of(rows.source, [place])[0], _column(rows.source, place, name))
+        is_many = not cells.is_declared and len(cells.distinct) > _MANY_CATEGORIES
+        if is_many and 2 * np.count_nonzero(cells.counts == 1) > cells.counts.sum():
+            warn_caller(
+                f"{cells.where} is read as categories, but most of its values occur once, so next "
+                "to nothing can be learned from it. Drop an id, and give text or paths of images "
+                "to FrozenFeatures."
+            )
 
 
 def is_wide_and_sparse(rows: TableRows) -> bool:
@@ -174,20 +209,6 @@ def wrong_width(found: int, trained: int, name: str) -> ValueError:
     )
 
 
-def check_precision(rows: TableRows, name: str) -> None:
-    table = rows.table
-    if sparse.issparse(table) or table.dtype.itemsize <= 2 or table.dtype == np.float32:
-        return
-    low, high = (each.reduce(table).astype(np.float64) for each in (np.fmin, np.fmax))
-    # Smaller ranges than this are rounding error in a constant column.
-    varies = high - low > 1e-12 * np.abs(high)
-    if (lost := np.flatnonzero(varies & (high - low < 1e-6 * np.abs(high)))).size:
-        warn_caller(
-            f"{_column(rows.source, lost[0], name)} varies too little for its size to survive in "
-            "float32, which networks use. Centre it, for example with a StandardScaler."
-        )
-
-
 class _NotNumbers(Exception):
     """Its cause says what is in their place."""
 
@@ -196,7 +217,7 @@ def _column(X: Any, place: int, name: str) -> str:
     return f"Column {list(X.columns)[place] if is_frame(X) else int(place)!r} of {name}"
 
 
-def _has_plain_numbers(frame: Any) -> bool:
+def has_plain_numbers(frame: Any) -> bool:
     """Tell a frame that converts to an array as a whole, which is quicker."""
     dtypes = dtypes_of(frame)
     return 0 in frame.shape or all(isinstance(d, np.dtype) and d.kind in "buif" for d in dtypes)
@@ -207,11 +228,42 @@ def _as_objects(X: Any) -> Any:
     return X.toarray() if sparse.issparse(X) else np.asarray(X, dtype=object)
 
 
-def _encoded(X: Any, cells: list[Cells], columns: list[Column] | None, name: str) -> TableRows:
+def _not_numbers(name: str, found: Any) -> ValueError:
+    return ValueError(
+        f"{name} must hold numbers only ({found}). {_NUMBERS_ONLY} If it holds text, pass only "
+        "the one or two columns of strings."
+    )
+
+
+def _unless_plain(columns: list[Column]) -> list[Column] | None:
+    return None if all(column == Column() for column in columns) else columns
+
+
+def _read_like(X: Any, columns: list[Column] | None, name: str, may_have_gaps: bool) -> TableRows:
+    is_mixed = is_frame(X) and not has_plain_numbers(X)
+    if is_mixed or any(c != Column(origin=c.origin) and c.kind != "empty" for c in columns or ()):
+        X = X if is_frame(X) else read_raw_table(_as_objects(X), name).source
+        if columns is not None and len(columns) != X.shape[1]:
+            raise wrong_width(X.shape[1], len(columns), name)
+        return _encoded(X, cells_by_column(X, name), columns, name, may_have_gaps)
+    table = source = _as_numbers(X, name)
+    if columns is not None:
+        if len(columns) != table.shape[1]:
+            raise wrong_width(table.shape[1], len(columns), name)
+        origins = [np.nan if column.kind == "empty" else column.origin for column in columns]
+        table = (table.toarray() if sparse.issparse(table) else table) - np.array(origins)
+    _check_values(table, X, name, may_have_gaps=may_have_gaps)
+    # A transformer may pick a frame's columns by name.
+    return TableRows(table, X if hasattr(X, "columns") else source, columns)
+
+
+def _encoded(
+    X: Any, cells: list[Cells], columns: list[Column] | None, name: str, may_have_gaps: bool
+) -> TableRows:
     table = np.empty(X.shape)
     for place, each in enumerate(cells):
         table[:, place] = (columns[place] if columns else Column()).encode(each)
-    _check_values(table, X, name, may_have_gaps=True)
+    _check_values(table, X, name, may_have_gaps=may_have_gaps)
     return TableRows(table, X, columns)
 
 
