@@ -18,6 +18,7 @@ _TOKEN = regex.compile(
     """,
     regex.VERBOSE | regex.VERSION1,
 )
+_UNSPACED_LETTER = regex.compile(rf"([{_UNSPACED}&&\p{{L}}]\p{{M}}*)", regex.VERSION1)
 _INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")
 
 
@@ -77,6 +78,15 @@ class PhraseFinder:
 
 # A corruption keeps no state, and may be called on every batch.
 finder_of = lru_cache(maxsize=8)(PhraseFinder)
+
+
+def words_of(text: str) -> list[str]:
+    """Split on whitespace, and around each letter of a script that has no spaces.
+
+    >>> words_of("New York很大")
+    ['New', 'York', '很', '大']
+    """
+    return (text if text.isascii() else _UNSPACED_LETTER.sub(r" \1 ", text)).split()
 
 
 def tokens_of(text: str) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 from skood._utils.sklearn_private import Interval
 from skood._utils.warnings import warn_caller
 from skood.corruptions._base import TextCorruption
-from skood.corruptions._words import finder_of, read_phrases
+from skood.corruptions._words import finder_of, read_phrases, words_of
 
 _ROWS_TO_CHECK = 1000
 _HARDLY_ANY = 0.1
@@ -28,10 +28,10 @@ class NGramRandomization(TextCorruption):
     n : int, default=1
         The number of words in a run. Only a text with more words than this can change.
     tokenizer : callable or None, default=None
-        None splits on any Unicode whitespace, and joins with one space. For a script without
-        spaces, pass a function from a string to a list of its words, such as `list` for single
-        characters. Its words are joined with spaces only if the text had whitespace between at
-        least half of them, so a text without any gains none.
+        A function from a string to a list of its words. None splits on any Unicode whitespace, and
+        takes each letter of a script without spaces, such as Chinese, for a word. The words are
+        joined with spaces only if the text had whitespace between at least half of them, so a text
+        without any gains none.
     random_state : int, RandomState instance or None, default=None
         Seeds the permutations. With an int, every call of `transform` draws the same ones.
 
@@ -77,11 +77,11 @@ class NGramRandomization(TextCorruption):
         runs = [words[start : start + n] for start in range(0, len(words), n)]
         rng.shuffle(runs)
         words = [word for run in runs for word in run]
-        return " ".join(words) if self.tokenizer is None else _join_like(text, words)
+        return _join_like(text, words)
 
     def _words(self, text: str) -> list[str]:
         if self.tokenizer is None or not text.strip():
-            return text.split()
+            return words_of(text)
         return _check_words(self.tokenizer(text))
 
     def _check_texts(self, texts: np.ndarray) -> None:
@@ -91,9 +91,8 @@ class NGramRandomization(TextCorruption):
         if (lengths > self.n).sum() <= _HARDLY_ANY * (lengths > 0).sum():
             warn_caller(
                 f"Hardly any text has more than n={self.n} words, so NGramRandomization moves "
-                f"almost nothing. {'Choose a smaller n. ' if self.n > 1 else ''}For a script "
-                "without spaces, pass a tokenizer that returns the words, or tokenizer=list for "
-                "single characters."
+                f"almost nothing. Choose {'a smaller n' if self.n > 1 else 'another corruption'}, "
+                "or pass a tokenizer that cuts the texts finer."
             )
 
 

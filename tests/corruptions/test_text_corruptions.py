@@ -50,6 +50,8 @@ def test_strings_that_spell_numbers_are_still_texts():
     ("text", "tokenizer", "n", "expected"),
     [
         ("我爱猫", list, 2, {"我爱猫", "猫我爱"}),
+        ("我爱猫", None, 2, {"我爱猫", "猫我爱"}),
+        ("New York很大", None, 2, {"New York很大", "很大New York"}),
         ("abc", iter, 2, {"abc", "cab"}),
         ("我爱 你的猫", list, 3, {"我爱你的猫", "的猫我爱你"}),
         (
@@ -61,7 +63,6 @@ def test_strings_that_spell_numbers_are_still_texts():
         ("one two", str.split, 1, {"one two", "two one"}),
         ("no, never", lambda _: ("no", ",", " never"), 2, {"no , never", "never no ,"}),
     ],
-    ids=["no spaces", "an iterator", "a stray space", "two scripts", "spaces", "punctuation"],
 )
 def test_a_tokenizers_words_are_joined_as_the_texts_were(text, tokenizer, n, expected):
     assert set(outcomes(text, n, tokenizer=tokenizer)) == expected
@@ -84,7 +85,7 @@ def test_tokenizer_that_returns_no_words_is_refused(returned, found):
 @pytest.mark.parametrize("method", ["fit", "transform", "fit_transform"])
 @pytest.mark.parametrize(
     ("n", "X", "advice"),
-    [(1, ["我爱猫"] * 19 + ["a b"], "nothing. For a script"), (3, ["a b c"], "a smaller n")],
+    [(1, ["abc"] * 19 + ["a b"], "another corruption"), (3, ["a b c"], "a smaller n")],
 )
 def test_texts_too_short_to_move_warn_once(method, n, X, advice):
     with pytest.warns(UserWarning, match=f"more than n={n} words.*{advice}") as caught:
