@@ -1,6 +1,6 @@
 """A linear head on an encoder's pooled token states, for transformers.
 
-`save_pretrained` copies this file beside the weights, with `_pooling.py` in the place of its import.
+`save_pretrained` copies this file beside the weights, with `_pooling.py` in place of its import.
 So it imports nothing else but torch and transformers.
 """
 

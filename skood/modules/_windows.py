@@ -5,8 +5,9 @@ are equally long, so that each token counts about as much as any other, and they
 short phrase is whole in one of them. The shorter text of a pair is in every window, if it fills no
 more than half. A row that fits is its own one window.
 
-The windows are cut from the batch's tensor, with sizes that follow from its shape. So a GPU is
-never waited for, and an export does the same.
+The windows are cut from the batch's tensor, so that an export does the same. It sizes them by the
+batch's shape. Elsewhere the values are read, so that no time goes to padding. That costs a GPU no
+more than transformers' own look at each attention mask, which follows at once.
 """
 
 from collections.abc import Callable
@@ -17,7 +18,6 @@ from torch import fx
 from torch.utils.checkpoint import checkpoint
 
 from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SPECIAL, Tokenizer
-from skood._utils.backends import backend_of
 from skood.modules._pooling import outer_markers, packed
 
 # Neighbouring spans share at least one in this many of the tokens that there is room for.
@@ -42,33 +42,35 @@ def across_windows(
     lengths = places.amax(dim=2)
     counts, spans = _spans(lengths, size - (part != PADDING).sum(dim=1) + lengths.sum(dim=1))
 
-    def share_of(numbers: torch.Tensor) -> torch.Tensor:
-        rows, turn = numbers % n_rows, (numbers // n_rows).unsqueeze(1)
-        last = counts[rows] - 1
+    def share_of(rows: torch.Tensor, turns: torch.Tensor) -> torch.Tensor:
+        """Return what these windows add to the mean of each row."""
+        turn, last = turns.unsqueeze(1), counts[rows] - 1
         starts = (lengths - spans)[rows] * turn.minimum(last) // last.clamp(min=1)
         place, starts, ends = places[rows], starts.unsqueeze(2), (starts + spans[rows]).unsqueeze(2)
         is_inside = ((place == 0) | ((place > starts) & (place <= ends))).all(dim=1)
         keep = is_inside & (part[rows] != PADDING)
         output = read(_only(batch[rows], keep, torch.sym_min(length, size), tokenizer))
         output = output * ((turn <= last) / (last + 1))
-        return output.new_zeros((n_rows, output.shape[1])).index_add(0, rows, output)
+        totals = output.new_zeros((n_rows, output.shape[1]))
+        # In ONNX, `index_add` is not safe where an index repeats.
+        return totals.scatter_add(0, rows.unsqueeze(1).expand_as(output), output)
 
-    least_room = tokenizer.room(n_texts) // n_texts
-    n_turns = 1 + _divide_up(torch.sym_max(length - size, 0), least_room - least_room // _OVERLAP)
-    numbers = torch.arange(n_turns * n_rows, device=batch.device)
+    room = tokenizer.room(n_texts) // n_texts  # No text that is cut has less.
+    n_turns = 1 + _divide_up(torch.sym_max(length - size, 0), room - room // _OVERLAP)
     if is_traced:
-        return share_of(numbers)
-    if _is_free_to_read(batch):
-        numbers = numbers[numbers // n_rows < counts[numbers % n_rows, 0]]
+        numbers = torch.arange(n_rows * n_turns, device=batch.device)
+        rows = numbers // n_turns
+        return share_of(rows, numbers - rows * n_turns)
+    windows = (torch.arange(n_turns, device=batch.device) < counts).nonzero()
     # As many windows run at once as the batch has rows, and backward passes run them again, so
     # that the memory is that of a batch of short texts however long these are.
-    parts = numbers.split(n_rows)
+    parts = [each.unbind(dim=1) for each in windows.split(n_rows)]
     # A caller that needs second derivatives turns fused attention off. They need every window's
     # graph, and a later run would have the fused kernel back.
     if torch.is_grad_enabled() and torch.backends.cuda.flash_sdp_enabled():
-        shares = [checkpoint(share_of, each, use_reentrant=False) for each in parts]
+        shares = [checkpoint(share_of, *each, use_reentrant=False) for each in parts]
     else:
-        shares = [share_of(each) for each in parts]
+        shares = [share_of(*each) for each in parts]
     return sum(shares[1:], shares[0])
 
 
@@ -100,7 +102,7 @@ def _only(
     batch: torch.Tensor, keep: torch.Tensor, width: int, tokenizer: Tokenizer
 ) -> torch.Tensor:
     """Return a batch of the tokens to `keep`, of which no row has more than `width`."""
-    if _is_free_to_read(batch):
+    if not isinstance(batch, fx.Proxy):
         width = max(int(keep.sum(dim=1).max()), 1)
     fillers = tokenizer.backend.pad_token_id, 0, PADDING
     planes = [
@@ -108,11 +110,6 @@ def _only(
         for plane, filler in enumerate(fillers)
     ]
     return torch.stack(planes, dim=1)
-
-
-def _is_free_to_read(batch: torch.Tensor) -> bool:
-    """Where it is, no time is spent on padding that only the values show."""
-    return not isinstance(batch, fx.Proxy) and backend_of(batch.device).is_host
 
 
 def _divide_up(dividend: Any, divisor: Any) -> Any:
