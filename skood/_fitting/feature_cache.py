@@ -78,6 +78,8 @@ class FeatureCache:
     def _connect(self) -> sqlite3.Connection:
         is_new = not self.exists
         self.path.parent.mkdir(parents=True, exist_ok=True)
+        if is_new:
+            self.path.touch()  # SQLite would not let the user's group write, whatever the umask.
         database = sqlite3.connect(self.path, _SECONDS_TO_WAIT)
         try:
             # A row that a power cut leaves half written fails its checksum, so no write waits.

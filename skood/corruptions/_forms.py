@@ -63,6 +63,8 @@ def read_arrays(
     images = {i: source.read(i) for i in positions}
     channels = max(image.shape[2] for image in images.values())
     is_uint8 = all(image.dtype == np.uint8 for image in images.values())
+    if not (is_uint8 or source.runs_users_code) and source.drop_windows(images):
+        images = {i: source.read(i) for i in images}
     for i, image in images.items():
         if image.shape[2] != channels and (image.shape[2], channels) != (1, 3):
             raise ValueError(

@@ -50,6 +50,18 @@ def test_a_frame_with_categories_and_gaps_through_isotonic_folds_and_a_threshold
     assert set(decisions) == {0, 1}
 
 
+def test_a_row_that_predict_refuses_gets_no_class_even_if_a_layer_swallows_nan():
+    layers = [torch.nn.Linear(4, 8), torch.nn.Threshold(0, 0), torch.nn.Linear(8, 2)]
+    model = erm(module=torch.nn.Sequential(*layers)).fit(TABLE.X, TABLE.y)
+    isotonic = CalibratedClassifierCV(FrozenEstimator(model), method="isotonic")
+    X = TABLE.X[:20].copy()
+    X[0, 1], X[1, 2] = np.nan, np.inf
+    for wrapper in (model, FixedThresholdClassifier(isotonic.fit(TABLE.X, TABLE.y))):
+        probabilities, decisions = in_onnx(skood.export(wrapper, decisions=True), TABLE.X)(X)
+        assert np.isnan(probabilities[:2]).all()
+        assert decisions.tolist() == [2, 2, *wrapper.predict(X[2:])]
+
+
 def test_images_are_resized_and_scaled():
     images = make_images(40, side=20)
     model = erm(image_size=8, module__width=4).fit(images.X / 255, images.y)

@@ -54,10 +54,10 @@ def calibrate(model, held=None, **params):
     return CalibratedClassifierCV(FrozenEstimator(model), cv=2, **params).fit(*held or HELD)
 
 
-def assert_same(wrapper, X=None, *, decides=False):
+def assert_same(wrapper, X=None, *, decides=False, **options):
     """Compare with the wrapper's own outputs, and return the exported module."""
     X = NEW if X is None else X
-    exported = skood.export(wrapper)
+    exported = skood.export(wrapper, **options)
     with torch.no_grad():
         if isinstance(X, list):
             found = exported(**exported.tokenizer(X, padding=True, return_tensors="pt"))
@@ -94,7 +94,7 @@ def test_what_changes_no_prediction_gives_the_models_own_export(model):
 @pytest.mark.usefixtures("short_fits")
 def test_a_robust_classifier_is_exported_alone_and_calibrated():
     robust = RobustClassifier(Linear, random_state=0).fit(*rows())
-    assert_same(robust)
+    assert_same(robust, decides=True, decisions=True)
     assert_same(calibrate(robust))
 
 

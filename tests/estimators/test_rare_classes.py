@@ -25,13 +25,13 @@ FAINT = make_table(3000, prior=[0.9, 0.1], signal=0.5, flip=(0.35, 0.35))
 NAMES = np.array(["normal", "pneumonia"])
 
 
-@pytest.mark.parametrize("cls", [JTTClassifier, BLOODClassifier])
+@pytest.mark.parametrize("cls", [NURDClassifier, JTTClassifier, DFLClassifier, BLOODClassifier])
 def test_by_default_the_classes_count_equally(cls):
     default, balanced, kept = (
         fit(quick(cls, **params), UNEQUAL)
         for params in ({}, {"class_weight": "balanced"}, {"class_weight": None})
     )
-    assert_array_equal(default.predict_proba(UNEQUAL.X), balanced.predict_proba(UNEQUAL.X))
+    assert_array_equal(default.predict(UNEQUAL.X), balanced.predict(UNEQUAL.X))
     for model, share in ((default, 0.5), (kept, UNEQUAL.y.mean())):
         assert np.average(UNEQUAL.y, weights=model.sample_weight_) == pytest.approx(share)
 
@@ -61,11 +61,11 @@ def test_stored_models_go_on_keeping_the_priors_when_fitted_again():
 @pytest.mark.parametrize("cls", [ERMClassifier, NURDClassifier, PoEClassifier, DFLClassifier])
 @pytest.mark.filterwarnings("ignore:.*no better than chance")
 def test_a_class_that_is_never_predicted_is_named_with_a_fix_that_works(cls):
-    message = r"never predicts the class 'pneumonia'.*of 300 validation.*class_weight='balanced'"
+    message = r"never predicts the class 'pneumonia'.*of 300 validation.*class_weight='auto'"
     with pytest.warns(UserWarning, match=message):
-        model = fit(quick(cls), FAINT, y=NAMES[FAINT.y])
+        model = fit(quick(cls, class_weight=None), FAINT, y=NAMES[FAINT.y])
     assert np.mean(model.predict(FAINT.X) == "pneumonia") < 0.02
-    fit(model.set_params(class_weight="balanced"), FAINT, y=NAMES[FAINT.y])
+    fit(model.set_params(class_weight="auto"), FAINT, y=NAMES[FAINT.y])
     assert np.mean(model.predict(FAINT.X) == "pneumonia") > 0.1
 
 
@@ -76,6 +76,7 @@ def test_the_users_validation_rows_are_checked_too():
 
 def test_a_classifier_is_checked_on_its_training_rows():
     model = NURDClassifier(estimator=LogisticRegression(), biased_estimator=LogisticRegression())
+    model.set_params(class_weight=None)
     with pytest.warns(UserWarning, match="never predicts the class 1.*2000 training rows"):
         model.fit(FAINT.X, FAINT.y, nuisance=FAINT.shortcut)
 

@@ -77,6 +77,18 @@ def test_a_pickle_holds_no_training_row_and_no_optimizer():
     assert_array_equal(pickle.loads(stored).predict_proba(X), model.predict_proba(X))
 
 
+@pytest.mark.parametrize("kind", ["weight_norm", "spectral_norm", "orthogonal"])
+def test_parametrized_layers_can_be_stored_exported_and_fitted_again(kind):
+    layer = getattr(torch.nn.utils.parametrizations, kind)(torch.nn.Linear(4, 2))
+    model = quick(ERMClassifier, module=torch.nn.Sequential(layer), lr=0.05).fit(TABLE.X, TABLE.y)
+    expected = model.predict_proba(TABLE.X)
+    loaded, exported = (pickle.loads(pickle.dumps(each)) for each in (model, model.export()))
+    assert_allclose(exported(torch.tensor(TABLE.X)).detach(), expected, atol=1e-6)
+    for each in (model, loaded):
+        assert_array_equal(each.predict_proba(TABLE.X), expected)
+        assert_array_equal(each.fit(TABLE.X, TABLE.y).predict_proba(TABLE.X), expected)
+
+
 def test_a_copy_is_independent_and_can_be_refitted():
     model = fit(quick(NURDClassifier), TABLE)
     before = model.predict_proba(TABLE.X)

@@ -21,7 +21,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from skood import BLOODClassifier, ERMClassifier, NURDClassifier, RobustClassifier, XRMClassifier
+from skood import BLOODClassifier, ERMClassifier, NURDClassifier, RobustClassifier
 from skood._inputs.reading import read_rows
 from skood._robust import main_models, trials
 from skood._training.net import Net
@@ -54,16 +54,14 @@ def robust(module=Head(), **params):  # noqa: B008
 @pytest.mark.parametrize(
     ("params", "known", "kind"),
     [
-        ({}, {}, XRMClassifier),
         ({}, {"nuisance": A_FEW}, NURDClassifier),
         ({}, {"groups": TABLE.site}, BLOODClassifier),
         ({}, {"groups": TABLE.shortcut}, BLOODClassifier),
         ({"biased_transform": FeatureMask(SIGNAL)}, {}, NURDClassifier),
     ],
-    ids=["nothing", "a few labels", "environments", "full labels", "a corruption"],
+    ids=["a few labels", "environments", "full labels", "a corruption"],
 )
 @pytest.mark.filterwarnings("ignore:BLOODClassifier only gives each class the same share")
-@pytest.mark.filterwarnings("ignore:RobustClassifier gives up")
 def test_each_kind_of_knowledge_defeats_the_shortcut(params, known, kind):
     model = robust(**params).fit(TABLE.X, TABLE.y, **known)
     assert type(model.best_estimator_) is kind
@@ -81,7 +79,7 @@ def test_without_a_shortcut_it_is_erm_with_balanced_classes(known):
     table = make_table(1500, flip=[0.5], prior=[0.7, 0.3], signal=2)
     y = table.y ^ (np.random.default_rng(1).random(1500) < 0.1)
     model = robust().fit(table.X, y, **known)
-    erm = ERMClassifier(Head(), freeze_backbone=True, class_weight="balanced", random_state=0)
+    erm = ERMClassifier(Head(), freeze_backbone=True, class_weight="auto", random_state=0)
     assert model.report_.method == "ERM"
     assert model.report_.worst_group_gain is None
     assert_allclose(model.predict_proba(table.X), erm.fit(table.X, y).predict_proba(table.X))
@@ -95,13 +93,12 @@ def test_of_several_corruptions_it_keeps_the_one_that_exposes_the_shortcut():
     assert robust_accuracy(model) > 0.68
 
 
-def test_told_nothing_it_names_the_pattern_and_warns_of_the_cost():
-    with pytest.warns(UserWarning, match=r"gives up \d+ points.*shortcut or real signal"):
-        model = robust(None).fit(as_frame(TABLE)[:900], TABLE.y[:900])
+def test_told_nothing_it_names_the_best_predictor_and_does_not_cancel_it():
+    table, fresh = (make_table(n, flip=[0.1], seed=s) for n, s in [(900, 0), (10_000, 9)])
+    model = robust(None).fit(as_frame(table), table.y)
+    erm = ERMClassifier(class_weight="balanced", random_state=0).fit(as_frame(table), table.y)
     assert model.report_.findings[0].endswith("It depends most on column 'scanner'.")
-    assert (
-        f"gives up {-100 * model.report_.accuracy_change[0]:.0f} points" in model.report_.notes[-1]
-    )
+    assert model.score(as_frame(fresh), fresh.y) > erm.score(as_frame(fresh), fresh.y) - 0.015
 
 
 def test_corruptions_that_cancel_each_other_draw_a_warning():

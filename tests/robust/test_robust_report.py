@@ -9,9 +9,12 @@ import pandas as pd
 import pytest
 from helpers import Linear, make_table
 from matplotlib import pyplot
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
 
-from skood import ERMClassifier, RobustClassifier
+from skood import ERMClassifier, RobustClassifier, XRMClassifier
 from skood.metrics import worst_group_accuracy
+from skood.modules import MLP
 
 NAMES = np.array(["<b>old</b>", r"$\new$"])
 TABLE, FRESH = make_table(3000), make_table(40_000, seed=1)
@@ -72,6 +75,27 @@ def test_many_groups_are_cut_to_the_worst(model):
     assert "8 more groups" in str(report)
     with pytest.raises(ValueError, match="nothing to plot"):
         replace(report, groups=[]).plot()
+
+
+def test_a_guess_gains_much_for_one_point_and_claims_nothing():
+    table, fresh = (make_table(n, flip=[0.1], signal=2, seed=n) for n in (5000, 40_000))
+    model = RobustClassifier(MLP, module__hidden_layer_sizes=(), random_state=0).fit(
+        table.X, table.y
+    )
+    erm = ERMClassifier(MLP, module__hidden_layer_sizes=(), class_weight="auto", random_state=0)
+    before, after = (m.predict(fresh.X) == fresh.y for m in (erm.fit(table.X, table.y), model))
+    contradicts = fresh.shortcut != fresh.y
+    assert after.mean() > before.mean() - 0.012
+    assert after[contradicts].mean() > before[contradicts].mean() + 0.08
+
+    report, chosen = model.report_, model.best_estimator_
+    assert (type(chosen), report.worst_group_gain) == (XRMClassifier, None)
+    assert 0 < chosen.strength < 1
+    assert np.ptp([each["score"] for each in report.candidates]) <= 0.01
+    assert sorted(group["name"] for group in report.groups) == ["class 0", "class 1"]
+    assert f"XRM goes {chosen.strength:.0%} of the way" in str(report)
+    again = clone(chosen).fit(table.X, table.y)
+    assert_array_equal(again.predict_proba(table.X), model.predict_proba(table.X))
 
 
 def test_jobs_do_not_change_the_result():
