@@ -4,7 +4,6 @@ import copy
 from typing import Any, Self
 
 import numpy as np
-import torch
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
@@ -13,6 +12,7 @@ from skood._estimators.feature_names import check_feature_names
 from skood._estimators.params import SkorchParamsEstimator
 from skood._estimators.storage import PER_ROW, from_stored, is_fitted_state, to_stored
 from skood._fitting.learners.base import MainModel
+from skood._inputs.arguments import labels_and_weights
 from skood._inputs.data import sklearn_takes
 from skood._inputs.rows import Rows
 
@@ -50,9 +50,9 @@ class Shell(ClassifierMixin, SkorchParamsEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of the rows of `X` that are predicted to have their label in `y`."""
         predicted = self.predict(X)
-        y, sample_weight = (v.cpu() if torch.is_tensor(v) else v for v in (y, sample_weight))
+        y, sample_weight = labels_and_weights(X, y, sample_weight, self.classes_)
         if not sklearn_takes(self.classes_):
-            y, predicted = np.ravel(np.asarray(y, dtype=object)).astype(str), predicted.astype(str)
+            y, predicted = y.astype(str), predicted.astype(str)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def _fit(self, X: Any, y: Any, **arguments: Any) -> Self:

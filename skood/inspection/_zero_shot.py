@@ -28,6 +28,8 @@ _IMAGES, _TEXTS = "zero-shot-image-classification", "zero-shot-classification"
 _DEFAULT_MODELS = {_IMAGES: "google/siglip-base-patch16-224", _TEXTS: "facebook/bart-large-mnli"}
 # The pipeline encodes the concepts again for each batch of images.
 _IMAGES_AT_ONCE = 16
+# Tokens to leave for the special ones, and for the sentence that a concept completes.
+_ROOM_FOR_TEMPLATE = 24
 _NEARLY_ALL = 0.95
 _BLACK_AND_WHITE = np.array([[[0.0], [1.0]]])
 
@@ -127,20 +129,18 @@ def zero_shot_labels(
         positions = _sample(len(rows), y, n_samples, seed.numpy())
         if isinstance(rows, ImageRows):
             is_unit = getattr(found, "pixels", None) == "unit" and not isinstance(rows, FileImages)
-            task, batch_size = _IMAGES, _IMAGES_AT_ONCE
-            inputs = (_picture(rows, i, is_unit) for i in positions)
+            pictures = (_picture(rows, i, is_unit) for i in positions)
+            pipeline = _pipeline(model, _IMAGES, device)
+            outputs = pipeline(pictures, candidate_labels=concepts, batch_size=_IMAGES_AT_ONCE)
+            best = (each[0]["label"] for each in outputs)
         elif isinstance(rows, TextRows):
-            # Padding would cost more than a batch saves, and the pipeline refuses an empty text.
-            task, batch_size = _TEXTS, 1
-            inputs = (" ".join(texts) or " " for texts in rows.texts[positions])
+            pipeline = _pipeline(model, _TEXTS, device)
+            best = (_concept_of(" ".join(row), concepts, pipeline) for row in rows.texts[positions])
         else:
             raise ValueError(
                 "zero_shot_labels takes images or texts, but X holds a table. Pass its column of "
                 "texts or of image paths. If a column holds the shortcut, pass that as nuisance."
             )
-        pipeline = _pipeline(model, task, device)
-        outputs = pipeline(inputs, candidate_labels=concepts, batch_size=batch_size)
-        best = (each[0]["label"] if task == _IMAGES else each["labels"][0] for each in outputs)
         chosen = list(tqdm(best, "Labelling", len(positions), unit="row", disable=not verbose))
 
     [(commonest, count)] = Counter(chosen).most_common(1)
@@ -177,6 +177,22 @@ def _sample(n_rows: int, y: Any, n_samples: int | None, rng: np.random.Generator
         members = np.flatnonzero(classes == code)
         turns[members] = rng.permutation(len(members)) + rng.random()
     return np.sort(turns.argsort()[:n_samples])
+
+
+def _concept_of(text: str, concepts: list[str], pipeline: Any) -> str:
+    """Add up the scores of a long text's parts, as the pipeline would read only its start."""
+    tokenizer = pipeline.tokenizer
+    limit, longest = tokenizer.model_max_length, max(len(tokenizer.tokenize(c)) for c in concepts)
+    room = max(limit - longest - _ROOM_FOR_TEMPLATE, limit // 2)
+    parts = [text or " "]  # The pipeline refuses an empty text.
+    if len(ids := tokenizer.encode(text, add_special_tokens=False, verbose=False)) > room:
+        spans = np.array_split(ids, -(-len(ids) // room))
+        parts = [tokenizer.decode(span.tolist()) for span in spans]
+    totals: Counter[str] = Counter()
+    # Padding would cost more than a batch saves.
+    for each in pipeline((part for part in parts), candidate_labels=concepts, batch_size=1):
+        totals.update(dict(zip(each["labels"], each["scores"], strict=True)))
+    return totals.most_common(1)[0][0]
 
 
 def _picture(rows: ImageRows, i: int, is_unit: bool) -> Any:

@@ -79,10 +79,10 @@ def by_message(value):
     return value if isinstance(value, str) else ""
 
 
-def shuffled(values, seed, **params):
-    """Return a series or frame whose index disagrees with that of any other seed."""
+def shuffled(values, **params):
+    """Return a series or frame whose index is not its positions."""
     kind = pd.Series if values.ndim == 1 else pd.DataFrame
-    return kind(values, index=np.random.default_rng(seed).permutation(N), **params)
+    return kind(values, index=np.random.default_rng(0).permutation(N), **params)
 
 
 def read_only(values):
@@ -109,14 +109,14 @@ FORMS = {
     "reversed, strings": lambda _: map(backwards, (X, WORDS[Y], WORDS[SITE])),
     "Fortran, gaps": lambda _: (np.asfortranarray(X), 7 * Y - 3, 1000 * SITE + 5),
     "shuffled index": lambda _: (
-        shuffled(X, 0, columns=list("dbca")),
-        shuffled(WORDS[Y], 1),
-        shuffled(3 * SITE, 2, dtype="category"),
+        shuffled(X, columns=list("dbca")),
+        shuffled(WORDS[Y]),
+        shuffled(3 * SITE, dtype="category"),
     ),
     "nullable": lambda _: (
-        shuffled(X, 0, dtype="Float64"),
-        shuffled(Y > 0, 1, dtype="boolean"),
-        shuffled(3 * SITE, 2, dtype="Int64"),
+        shuffled(X, dtype="Float64"),
+        shuffled(Y > 0, dtype="boolean"),
+        shuffled(3 * SITE, dtype="Int64"),
     ),
 }
 
@@ -170,12 +170,12 @@ def test_reordered_columns_are_refused(name):
 
 
 @pytest.mark.parametrize("name", ["ERM", "classical NURD"])
-def test_reordered_columns_with_numbers_for_names_get_a_warning(name):
+def test_reordered_columns_with_numbers_for_names_are_refused(name):
     frame = pd.DataFrame(X)
     model = pickle.loads(pickle.dumps(fit(make(name), TABLE, X=frame)))
-    with pytest.warns(UserWarning, match="X has the columns of the training frame in another"):
+    with pytest.raises(ValueError, match="X has the column 1 where the training frame had 0"):
         model.predict(frame[[1, 0, 2, 3]])
-    assert_allclose(model.predict_proba(frame.set_axis(range(1, 5), axis=1)), reference(name))
+    assert_allclose(model.predict_proba(frame), reference(name))
 
 
 @every_estimator

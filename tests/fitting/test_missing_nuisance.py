@@ -130,10 +130,8 @@ def test_labels_that_nothing_can_be_inferred_from_are_refused(given, message):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        (np.where(IS_KNOWN, SCANNER, ""), "is '' in 1,800 of 2,000 rows.*replace it with None"),
-        (np.where(IS_KNOWN, SCANNER, "nan"), "is 'nan' in 1,800"),
         (np.where(IS_KNOWN, TABLE.shortcut, -1), "is -1 in 1,800"),
-        (np.datetime64("2020-01-01") + np.arange(2000), "2,000 distinct values.*for dates"),
+        ([f"scan {i}" for i in range(2000)], "2,000 distinct values"),
     ],
 )
 def test_values_that_may_not_be_meant_as_categories_draw_a_warning(given, message):

@@ -79,6 +79,14 @@ def test_each_text_gets_the_concept_that_it_entails_most(folders):
     assert labels.tolist() == entailed(folders["nli"], texts)
 
 
+def test_the_whole_of_a_long_text_counts(nli):
+    start = f"{TEXTS[0]} " * 16  # This is all that the model reads at once.
+    expected = zero_shot_labels([f"{text} " * 8 for text in TEXTS[:6]], CONCEPTS, model=nli)
+    assert len(set(expected)) > 1
+    texts = [start + f"{text} " * 64 for text in TEXTS[:6]]
+    assert zero_shot_labels(texts, CONCEPTS, model=nli).tolist() == expected.tolist()
+
+
 def test_a_pair_is_read_as_one_text(folders, nli):
     frame = pd.DataFrame([text.split(" ", 1) for text in TEXTS], index=range(20, 0, -1))
     assert zero_shot_labels(frame, CONCEPTS, model=nli).tolist() == entailed(folders["nli"], TEXTS)

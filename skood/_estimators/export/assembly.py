@@ -73,7 +73,9 @@ def export_network(estimator: Any) -> nn.Module:
         names = getattr(estimator, "feature_names_in_", input_format.columns or ())
         exported.columns = list(map(str, names))
         encoded = zip(exported.columns, input_format.encoding or (), strict=False)
-        exported.categories = {name: list(c.categories) for name, c in encoded if c.categories}
+        exported.categories = {
+            name: list(c.categories) for name, c in encoded if c.categories is not None
+        }
     exported.classes = [plain_label(label) for label in estimator.classes_]
     return exported.eval()
 
