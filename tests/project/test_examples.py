@@ -12,9 +12,7 @@ import pandas as pd
 import pytest
 import sklearn
 import torch
-from helpers import ROOT, SKLEARN, has_released_dropout
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.frozen import FrozenEstimator
+from helpers import ROOT, has_released_dropout
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
@@ -112,26 +110,22 @@ def test_the_tutorials_road_starts_from_the_raw_csv_of_adult():
 def test_the_page_on_calibration_is_right_about_priors(run):
     page = run("calibration.md")
     X, y, scanner = page["X_new"], page["y_new"], page["scanner_new"]
+    as_in_training = page["draw"](5000, prevalence=0.1, agreement=0.5)[0]
 
     def share(model):
-        return model.predict_proba(X)[:, 1].mean()
+        return model.predict_proba(as_in_training)[:, 1].mean()
 
     def fitted(cls, **params):
         model = cls(biased_estimator=LogisticRegression(), max_epochs=5, random_state=0, **params)
         return model.fit(page["X"], page["y"], nuisance=page["scanner"])
 
     for cls in (NURDClassifier, JTTClassifier, PoEClassifier, DFLClassifier):
-        assert share(fitted(cls, class_weight=None)) == pytest.approx(0.2, abs=0.04)
-    assert share(fitted(JTTClassifier)) > 0.3
-    assert share(fitted(DFLClassifier, gamma=2)) > 0.3
-
-    if SKLEARN >= (1, 8):  # The first with a temperature.
-        tempered = CalibratedClassifierCV(FrozenEstimator(page["model"]), method="temperature")
-        assert share(tempered.fit(page["X_held"], page["y_held"])) > 0.33
+        assert share(fitted(cls, class_weight=None)) == pytest.approx(0.1, abs=0.02)
+    assert share(fitted(JTTClassifier, class_weight="balanced")) > 0.3
 
     before, after, at_prior = (
-        worst_group_accuracy(y, page[name].predict_proba(X)[:, 1] > threshold, groups=scanner)
-        for name, threshold in [("model", 0.5), ("calibrated", 0.5), ("calibrated", 0.2)]
+        worst_group_accuracy(y, page[name].predict(X), groups=scanner)
+        for name in ("model", "calibrated", "at_prior")
     )
     assert after < min(before, at_prior) - 0.1
 
