@@ -71,6 +71,15 @@ def test_images_are_resized_and_scaled():
     assert_allclose(run(images.X)[0], expected, atol=1e-3)  # A pixel may round the other way.
 
 
+def test_an_image_on_another_scale_gets_no_probabilities():
+    images = make_images(40)
+    X = (images.X / 255).astype(np.float32)
+    model = erm(module__width=4).fit(X, images.y)
+    (found,) = in_onnx(model.export(), X)(np.stack([X[0], 255 * X[1], X[2]]))
+    assert np.isnan(found[1]).all()
+    assert_allclose(found[::2], model.predict_proba(X[[0, 2]]), atol=1e-5)
+
+
 @needs_temperature
 def test_a_temperature_softens_a_probability_of_exactly_0():
     model = erm(module=Linear).fit(TABLE.X, TABLE.y)

@@ -25,10 +25,12 @@ class ImageInput(nn.Module):
     def forward(self, X: torch.Tensor) -> torch.Tensor:
         is_uint8 = X.dtype == torch.uint8
         pixels = as_floats(self._channels_first(X))
-        self._check_scale(X, pixels / 255**is_uint8)
+        is_right = self._check_scale(X, pixels / 255**is_uint8)
         if self.resizes:
             pixels = F.interpolate(pixels, self.shape[1:], mode="bilinear", antialias=True)
             pixels = pixels.lerp(pixels.round(), 1.0 * is_uint8).expand(-1, *self.shape)
+        # ONNX drops the check, and keeps the NaN.
+        pixels = pixels.masked_fill(~is_right.reshape(-1, 1, 1, 1), torch.nan)
         return (pixels / 255**is_uint8).contiguous()
 
     def _channels_first(self, X: torch.Tensor) -> torch.Tensor:
@@ -64,7 +66,7 @@ class ImageInput(nn.Module):
     def _are_channels(self, size: int) -> bool:
         return (size == 3) | (size == 1) if self.shape[0] == 3 else size == self.shape[0]
 
-    def _check_scale(self, X: torch.Tensor, pixels: torch.Tensor) -> None:
+    def _check_scale(self, X: torch.Tensor, pixels: torch.Tensor) -> torch.Tensor:
         """Refuse what `predict` does: uint8 is divided by 255, and nothing else is."""
         if self.pixels == "other":
             require_in_graph(
@@ -82,3 +84,4 @@ class ImageInput(nn.Module):
             f"X is not on the scale of the training images, whose pixels were {self.scale}. "
             "Prepare both in the same way.",
         )
+        return is_right
