@@ -99,11 +99,11 @@ def for_classifier(classifier: Any, rows: Rows, positions: np.ndarray) -> Any:
     if is_read_frame(rows) and not has_own_transformer(classifier):
         assert isinstance(rows, TableRows)
         first = _first_step(classifier, unwrap=True)
-        if _boosts_categories(first):
+        if getattr(first, "categorical_features", None) is not None:
             return clean_frame(rows, positions, booster=first)
         if encodes_columns(classifier):
             return clean_frame(rows, positions)
-        return numeric_table(rows, positions, _first_step(classifier, unwrap=False))
+        return numeric_table(rows, positions, classifier)
     is_text = isinstance(rows.plain, TextRows)
     first = _first_step(classifier, unwrap=is_text)
     tags = get_tags(first)
@@ -117,7 +117,8 @@ def for_classifier(classifier: Any, rows: Rows, positions: np.ndarray) -> Any:
     if as_given:
         return for_transformer(classifier, rows, positions)
     table = rows.as_table(positions)
-    if _boosts_categories(classifier) and is_frame(table):
+    setting = getattr(classifier, "categorical_features", None)
+    if isinstance(setting, str) and setting == "from_dtype" and is_frame(table):
         return unread_for_boosting(rows, positions, classifier)
     return table
 
@@ -146,11 +147,6 @@ def _passing_on_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
     if interrupted:
         raise KeyboardInterrupt
-
-
-def _boosts_categories(classifier: Any) -> bool:
-    setting = getattr(classifier, "categorical_features", None)
-    return isinstance(setting, str) and setting == "from_dtype"
 
 
 def _as_documents(X: Any) -> list[str]:

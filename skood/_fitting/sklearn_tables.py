@@ -5,7 +5,9 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 
@@ -20,7 +22,7 @@ from skood._utils.sklearn_private import take_rows
 from skood.corruptions._table import TableCorruption
 
 _RARE = "(rare)"
-_MAX_ONE_HOT = 100
+_MAX_BINS, _MAX_ONE_HOT = 255, 100
 _TIMES = {"dates": "M8[us]", "durations": "m8[us]"}
 _MICROSECONDS_A_DAY = 864e8
 
@@ -34,7 +36,7 @@ def is_read_frame(rows: Rows) -> bool:
 def has_own_transformer(estimator: Any) -> bool:
     """Code of the user's may parse strings in its own way, so it gets them as they are."""
     return any(
-        isinstance(part, FunctionTransformer)
+        isinstance(part, FunctionTransformer | FrozenEstimator)
         or (
             hasattr(part, "transform")
             and not (_is_sklearns(part) or isinstance(part, TableCorruption))
@@ -79,22 +81,21 @@ def clean_frame(rows: TableRows, positions: np.ndarray, booster: Any = None) -> 
             # pandas' NA is no NaN to every estimator.
             is_needed = not cells.is_typed or np.isnan(values).any()
         else:
-            is_needed = booster is not None
+            is_needed = booster is not None or column.kind == "empty"
         if is_needed:
             changed[place] = series_like(cells.column, values, keep_dtype=False)
     return with_columns(frame, changed, list(changed.values())) if changed else frame
 
 
-def numeric_table(rows: TableRows, positions: np.ndarray, first: Any) -> Any:
-    """Return numbers alone, with the categories one-hot encoded. `first` meets them first."""
+def numeric_table(rows: TableRows, positions: np.ndarray, classifier: Any) -> Any:
+    """Return numbers alone, with the categories one-hot encoded."""
     columns, table = rows.columns or [Column()] * rows.shape[0], rows.table[positions]
     are_quantities = [column.kind not in ("categories", "empty") for column in columns]
-    if not get_tags(first).input_tags.allow_nan:
+    if not any(map(_deals_with_gaps, _parts(classifier))):
         for place in np.flatnonzero(np.isnan(table).any(axis=0) & are_quantities)[:1]:
             raise ValueError(
                 f"Column {list(rows.source.columns)[place]!r} of X has missing values (NaN), which "
-                f"{type(first).__name__} does not take. Put a SimpleImputer before it, in a "
-                "Pipeline."
+                "the classifier does not take. Put a SimpleImputer before it, in a Pipeline."
             )
     if all(column.kind == "numbers" for column in columns):
         return clean_frame(rows, positions)
@@ -114,10 +115,8 @@ def unread_for_boosting(rows: Rows, positions: np.ndarray, booster: Any) -> Any:
     was_categorical = getattr(booster, "is_categorical_", None)
     changed = {}
     for place, cells in enumerate(cells_by_column(frame, "X")):
-        if was_categorical is not None and was_categorical[place]:
-            kind = "categories"
-        else:
-            kind = cells.kind or "numbers"
+        is_categorical = was_categorical is not None and was_categorical[place]
+        kind = "categories" if is_categorical else cells.kind or "numbers"
         if kind != "categories":
             values = cells.quantities(kind).values
             changed[place] = series_like(cells.column, values, keep_dtype=False)
@@ -142,7 +141,7 @@ def without_empty_columns(X: Any) -> Any:
 def _categories(cells: Cells, column: Column, booster: Any) -> Any:
     """Return a series with the spellings of training, or None if the user's own will do."""
     categories = column.categories or []
-    most = len(categories) if booster is None else booster.max_bins - 1
+    most = len(categories) if booster is None else getattr(booster, "max_bins", _MAX_BINS) - 1
     kept = set(column.commonest(most).tolist())
     # The rare ones must be of one type with the rest. Unless that is a string, they are missing.
     are_plain = all(isinstance(value, str | int | float) for value in cells.distinct)
@@ -175,6 +174,11 @@ def _series(cells: Cells, values: list, *, is_categorical: bool) -> Any:
 def _parts(estimator: Any) -> Iterator[Any]:
     nested = estimator.get_params(deep=True).values() if hasattr(estimator, "get_params") else ()
     return (part for part in (estimator, *nested) if hasattr(part, "fit"))
+
+
+def _deals_with_gaps(estimator: Any) -> bool:
+    is_imputer = type(estimator).__module__.startswith("sklearn.impute")
+    return is_imputer or (is_classifier(estimator) and get_tags(estimator).input_tags.allow_nan)
 
 
 def _is_sklearns(estimator: Any) -> bool:

@@ -3,6 +3,7 @@
 `X`, `y`, `groups`, `nuisance`, weights and metadata all come here, in whatever container.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -22,12 +23,11 @@ from skood._inputs.containers import (
 )
 from skood._inputs.spelling import (
     Kind,
+    Spelling,
     case_matters,
     days_since_1970,
     fold,
     is_gap,
-    kind_spelled,
-    parse,
 )
 
 _DAY = np.timedelta64(1, "D")
@@ -78,7 +78,7 @@ class Cells:
             )
         if not self.has_strings:
             return next(iter(self._types), None)
-        return kind_spelled(self.keys, self._count(self.codes), self.where)
+        return self._spelling.kind(self._count(self.codes))
 
     @property
     def is_typed(self) -> bool:
@@ -134,13 +134,14 @@ class Cells:
                 array = array - np.datetime64(0, "s")
             return Quantities(array / _DAY if array.dtype.kind == "m" else array.astype(float), {})
         numbers = np.array([np.nan if isinstance(v, str) else _as_number(v) for v in self.distinct])
-        strings = np.flatnonzero(np.isnan(numbers))
-        texts = [fold(self.distinct[place]) for place in strings]
-        numbers[strings], convention = parse(texts, kind, self.where, convention)
-        markers: dict[str, int] = {}
-        for place, text in zip(strings, texts, strict=True):
-            if np.isnan(numbers[place]) and not is_gap(text):
-                markers[text] = markers.get(text, 0) + int(self.counts[place])
+        if not self.has_strings:
+            return Quantities(self.spread(numbers), {})
+        parsed, convention = self._spelling.parse(kind, convention)
+        numbers = np.where(np.isnan(numbers), parsed, numbers)
+        markers: Counter[str] = Counter()
+        for place in np.flatnonzero(np.isnan(numbers)):
+            if not is_gap(self.keys[place]):
+                markers[self.keys[place]] += int(self.counts[place])
         return Quantities(self.spread(numbers), markers, convention)
 
     def spread(self, numbers: Iterable) -> np.ndarray:
@@ -159,6 +160,10 @@ class Cells:
 
     def _count(self, codes: np.ndarray) -> np.ndarray:
         return np.bincount(codes + 1, minlength=len(self.distinct) + 1)[1:]
+
+    @cached_property
+    def _spelling(self) -> Spelling:
+        return Spelling(self.keys, self.where)
 
     @cached_property
     def _types(self) -> dict[Kind, Any]:
@@ -216,21 +221,25 @@ def respelled(labels: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
     """Give each string the spelling that it has in `like`, or else its commonest."""
     if labels.dtype.kind not in "OUT" or labels.ndim != 1:
         return labels
-    cells = Cells(labels, "A column of labels")
-    if not all(isinstance(value, str) for value in cells.distinct):
+    distinct = set(labels.tolist())
+    if not all(isinstance(value, str) for value in distinct):
         return labels
-    if like is None:
-        spellings = [cells.distinct[place] for place in cells.usual]
+    if like is not None:
+        known = {value for value in like.tolist() if isinstance(value, str)}
+        folded = set(map(fold, known))
+        has_case = len(folded) < len(known) or (len(folded) > 1 and case_matters(folded))
+        key = str.strip if has_case else fold
+        by_key = {key(value): value for value in known}
+        spellings = {value: by_key.get(key(value), value) for value in distinct - known}
+    elif len(set(map(fold, distinct))) < len(distinct):
+        cells = Cells(labels, "A column of labels")
+        spellings = {v: cells.distinct[p] for v, p in zip(cells.distinct, cells.usual, strict=True)}
     else:
-        known = {value: value for value in set(like.tolist()) if isinstance(value, str)}
-        by_key = {fold(value): value for value in known}
-        if len(by_key) < len(known) or (len(by_key) > 1 and case_matters(set(by_key))):
-            by_key = {}
-        spellings = [known.get(v) or by_key.get(fold(v), v) for v in cells.distinct]
-    if spellings == cells.distinct:
         return labels
-    result = np.array([*spellings, None], dtype=object)[cells.codes]
-    return result.astype(str) if labels.dtype.kind == "U" else result
+    if all(old == new for old, new in spellings.items()):
+        return labels
+    values = [spellings.get(value, value) for value in labels.tolist()]
+    return np.array(values, dtype=str if labels.dtype.kind == "U" else object)
 
 
 def _typed_array(column: Any) -> np.ndarray | None:

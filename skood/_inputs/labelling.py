@@ -61,7 +61,7 @@ def odd_labels(X: Any) -> list[str] | None:
 
 def in_class_order(scores: Any, classes: np.ndarray, name: str, positive: int = 1) -> Any:
     """Sort columns of scores that are named after `classes`. One alone must be the `positive`."""
-    labels = list(scores.columns) if is_frame(scores) else [getattr(scores, "name", None)]
+    labels: list = list(scores.columns) if is_frame(scores) else [getattr(scores, "name", None)]
     keys, wanted = list(map(key_of, labels)), list(map(key_of, classes.tolist()))
     if len(set(wanted)) < len(wanted):
         keys, wanted = list(map(str, labels)), list(map(str, classes.tolist()))
@@ -78,7 +78,7 @@ def in_class_order(scores: Any, classes: np.ndarray, name: str, positive: int = 
         return scores[[labels[keys.index(key)] for key in wanted]]
     if set(keys) > set(wanted):  # These rows lack a class.
         are_numbers = classes.dtype.kind in "iuf" and None not in map(number_in, labels)
-        return scores[sorted(labels, key=float if are_numbers else str)]
+        return scores[sorted(labels, key=lambda label: float(label) if are_numbers else str(label))]
     if set(keys) & set(wanted) and keys != list(map(str, range(len(keys)))):
         raise ValueError(
             f"{name} has the columns {labels}, but the classes are {classes.tolist()}. Give it "

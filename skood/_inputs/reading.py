@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from skood._inputs.containers import as_container, is_frame
+from skood._inputs.containers import as_container, dtypes_of, is_frame
 from skood._inputs.formats import (
     ArrayFormat,
     InputFormat,
@@ -26,6 +26,7 @@ from skood._inputs.tables.or_text import is_frame_of_categories, warn_of_categor
 from skood._inputs.tables.reading import (
     ClassifierRows,
     as_sparse_rows,
+    has_plain_numbers,
     is_raw_table,
     is_wide_and_sparse,
     read_array,
@@ -65,7 +66,9 @@ def _read(
     rows: PlainRows
     if target in ("classifier", "raw") and is_raw_table(X):
         rows = read_raw_table(X, name)
-        if target == "classifier" and (is_frame(X) or rows.source.dtype.kind in "buif"):
+        # Reading a frame's sparse columns would fill them in.
+        is_dense = is_frame(X) and not any(str(d).startswith("Sparse") for d in dtypes_of(X))
+        if target == "classifier" and (is_dense or has_plain_numbers(rows.source)):
             return _read_for_classifier(rows.source, name, counted)
         return rows, RawTableFormat(shape=rows.shape)
     if (source := as_image_source(X, channel_axis=channel_axis, name=name)) is not None:

@@ -5,12 +5,12 @@ Only a column's distinct strings come here, so a long column costs no more than 
 
 import re
 import unicodedata
-import warnings
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from importlib import import_module
-from typing import Literal, NamedTuple
+from itertools import compress
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -27,13 +27,15 @@ _GAPS = BLANKS | {"-", "--", ".", "na", "n.a.", "none", "missing", "unknown", "\
 _MAX_STEPS = 10
 _SHARE_OF_TYPOS = 0.05
 _SAMPLE = 200
-_MAX_LETTERS = 3
+_MAX_LETTERS = 10
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_CODE = re.compile(r"[a-z]|[a-z]+[-.]?\d[\w.]*|\d+[a-z]")
+_CODE = re.compile(r"[a-z]+[-.]?\d[\w.]*")
+_LETTER = re.compile(r"\d*[a-z]")
 _LEADING_ZERO = re.compile(r"0\d+(\.\d+)?")
 _BOUND = "<>≤≥"
 _AROUND_NUMBER = re.compile(rf"^[{_BOUND}]=? ?| ?[$€£¥%] ?")
+_AS_IN_ACCOUNTS = re.compile(r"^(?:\(([\d.,]+)\)|([\d.,]+)-)$")
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{0} '\u2019]\d{{3}})+|[1-9]\d?(?:[{0}]\d\d)+[{0}]\d{{3}}"
 _NUMBERS = {
     mark: re.compile(
@@ -45,16 +47,23 @@ _DURATION = re.compile(
     r"(?:(-?\d+) days?,? ?\+?)?(?:(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])\.?m\.?)?)?"
 )
 _CLOCK = r"((?:[t:]|,? )\d\d?:\d\d.*)?"
+_WITH_CLOCK = re.compile(r"(.+?)(?:[t:]|,? )(\d\d?:\d\d.*)")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY, _YEAR = r"\d\d?(?:st|nd|rd|th|\.)?", r"(?:\d{4}|\d\d)"
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2({_YEAR}){_CLOCK}")
 _VERSION = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
 _IN_ONE_ORDER = re.compile(
-    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|(?:19|20)\d\d(?:[-/]\d\d|-?q[1-4]|-w\d\d)"
+    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|(?:19|20)\d\d(?:[-/]\d\d|-w\d\d)"
     rf"|(?:[a-z]{{3,9}},? )?(?:{_DAY}[-/ ]?{_MONTH}[-/, ]*|{_MONTH}[-/ ]{_DAY}[-/, ]+){_YEAR}"
     rf"|{_MONTH}[-/, ]+\d{{4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?){_CLOCK}"
 )
-_END_OF_PERIOD = re.compile(r"(?<=\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$")
+# A period counts from its start. A zone's name is dropped, since CST may be Chicago's or China's.
+_REWRITES: list[tuple[re.Pattern, Any]] = [
+    (re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d"), r"\1"),
+    (re.compile(r"(\d{4})-?q([1-4])"), lambda match: f"{match[1]}-{3 * int(match[2]) - 2:02}-01"),
+    (re.compile(rf"({_MONTH}-\d\d)"), r"1-\1"),
+    (re.compile(r"(.+:\d\d(?: ?[ap]m)?) [a-z]{3,4}"), r"\1"),
+]
 
 
 class Parsed(NamedTuple):
@@ -66,12 +75,13 @@ class Parsed(NamedTuple):
 
 def fold(text: str) -> str:
     """Return what all the spellings of a category share, whatever their case and padding."""
-    text = " ".join(text.split()).casefold()
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
+    text = text if text.isascii() else unicodedata.normalize("NFKC", text)
+    return " ".join(text.split()).casefold()
 
 
 def case_matters(folded: set[str]) -> bool:
     """Case is all that tells the genotypes AA, Aa and aa apart, or the letters of an alphabet."""
+    folded = folded - _GAPS or folded
     return len(folded) == 1 or (len(folded) > _MAX_LETTERS and all(len(t) == 1 for t in folded))
 
 
@@ -79,48 +89,61 @@ def is_gap(text: str) -> bool:
     return text in _GAPS
 
 
-def kind_spelled(texts: list[str], counts: np.ndarray, where: str) -> Kind | None:
-    """Return what folded `texts` spell, or None if they are blank. `counts` are their rows."""
-    if BLANKS.issuperset(texts):
-        return None
-    counts = counts[[not is_gap(text) for text in texts]]
-    texts = [text for text in texts if not is_gap(text)]
-    for kind, readings in _READINGS.items():
+class Spelling:
+    """The distinct `texts` of a column, folded. `where` names it in messages."""
+
+    def __init__(self, texts: list[str], where: str) -> None:
+        self.texts = texts
+        self.where = where
+        self._parsed: dict[Kind, dict[str, np.ndarray]] = {}
+
+    def kind(self, counts: np.ndarray) -> Kind | None:
+        """Return what they spell, or None if they are blank. `counts` are their rows."""
+        if BLANKS.issuperset(self.texts):
+            return None
+        is_filled = [not is_gap(text) for text in self.texts]
+        texts = list(compress(self.texts, is_filled))
         # A few strings are enough to see that names or notes are none of these.
-        if _is_spelled(readings(texts[:_SAMPLE], where)).sum() > len(texts[:_SAMPLE]) / 4:
-            is_spelled = _is_spelled(readings(texts, where))
-            if _are_markers(texts, is_spelled, counts, kind, where):
-                return kind
-    return "categories"
+        sample = texts[:: len(texts) // _SAMPLE + 1]
+        for kind, read in _READINGS.items():
+            if _is_spelled(read(sample, self.where)).sum() > len(sample) / 4:
+                is_spelled = _is_spelled(self._readings(kind))[is_filled]
+                if _are_markers(texts, is_spelled, counts[is_filled], kind, self.where):
+                    return kind
+        return "categories"
 
+    def parse(self, kind: Kind, convention: str | None = None) -> Parsed:
+        """Read them as numbers, or as days.
 
-def parse(texts: list[str], kind: Kind, where: str, convention: str | None = None) -> Parsed:
-    """Read folded `texts` as numbers, or as days.
+        "1,234" and "01/02/2024" can be read in two ways. They follow the strings that can be read
+        in only one, and the `convention` of the training rows.
+        """
+        readings = self._readings(kind)
+        if len(readings) == 1:
+            return Parsed(readings[""])
+        first, second = readings.values()
+        either = np.where(np.isnan(first), second, first)
+        shown = {convention} if convention else set()
+        for name, other in zip(readings, (second, first), strict=True):
+            if (np.isnan(other) & ~np.isnan(either)).any():
+                shown.add(name)
+        if len(shown) == 1:
+            values = readings[settled := shown.pop()]
+            return Parsed(np.where(np.isnan(values), either, values), settled)
+        doubtful = list(compress(self.texts, np.abs(first - second) > 0))
+        # Where there is no comma at all, "1.234" means what it does to read_csv.
+        if doubtful and (kind == "dates" or any("," in text for text in self.texts)):
+            raise ValueError(f"{self.where} holds {doubtful[0]!r}, {_DOUBTS[kind]}")
+        return Parsed(either)
 
-    "1,234" and "01/02/2024" can be read in two ways. They follow the strings that can be read in
-    only one, and the `convention` of the training rows.
-    """
-    readings = _READINGS[kind](texts, where)
-    if len(readings) == 1:
-        return Parsed(*readings.values())
-    first, second = readings.values()
-    either = np.where(np.isnan(first), second, first)
-    shown = {convention} if convention else set()
-    for name, other in zip(readings, (second, first), strict=True):
-        if (np.isnan(other) & ~np.isnan(either)).any():
-            shown.add(name)
-    if len(shown) == 1:
-        values = readings[settled := shown.pop()]
-        return Parsed(np.where(np.isnan(values), either, values), settled)
-    doubtful = np.flatnonzero(np.abs(first - second) > 0)
-    # Where there is no comma at all, "1.234" means what it does to read_csv.
-    if doubtful.size and (kind == "dates" or any("," in text for text in texts)):
-        raise ValueError(f"{where} holds {texts[doubtful[0]]!r}, {_DOUBTS[kind]}")
-    return Parsed(either)
+    def _readings(self, kind: Kind) -> dict[str, np.ndarray]:
+        if kind not in self._parsed:
+            self._parsed[kind] = _READINGS[kind](self.texts, self.where)
+        return self._parsed[kind]
 
 
 def _is_spelled(readings: dict[str, np.ndarray]) -> np.ndarray:
-    return ~np.isnan(list(readings.values())).all(axis=0)
+    return ~np.isnan(np.fmax.reduce(list(readings.values())))
 
 
 def _are_markers(
@@ -133,10 +156,7 @@ def _are_markers(
         return False
     if is_exact.sum() <= _MAX_STEPS and (counts[~is_exact] >= MIN_ROWS).any():
         return False
-    if kind == "numbers" and (
-        any(map(_LEADING_ZERO.fullmatch, texts))
-        or sum(bool(_CODE.fullmatch(t)) for t in others) > 1
-    ):
+    if kind == "numbers" and _has_codes(texts, counts):
         return False
     has_digits = np.array([any(map(str.isdigit, text)) for text in others], dtype=bool)
     if counts[~is_spelled][has_digits].sum() <= max(1, _SHARE_OF_TYPOS * counts.sum()):
@@ -150,10 +170,22 @@ def _are_markers(
     )
 
 
+def _has_codes(texts: list[str], counts: np.ndarray) -> bool:
+    """02139 and V57 are codes. So is ward 4B, but beside fractions a letter flags a result."""
+    is_code = [bool(_CODE.fullmatch(text)) for text in texts]
+    has_letters = sum(bool(_LETTER.fullmatch(text)) for text in texts) > 1
+    return (
+        any(map(_LEADING_ZERO.fullmatch, texts))
+        or counts[is_code].sum() > 1
+        or (has_letters and all(map(str.isalnum, texts)))
+    )
+
+
 def _numbers(texts: list[str], where: str) -> dict[str, np.ndarray]:
     """A bound, such as "<0.01", counts as its number."""
     flags = {"true": "1", "false": "0"}
     bare = [flags.get(t) or _AROUND_NUMBER.sub("", t).replace("\u2212", "-") for t in texts]
+    bare = [_AS_IN_ACCOUNTS.sub(r"-\1\2", t) if t.endswith((")", "-")) else t for t in bare]
 
     def read(mark: str, other: str) -> np.ndarray:
         plain = str.maketrans(mark, ".", other + " '\u2019")
@@ -164,23 +196,31 @@ def _numbers(texts: list[str], where: str) -> dict[str, np.ndarray]:
 
 
 def _durations(texts: list[str], where: str) -> dict[str, np.ndarray]:
+    return {"": np.array(list(map(_duration, texts)))}
+
+
+def _duration(text: str) -> float:
     """A time of day is the duration since midnight."""
-
-    def days(text: str) -> float:
-        if not (text and (match := _DURATION.fullmatch(text))):
-            return np.nan
-        whole, hours, minutes, seconds = (float(part or 0) for part in match.groups()[:4])
-        hours = hours % 12 + 12 * (match[5] == "p") if match[5] else hours
-        return timedelta(whole, seconds, minutes=minutes, hours=hours) / timedelta(days=1)
-
-    return {"": np.array(list(map(days, texts)))}
+    if not (text and (match := _DURATION.fullmatch(text))):
+        return np.nan
+    days, hours, minutes, seconds = (float(part or 0) for part in match.groups()[:4])
+    hours = hours % 12 + 12 * (match[5] == "p") if match[5] else hours
+    return days + (3600 * hours + 60 * minutes + seconds) / 86400
 
 
 def _dates(texts: list[str], where: str) -> dict[str, np.ndarray]:
     """Put the year first, since no parser can be told to refuse the other order of the rest."""
-    texts = [_END_OF_PERIOD.sub("", text) for text in texts]
+    for pattern, new in _REWRITES:
+        texts = [pattern.sub(new, text) if pattern.fullmatch(text) else text for text in texts]
     fixed = _days([text if _IN_ONE_ORDER.fullmatch(text) else "" for text in texts], where)
     matches = [None if _VERSION.fullmatch(t) else _YEAR_LAST.fullmatch(t) for t in texts]
+    # In 24/01/05 to 24/12/31, the part that hardly changes is no day.
+    firsts, lasts = ({int(match[i]) for match in matches if match} for i in (1, 4))
+    if len(lasts) > max(12, 2 * len(firsts)) and max(lasts) <= 31 and min(firsts) > 12:
+        raise ValueError(
+            f"{where} holds {next(filter(None, matches))[0]!r}, in which the year may come first "
+            "or last. Parse it first, as in pandas.to_datetime(column, format='%y/%m/%d')."
+        )
 
     def year_first(match: re.Match | None, month: int, day: int) -> str:
         if not match or int(match[month]) > 12:
@@ -196,23 +236,29 @@ def _dates(texts: list[str], where: str) -> dict[str, np.ndarray]:
 
 def _days(texts: list[str], where: str) -> np.ndarray:
     """Python reads ISO 8601, so that pandas is needed only for the other ways to write a date."""
-    days, rest = np.full(len(texts), np.nan), {}
-    for place, text in enumerate(map(str.upper, texts)):
+    days, rest = np.full(len(texts), np.nan), defaultdict(list)
+    for place, text in enumerate(texts):
         try:
-            days[place] = days_since_1970(datetime.fromisoformat(text)) if text else np.nan
+            days[place] = days_since_1970(datetime.fromisoformat(text.upper())) if text else np.nan
         except ValueError:
-            rest[place] = text
+            # pandas takes long over each string, and far fewer are left without their times.
+            day, clock = match.groups() if (match := _WITH_CLOCK.fullmatch(text)) else (text, "")
+            has_clock = not np.isnan(since_midnight := _duration(clock))
+            days[place] = since_midnight if has_clock else 0
+            rest[(day if has_clock else text).upper()].append(place)
     if not rest:
         return days
-    with suppress(ImportError), warnings.catch_warnings(action="ignore"):
+    try:
         pandas = import_module("pandas")
-        found = pandas.to_datetime(list(rest.values()), format="mixed", errors="coerce", utc=True)
-        days[list(rest)] = (found - _EPOCH) / timedelta(days=1)
-        return days
-    raise ValueError(
-        f"{where} holds dates such as {next(iter(rest.values()))!r}, which need pandas to be read. "
-        "Install it, or parse the column first."
-    )
+    except ImportError:
+        raise ValueError(
+            f"{where} holds dates such as {next(iter(rest))!r}, which need pandas to be read. "
+            "Install it, or parse the column first."
+        ) from None
+    found = pandas.to_datetime(list(rest), format="mixed", errors="coerce", utc=True)
+    for places, day in zip(rest.values(), (found - _EPOCH) / timedelta(days=1), strict=True):
+        days[places] += day
+    return days
 
 
 def days_since_1970(moment: datetime) -> float:

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import sys
 from datetime import time
 
 import numpy as np
@@ -76,6 +77,7 @@ def read(column, later=None):
         (["5 January 2024", "Feb 25, 2024", "05-Jan-24", "25FEB2024"], [JAN_5, FEB_25] * 2),
         (["Fri, 05 Jan 2024 06:00:00 GMT", "Sun, 25 Feb 2024"], [JAN_5 + 0.25, FEB_25]),
         (["2024-01", "Feb 2024", "2024Q2", "2024-01-01/2024-01-07"], [19723, 19754, 19814, 19723]),
+        (["Jan-24", "2024-01-05 06:00 CET"], [19723, JAN_5 + 0.25]),
         (pd.period_range("2024-01", periods=2, freq="M"), [19723, 19754]),
         ([time(6), None, time(18)], [0.25, NAN, 0.75]),
         (["06:00", "6:00 pm", "12:00:00 AM", "36:00:00"], [0.25, 0.75, 0, 1.5]),
@@ -84,6 +86,8 @@ def read(column, later=None):
         ([0.5, "<0.01", 7, "?"], [0.5, 0.01, 7, NAN]),
         (["1,5", "1,234", "-1.200,25", "1 000"], [1.5, 1.234, -1200.25, 1000]),
         (["1,234", "1,234,567", "$5", " 12% "], [1234, 1234567, 5, 12]),
+        (["1.5", "2.5", "3.5", "4.5", "H", "L"], [1.5, 2.5, 3.5, 4.5, NAN, NAN]),
+        (["(1.5)", "2.5-", "\u22123", "\uff14"], [-1.5, -2.5, -3, 4]),
         (["1.234", "2.500"], [1.234, 2.5]),
         (["TRUE", "false", ""], [1, 0, NAN]),
         (pd.array([1.5, None], "double[pyarrow]"), [1.5, NAN]),
@@ -104,7 +108,8 @@ def test_strings_become_what_they_spell(column, expected):
         ["1:160", "1:20", "1:40", "1:80"],
         ["[0-10)", "[70-80)"],
         ["AA", "Aa", "aa"],
-        ["A", "a", "B", "b", "C", "c", "D", "d"],
+        [*"AaBbCcDdEeFfGgHhIiJjKk"],
+        ["1", "1A", "2", "2B", "3", "4", "5"],
     ],
 )
 def test_codes_and_scales_stay_categories(values):
@@ -114,6 +119,38 @@ def test_codes_and_scales_stay_categories(values):
 def test_a_code_is_known_even_if_a_later_file_gives_it_as_a_number():
     assert_array_equal(read(["02139", "10001"] * 5, [10001, 2139, 7]), [1, 0, -1])
     assert_array_equal(read(pd.Categorical([7, 8] * 5), ["8", "7.0", "?"]), [1, 0, NAN])
+
+
+def test_a_blank_among_categories_is_missing_in_an_export_too():
+    blank, missing = (CLEAN.assign(ward=CLEAN.ward.where(Y == 0, gap)) for gap in ("?", None))
+    model = network().fit(blank, Y)
+    expected = network().fit(missing, Y).predict_proba(missing)
+    assert_array_equal(model.predict_proba(missing.fillna("N/A")), expected)
+    exported = model.export()
+    ward = pd.Index(exported.categories["ward"]).get_indexer(blank.ward)
+    X = torch.tensor(np.c_[CLEAN.lab, (CLEAN.day - pd.Timestamp(0)).dt.days, ward])
+    assert_allclose(exported(X).detach(), expected, atol=1e-5)
+
+
+def test_large_numbers_keep_their_last_digits_beside_a_code_for_missing():
+    column = np.r_[-999, 1.7e9 + np.arange(99)]
+    rows = read_rows(np.c_[column])[0]
+    assert_array_equal(np.diff(rows.batch(np.arange(1, 100))[:, 0]), 1)
+
+
+def test_an_array_of_strings_may_spell_numbers_but_not_codes():
+    X = np.array([["1,5", 1], ["<2", 2], ["3", 3]], dtype=object)
+    assert_array_equal(read_rows(X)[0].table, [[1.5, 1], [2, 2], [3, 3]])
+    with pytest.raises(ValueError, match="Column 0 of X holds '02139'.*unless it is a .* frame"):
+        read_rows(np.array([["02139", 1]], dtype=object))
+
+
+def test_only_dates_outside_iso_8601_need_pandas(monkeypatch):
+    iso, named = (pl.DataFrame({"x": 0, "it": [day]}) for day in ("2024-01-05", "5 Jan 2024"))
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    assert read_rows(iso)[1].encoding[1].origin == JAN_5
+    with pytest.raises(ValueError, match="Column 'it' of X holds dates .* need pandas"):
+        read_rows(named)
 
 
 def test_a_single_row_is_read_as_the_training_rows_were():
@@ -132,6 +169,7 @@ def test_a_single_row_is_read_as_the_training_rows_were():
         (["13/02/2024", "02/14/2024", "01/02/2024"], None, "'01/02/2024'.*day or the month"),
         (["2024-01-05"], ["01/02/2024"], "'01/02/2024'.*day or the month"),
         (["25/02/2024"], ["02/25/2024", "01/02/2024"], "'01/02/2024'.*day or the month"),
+        ([f"24/01/{day:02}" for day in range(1, 32)], None, "'24/01/01'.*year may come first"),
         (["987", "1,234"], None, "'1,234'.*thousands=.*decimal="),
         ([*map(str, range(20)), "5 mg", "1 g"], None, "numbers such as '0'.*'5 mg'"),
         (["1", "2", "3", "clotted"], ["high"] * 6, "'high', but in training it held numbers"),

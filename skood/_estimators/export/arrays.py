@@ -1,6 +1,7 @@
 """What `predict` does to a table, without a branch on the input."""
 
 from itertools import chain
+from math import isnan, nan
 
 import torch
 from torch import nn
@@ -59,7 +60,7 @@ class Recoding(nn.Module):
     sizes: torch.Tensor
     starts: torch.Tensor
 
-    def __init__(self, positions: list[list[int]]) -> None:
+    def __init__(self, positions: list[list[float]]) -> None:
         super().__init__()
         sizes = torch.tensor(list(map(len, positions)))
         self.shape = (len(positions),)
@@ -90,9 +91,16 @@ def as_floats(X: torch.Tensor) -> torch.Tensor:
 
 
 def table_input(input_format: InputFormat) -> nn.Module:
-    if isinstance(input_format, MixedTableFormat):
-        if input_format.is_sparse:
-            return SparseTableInput(input_format)
-        if any(origins := [column.origin for column in input_format.encoding or ()]):
-            return CentredTableInput(input_format, origins)
-    return TableInput(input_format)
+    if not isinstance(input_format, MixedTableFormat):
+        return TableInput(input_format)
+    if input_format.is_sparse:
+        return SparseTableInput(input_format)
+    columns = input_format.encoding or []
+    origins = [column.origin for column in columns]
+    prepare = CentredTableInput(input_format, origins) if any(origins) else TableInput(input_format)
+    positions = [
+        [nan if column.is_blank(each) else j for j, each in enumerate(column.categories or ())]
+        for column in columns
+    ]
+    has_blanks = any(map(isnan, chain(*positions)))
+    return nn.Sequential(prepare, Recoding(positions)) if has_blanks else prepare

@@ -7,6 +7,7 @@ from torch import fx, nn
 
 from skood._estimators.export.arrays import Recoding
 from skood._estimators.export.tracing import without_skood
+from skood._inputs.cells import key_of
 from skood._inputs.tables.columns import NEW_CATEGORY
 from skood._inputs.text.tokens import Tokenizer
 
@@ -74,8 +75,11 @@ def _reading(categories: dict[str, list], network: Any) -> nn.Module:
     """Return `network`, made to take positions in `categories`."""
     if getattr(network, "categories", {}) == categories:
         return network
-    positions = []
+    positions: list[list[float]] = []
     for name in network.columns:
         own = {value: place for place, value in enumerate(network.categories.get(name, ()))}
-        positions.append([own.get(value, NEW_CATEGORY) for value in categories.get(name, ())])
+        # Folds may differ in which spelling of a category is the commonest.
+        by_key = {key_of(value): place for value, place in own.items()}
+        listed = categories.get(name, ())
+        positions.append([own.get(v, by_key.get(key_of(v), NEW_CATEGORY)) for v in listed])
     return nn.Sequential(without_skood(Recoding(positions)), network)

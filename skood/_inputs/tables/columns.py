@@ -3,19 +3,21 @@
 There is no one-hot encoding here: a corruption knows a column by its position, so that must stay.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from skood._inputs.cells import Cells, key_of, number_in
+from skood._inputs.containers import spread
 from skood._inputs.spelling import BLANKS, MIN_ROWS, Kind, fold
 
 # What a category becomes if training saw it in too few rows, or in none.
 NEW_CATEGORY = -1
 
-# float32 has seven digits, of which a column that varies less than this would waste three.
-_LEAST_RANGE = 1e-3
+# float32 has seven digits, of which a column that varies less than this would waste four.
+_LEAST_RANGE = 1e-4
 # Smaller ranges than this are rounding error in a constant column.
 _ROUNDING = 1e-12
 # More unknown remarks than this are no slip, in a column that had none or some in training.
@@ -31,7 +33,7 @@ class Column:
     precision. `convention` says how to read "1,234" or "01/02/2024". `markers` are the common
     remarks among the numbers, or None if there were no remarks. An "empty" column is ignored.
 
-    The fields are stored, and their defaults say how a model that lacks them read its columns.
+    The fields are stored. A model that has no `counts` knows each category by one exact spelling.
     """
 
     kind: Kind | Literal["empty"] = "numbers"
@@ -69,6 +71,11 @@ class Column:
         counts = totals[kept].astype(int).tolist()
         return cls("categories", values, counts=counts, ignores_case=cells.ignores_case)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether all that there is to do to typed numbers is to take off `origin`."""
+        return self.kind in ("numbers", "empty") and self.convention is self.markers is None
+
     def encode(self, cells: Cells) -> np.ndarray:
         if self.kind == "empty":
             return np.full(len(cells), np.nan)
@@ -86,32 +93,35 @@ class Column:
 
     def positions(self, cells: Cells) -> list[float]:
         """Return the position in `categories` of each distinct value, or NaN for a blank."""
+        values = list(map(_plain, cells.distinct))
+        found: dict[Any, float] = {each: j for j, each in enumerate(self.categories or ())}
+        found |= {value: np.nan for value in values if self.is_blank(value)}
+        if others := [value for value in values if value not in found]:
+            found |= zip(others, self._positions_of_others(others, cells.where), strict=True)
+        return [found[value] for value in values]
+
+    def is_blank(self, value: Any) -> bool:
+        """A common blank, such as "?", is among the `categories` for an export to list it."""
+        return self.counts is not None and isinstance(value, str) and fold(value) in BLANKS
+
+    def _positions_of_others(self, values: list, where: str) -> Iterator[int]:
         categories = self.categories or []
-        exact = {category: place for place, category in enumerate(categories)}
-        by_key = {key_of(category): place for category, place in exact.items()}
+        key = key_of if self.ignores_case else lambda value: str(value).strip()
+        by_key = {key(each): j for j, each in enumerate(categories) if self.counts is not None}
         # A batch that holds only 02139 or 250.83 comes from read_csv as numbers.
-        by_number = {number_in(category): place for category, place in reversed(exact.items())}
+        by_number = {number_in(each): j for j, each in enumerate(categories)}
         by_number.pop(None, None)
-        has_strings = any(isinstance(category, str) for category in categories)
-
-        def position(value: Any) -> float:
-            if value in exact:
-                return exact[value]
-            is_string = isinstance(value, str)
-            if self.ignores_case and (key := key_of(value)) in by_key:
-                return by_key[key]
-            if self.ignores_case and is_string and fold(value) in BLANKS:
-                return np.nan
-            if is_string and has_strings:
-                return exact.get(value.strip(), NEW_CATEGORY) if self.counts else NEW_CATEGORY
-            if categories and not (by_number and number_in(value) is not None):
+        has_strings = any(isinstance(each, str) for each in categories)
+        for value in values:
+            if key(value) in by_key or not categories or (has_strings and isinstance(value, str)):
+                yield by_key.get(key(value), NEW_CATEGORY)
+            elif by_number and number_in(value) is not None:
+                yield by_number.get(number_in(value), NEW_CATEGORY)
+            else:
                 raise ValueError(
-                    f"{cells.where} holds {value!r}, but its categories in training were of "
-                    f"another type, such as {categories[0]!r}. Convert it to that type."
+                    f"{where} holds {value!r}, but its categories in training were of another "
+                    f"type, such as {categories[0]!r}. Convert it to that type."
                 )
-            return by_number.get(number_in(value), NEW_CATEGORY)
-
-        return [position(_plain(value)) for value in cells.distinct]
 
     def commonest(self, most: int) -> np.ndarray:
         """Return the positions of at most this many categories, in order."""
@@ -120,8 +130,17 @@ class Column:
         return np.sort(np.argsort(np.negative(self.counts), kind="stable")[:most])
 
 
-def origins_of(table: np.ndarray, least_range: float = _LEAST_RANGE) -> np.ndarray:
+def origins_of(table: np.ndarray) -> np.ndarray:
     """Return the middle of each column that varies too little for its size, and 0 for the rest."""
+    origins = middles_of_narrow(table, _LEAST_RANGE)
+    # The middle half of a sample shows it too where a code such as -999 widens the range.
+    sample = np.sort(table[spread(len(table))], axis=0)
+    quartiles = np.outer([1, 3], (sample == sample).sum(axis=0)) // 4
+    inner = middles_of_narrow(np.take_along_axis(sample, quartiles, axis=0), _LEAST_RANGE)
+    return np.where(origins == 0, inner, origins)
+
+
+def middles_of_narrow(table: np.ndarray, least_range: float) -> np.ndarray:
     if table.dtype.itemsize <= 2 or table.dtype == np.float32:
         return np.zeros(table.shape[1])
     low, high = (each.reduce(table).astype(np.float64) for each in (np.fmin, np.fmax))

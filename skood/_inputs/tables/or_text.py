@@ -9,6 +9,7 @@ from skood._utils.warnings import warn_caller
 # A column of text has longer values than categories do, or repeats them less.
 _MAX_WORDS_OF_CATEGORY = 3
 _MIN_ROWS_OF_CATEGORY = 10
+_MAX_WORDS_OF_DATE = 7
 
 
 def is_frame_of_categories(X: Any) -> bool:
@@ -19,7 +20,8 @@ def is_frame_of_categories(X: Any) -> bool:
         return True
     columns = cells_by_column(X, "X")
     flat = list(filter(_is_flat, columns))
-    quantities = [each for each in flat if each.kind not in ("categories", None)]
+    short = [each for each in flat if _has_words(each, _MAX_WORDS_OF_DATE)]
+    quantities = [each for each in short if each.kind not in ("categories", None)]
     if any(each.kind != "numbers" for each in quantities):
         return True
     # Beside a long text, numbers may be the other half of a pair: a question's answers.

@@ -1,6 +1,7 @@
 """Check a table: for a module of the user's, for the default network, or for a classifier."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from numbers import Number
@@ -16,7 +17,7 @@ from skood._inputs.containers import columns_of, dtypes_of, has_categorical_colu
 from skood._inputs.images.arrays import row_chunks, to_array
 from skood._inputs.images.detection import as_image_source
 from skood._inputs.rows import Rows
-from skood._inputs.tables.columns import NEW_CATEGORY, Column, origins_of
+from skood._inputs.tables.columns import NEW_CATEGORY, Column, middles_of_narrow, origins_of
 from skood._inputs.tables.rows import SparseRows, TableRows
 from skood._inputs.text.strings import holds_text
 from skood._utils.warnings import warn_caller
@@ -97,16 +98,9 @@ def read_raw_table(X: Any, name: str) -> RawTableRows:
 
 def read_table(X: Any, name: str) -> TableRows:
     """Check a training table for a module of the user's, which gets the numbers as they are."""
-    columns = None
-    if is_frame(X) and not has_plain_numbers(X):
-        cells = cells_by_column(X, name)
-        for each in cells:
-            if each.kind_of_values not in ("numbers", None):
-                raise _not_numbers(name, f"{each.where} holds {each.example()!r}")
-        columns = _unless_plain([replace(Column.of(c, "numbers"), origin=0.0) for c in cells])
-    rows = read_table_like(X, columns, name)
+    rows = read_table_like(X, _spelled_numbers(X, name, _not_numbers), name)
     if not sparse.issparse(rows.table):
-        for place in np.flatnonzero(origins_of(rows.table, _LOST_RANGE))[:1]:
+        for place in np.flatnonzero(middles_of_narrow(rows.table, _LOST_RANGE))[:1]:
             raise ValueError(
                 f"{_column(X, place, name)} varies too little for its size to survive in float32, "
                 "which your module gets. Centre it, for example with a StandardScaler."
@@ -144,12 +138,14 @@ def read_mixed_table(X: Any, name: str, counted: np.ndarray | None = None) -> Ta
         cells = cells_by_column(X, name, counted)
         columns = _unless_plain([Column.of(each, each.kind) for each in cells])
         return _encoded(X, cells, columns, name, may_have_gaps=True)
-    rows = read_mixed_table_like(X, None, name)
-    if sparse.issparse(table := rows.table):
+    spelled = _spelled_numbers(X, name, _needs_frame)
+    rows = read_mixed_table_like(X, spelled, name)
+    if spelled or sparse.issparse(table := rows.table):
         return rows
     origins = origins_of(table)
     # read_csv gives an empty column as floats, whatever later files may hold in it.
-    is_empty = np.isnan(np.fmax.reduce(table)) if is_frame(X) else np.zeros(len(origins), bool)
+    is_empty = np.isnan(table[0]) & is_frame(X)
+    is_empty[is_empty] = np.isnan(table[:, is_empty]).all(axis=0)
     if not (origins.any() or is_empty.any()):
         return rows
     pairs = zip(origins.tolist(), is_empty, strict=True)
@@ -162,10 +158,7 @@ def read_mixed_table_like(X: Any, columns: list[Column] | None, name: str) -> Ta
     try:
         return _read_like(X, columns, name, may_have_gaps=True)
     except _NotNumbers as error:
-        raise ValueError(
-            f"{name} must hold numbers only ({error.__cause__}), unless it is a pandas or polars "
-            "frame. If it holds text, pass only the one or two columns of strings."
-        ) from error
+        raise _needs_frame(name, error.__cause__) from error
 
 
 def warn_of_unused_columns(rows: TableRows, name: str) -> None:
@@ -235,13 +228,36 @@ def _not_numbers(name: str, found: Any) -> ValueError:
     )
 
 
+def _needs_frame(name: str, found: Any) -> ValueError:
+    return ValueError(
+        f"{name} must hold numbers only ({found}), unless it is a pandas or polars frame. If it "
+        "holds text, pass only the one or two columns of strings."
+    )
+
+
+def _needs_reading(X: Any) -> bool:
+    """numpy would turn an array's "02139" into a number, and refuse its "<0.01"."""
+    if is_frame(X):
+        return not has_plain_numbers(X)
+    is_array = isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "OU"
+    return is_array and any(isinstance(cell, str) for cell in X.flat)
+
+
+def _spelled_numbers(X: Any, name: str, refusal: Callable) -> list[Column] | None:
+    """Return how the strings in a table of numbers spell them."""
+    cells = cells_by_column(X, name) if _needs_reading(X) else []
+    for each in cells:
+        if each.kind_of_values not in ("numbers", None):
+            raise refusal(name, f"{each.where} holds {each.example()!r}")
+    return _unless_plain([replace(Column.of(each, "numbers"), origin=0.0) for each in cells])
+
+
 def _unless_plain(columns: list[Column]) -> list[Column] | None:
     return None if all(column == Column() for column in columns) else columns
 
 
 def _read_like(X: Any, columns: list[Column] | None, name: str, may_have_gaps: bool) -> TableRows:
-    is_mixed = is_frame(X) and not has_plain_numbers(X)
-    if is_mixed or any(c != Column(origin=c.origin) and c.kind != "empty" for c in columns or ()):
+    if _needs_reading(X) or not all(column.is_plain for column in columns or ()):
         X = X if is_frame(X) else read_raw_table(_as_objects(X), name).source
         if columns is not None and len(columns) != X.shape[1]:
             raise wrong_width(X.shape[1], len(columns), name)
