@@ -18,6 +18,7 @@ from torch import fx
 from torch.utils.checkpoint import checkpoint
 
 from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SPECIAL, Tokenizer
+from skood._utils.torch_private import require_all_in_graph
 from skood.modules._pooling import outer_markers, packed
 
 # Neighbouring spans share at least one in this many of the tokens that there is room for.
@@ -35,6 +36,7 @@ def across_windows(
     if tokenizer.truncates or (not is_traced and batch.shape[2] <= size):
         return read(batch)
     n_rows, length, part = batch.shape[0], batch.shape[2], batch[:, 2]
+    width, excess = _within_and_beyond(length, size)
 
     # Each token's place in its text, from 1. It is 0 for those that every window has.
     is_text = torch.stack([part == FIRST_TEXT, part == SECOND_TEXT], dim=1)
@@ -49,16 +51,18 @@ def across_windows(
         place, starts, ends = places[rows], starts.unsqueeze(2), (starts + spans[rows]).unsqueeze(2)
         is_inside = ((place == 0) | ((place > starts) & (place <= ends))).all(dim=1)
         keep = is_inside & (part[rows] != PADDING)
-        output = read(_only(batch[rows], keep, torch.sym_min(length, size), tokenizer))
+        output = read(_only(batch[rows], keep, width, tokenizer))
         output = output * ((turn <= last) / (last + 1))
         totals = output.new_zeros((n_rows, output.shape[1]))
         # In ONNX, `index_add` is not safe where an index repeats.
         return totals.scatter_add(0, rows.unsqueeze(1).expand_as(output), output)
 
     room = tokenizer.room(n_texts) // n_texts  # No text that is cut has less.
-    n_turns = 1 + _divide_up(torch.sym_max(length - size, 0), room - room // _OVERLAP)
+    n_turns = 1 + _divide_up(excess, room - room // _OVERLAP)
     if is_traced:
-        numbers = torch.arange(n_rows * n_turns, device=batch.device)
+        require_all_in_graph(counts <= n_turns, "A row is longer than this program was made for.")
+        # torch 2.6 cannot trace `arange`.
+        numbers = batch.new_ones((n_rows * n_turns,)).cumsum(dim=0) - 1
         rows = numbers // n_turns
         return share_of(rows, numbers - rows * n_turns)
     windows = (torch.arange(n_turns, device=batch.device) < counts).nonzero()
@@ -110,6 +114,13 @@ def _only(
         for plane, filler in enumerate(fillers)
     ]
     return torch.stack(planes, dim=1)
+
+
+def _within_and_beyond(length: int, size: int) -> tuple[int, int]:
+    if torch.__version__ < "2.7":  # It exports `sym_min` for one side of `size` alone.
+        excess = (length - size + abs(length - size)) // 2
+        return length - excess, excess
+    return torch.sym_min(length, size), torch.sym_max(length - size, 0)
 
 
 def _divide_up(dividend: Any, divisor: Any) -> Any:

@@ -17,6 +17,7 @@ from skood.feature_extraction import FrozenFeatures
 CLASSIFIER = "AutoModelForSequenceClassification"
 WORDS = np.random.default_rng(0).choice(list("abcdefgh"), 200).tolist()
 SHORT, Y = ["the cat runs", "a", "good dog", "b c"], [0, 1] * 2
+NO_DROPOUT = {"module__hidden_dropout_prob": 0.0, "module__attention_probs_dropout_prob": 0.0}
 
 
 def words(start, stop):
@@ -42,7 +43,7 @@ def test_a_label_that_the_last_words_decide_is_learned(is_frozen, in_pairs, tiny
     params = (
         {"freeze_backbone": True} if is_frozen else {"lr": 0.003, "max_epochs": 6, "batch_size": 16}
     )
-    model = ERMClassifier(tiny["bert"], random_state=0, **params).fit(X, y)
+    model = ERMClassifier(tiny["bert"], random_state=0, **NO_DROPOUT, **params).fit(X, y)
     assert model.score(X_test, y_test) > 0.9
 
 
@@ -119,8 +120,7 @@ def test_second_order_gradients_pass_through_windows(tiny):
     X, y = with_endings(32, 0)
     params = {"algorithm": "published", "second_order": True, "inner_steps": 1, "max_epochs": 1}
     model = quick(BLOODClassifier, module=tiny["bert"], validation_fraction=None, **params)
-    model.set_params(module__attention_probs_dropout_prob=0.0)
-    model.fit(X, y, groups=np.arange(32) // 16)
+    model.set_params(**NO_DROPOUT).fit(X, y, groups=np.arange(32) // 16)
     assert np.isfinite(model.history_[-1, "train_loss"])
 
 
