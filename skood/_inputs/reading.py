@@ -73,7 +73,9 @@ def _read(
         return rows, RawTableFormat(shape=rows.shape)
     if (source := as_image_source(X, channel_axis=channel_axis, name=name)) is not None:
         return read_image_source(source, channel_axis)
-    if holds_text(X) and not (target in ("default", "classifier") and is_frame_of_categories(X)):
+    if holds_text(X) and (
+        target in ("module", "raw") or not is_frame_of_categories(X, takes_text=target == "default")
+    ):
         rows = TextRows(read_texts(X, name=name), X)
         warn_of_categories_among_texts(X, name)
         return rows, TextFormat(shape=rows.shape)

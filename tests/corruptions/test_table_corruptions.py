@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -156,7 +157,7 @@ def test_an_estimator_masks_a_frame_by_name_whatever_its_scales(estimator):
         PoEClassifier, biased_transform=FeatureMask(["a", "b"]), biased_estimator=estimator
     )
     model.set_params(biased_max_epochs="auto").fit(frame, table.y)
-    assert model.biased_accuracy_ == pytest.approx(np.mean(table.shortcut == table.y))
+    assert model.biased_accuracy_ == pytest.approx(balanced_accuracy_score(table.y, table.shortcut))
 
 
 @pytest.mark.filterwarnings("ignore:.*trains as ERM")

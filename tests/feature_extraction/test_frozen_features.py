@@ -95,7 +95,7 @@ def test_a_classifier_trains_on_a_frozen_backbones_features(kind, tiny):
         (IMAGES, NETWORK, ROIMask()) if kind == "images" else (PAIRS, tiny["bert"], PremiseMask())
     )
     model = NURDClassifier(module, estimator=linear(), freeze_backbone=True, biased_transform=mask)
-    model.set_params(random_state=0).fit(data.X, data.y)
+    model.set_params(class_weight=None, random_state=0).fit(data.X, data.y)
     features = FrozenFeatures(module).fit_transform(data.X)
     by_hand = linear().fit(features, data.y, logisticregression__sample_weight=model.sample_weight_)
     assert model.sample_weight_.max() > 2

@@ -42,7 +42,7 @@ def probabilities(problem, method, learner=LEARNER):
 
 
 def test_methods_that_share_a_problem_give_what_their_estimators_do():
-    problem = read(arguments={"groups": TABLE.site})
+    problem = read(arguments={"groups": TABLE.site}).with_class_weight("auto")
     for method, model in [
         (NURD(**BIASED), NURDClassifier(**BIASED)),
         (GroupDRO(), GroupDROClassifier()),

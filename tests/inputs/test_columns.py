@@ -242,6 +242,13 @@ def test_a_column_that_was_empty_in_training_is_ignored(empty):
         assert_array_equal(model.predict_proba(frame.assign(note="isolated")), expected)
 
 
+def test_a_lone_column_of_dates_or_wards_is_a_table():
+    late, wards = CLEAN.day > "2024-06", pd.DataFrame({"ward": CLEAN.ward + " unit"})
+    assert network().fit(SPELLED[["day"]], late).score(SPELLED[["day"]], late) > 0.95
+    trees = ERMClassifier(estimator=boosting()).fit(wards, CLEAN.ward)
+    assert trees.score(wards, CLEAN.ward) == 1
+
+
 def test_boosting_takes_more_categories_than_it_has_bins():
     code = np.arange(3000) % np.where(np.arange(3000) < 2400, 300, 4)
     frame = pd.DataFrame({"x": 0.0, "code": [f"c{each}" for each in code]})

@@ -300,7 +300,7 @@ def test_the_seed_sets_unset_random_states_however_deep_and_no_others(fits):
 )
 def test_rows_labels_and_groups_are_taken_by_position(form, read, fits, routing):
     i = np.arange(200)
-    y, groups = (pd.Series(each, index=i[::-1]) for each in (TABLE.y, i // 50))
+    y, groups = (pd.Series(each, index=i[::-1] // 2) for each in (TABLE.y, i // 50))
     run(Recorder().set_fit_request(groups=True), Recorder(), X=form(i), y=y, groups=groups)
     rows = np.array([int(each) for each in read(fits[1]["X"])])
     assert len(rows) == 100

@@ -12,8 +12,11 @@ _MIN_ROWS_OF_CATEGORY = 10
 _MAX_WORDS_OF_DATE = 7
 
 
-def is_frame_of_categories(X: Any) -> bool:
-    """Tell a table of strings from one or two columns of text."""
+def is_frame_of_categories(X: Any, *, takes_text: bool) -> bool:
+    """Tell a table of strings from one or two columns of text.
+
+    Phrases that repeat may be either, and are text for a model that `takes_text`.
+    """
     if not is_frame(X) or not len(X):
         return False
     if X.shape[1] > 2:
@@ -30,7 +33,8 @@ def is_frame_of_categories(X: Any) -> bool:
     if any(each.is_declared and (_repeats(each) or _has_words(each, 1)) for each in flat):
         return True
     n_values = len({value for each in flat for value in each.distinct})
-    are_words = len(flat) == len(columns) and all(_has_words(each, 1) for each in flat)
+    most = 1 if takes_text else _MAX_WORDS_OF_CATEGORY
+    are_words = len(flat) == len(columns) and all(_has_words(each, most) for each in flat)
     return are_words and _MIN_ROWS_OF_CATEGORY * n_values <= len(X)
 
 
