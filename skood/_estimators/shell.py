@@ -102,8 +102,9 @@ class Shell(ClassifierMixin, SkorchParamsEstimator):
 
     def __deepcopy__(self, memo: dict) -> Self:
         """A copy stays in this process, so it keeps what a pickle leaves out."""
-        twin = memo[id(self)] = object.__new__(type(self))
+        twin = object.__new__(type(self))
+        memo[id(self)] = twin
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
-        per_row = {name: value for name, value in vars(self).items() if name in PER_ROW}
-        vars(twin).update(copy.deepcopy(per_row, memo))
+        for name in vars(self).keys() & PER_ROW:
+            setattr(twin, name, copy.deepcopy(getattr(self, name), memo))
         return twin

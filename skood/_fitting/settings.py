@@ -121,7 +121,10 @@ class Settings:
 
     def _memory_advice(self) -> str:
         if self.freeze_backbone:
-            return "Lower image_size or module__max_length, or batch_size if augment is set."
+            return (
+                "Lower image_size, or module__max_length to cut long texts, or "
+                "batch_size if augment is set."
+            )
         return (
             f"Lower batch_size (now {self.batch_size!r}), and raise gradient_accumulation to keep "
             "the step the same. mixed_precision, and a lower image_size or module__max_length, "

@@ -21,7 +21,6 @@ from skorch.utils import TeeGenerator
 from torch import nn
 
 from skood._inputs.rows import Rows
-from skood._training.attention import keeping_attention_dropout
 from skood._training.averaging import WeightAverage
 from skood._training.batches import Batch, Batches, Examples, Inputs
 from skood._training.best_epoch import BestEpoch
@@ -32,6 +31,7 @@ from skood._training.forward_backward import ForwardBackward
 from skood._training.objective import Objective
 from skood._training.recipes import WarmupThenDecay
 from skood._training.weight_decay import AdaptiveDecay
+from skood._utils.attention import keeping_attention_dropout
 from skood.modules._building import as_logits
 
 

@@ -67,7 +67,9 @@ def drop_local_loading_hooks(module: nn.Module) -> None:
     """`weight_norm` leaves a local function, for reading the state of an older torch."""
     hooks = module._load_state_dict_pre_hooks
     for key, wrapped in list(hooks.items()):
-        if getattr(wrapped.hook, "__qualname__", "").startswith("weight_norm.<locals>"):
+        if getattr(getattr(wrapped, "hook", wrapped), "__qualname__", "").startswith(
+            "weight_norm.<locals>"
+        ):
             del hooks[key]
 
 

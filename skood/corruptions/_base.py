@@ -20,6 +20,8 @@ from skood._inputs.images.arrays import (
     find_channel_axis,
     row_chunks,
 )
+from skood._inputs.images.picture import Rendering
+from skood._inputs.images.sources import ImageSource
 from skood._inputs.text.strings import in_form_of
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import check_constraints
@@ -130,6 +132,7 @@ class ImageCorruption(Corruption, auto_wrap_output_keys=None):  # type: ignore[c
     _values_per_chunk = 2**20
 
     channel_axis: int | str
+    _rendering: Rendering = "auto"
 
     @abstractmethod
     def _write(self, batch: torch.Tensor, out: torch.Tensor, generator: torch.Generator) -> None:
@@ -189,7 +192,7 @@ class ImageCorruption(Corruption, auto_wrap_output_keys=None):  # type: ignore[c
         """
         check_constraints(self)
         X = as_container(X, "X")
-        source = image_source_for(X, self.channel_axis, type(self).__name__)
+        source = self._source_of(X)
         corrupt = partial(self._corrupt_array, generator=torch.Generator())
         # A size or a fill value that does not suit these images raises on a few of them.
         if source is None:
@@ -217,13 +220,25 @@ class ImageCorruption(Corruption, auto_wrap_output_keys=None):  # type: ignore[c
         """
         check_constraints(self)
         X = as_container(X, "X")
-        source = image_source_for(X, self.channel_axis, type(self).__name__)
+        source = self._source_of(X)
         corrupt = partial(
             self._corrupt_array, generator=torch.Generator().manual_seed(self._seed().value)
         )
         if source is None:
             return corrupt(X, self.channel_axis)
         return corrupt_source(X, source, range(len(source)), corrupt, self.channel_axis)
+
+    def _source_of(self, X: Any) -> ImageSource | None:
+        if (source := image_source_for(X, self.channel_axis, type(self).__name__)) is not None:
+            source.rendering = self._rendering
+        return source
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_rendering": self._rendering}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A stored Pipeline's next step was fitted on files as its own release read them."""
+        super().__setstate__({"_rendering": "legacy"} | state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -11,6 +11,8 @@ more than transformers' own look at each attention mask, which follows at once.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +20,7 @@ from torch import fx
 from torch.utils.checkpoint import checkpoint
 
 from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SPECIAL, Tokenizer
+from skood._utils.attention import keeping_attention_dropout
 from skood._utils.torch_private import require_all_in_graph
 from skood.modules._pooling import outer_markers, packed
 
@@ -72,7 +75,13 @@ def across_windows(
     # A caller that needs second derivatives turns fused attention off. They need every window's
     # graph, and a later run would have the fused kernel back.
     if torch.is_grad_enabled() and torch.backends.cuda.flash_sdp_enabled():
-        shares = [checkpoint(share_of, *each, use_reentrant=False) for each in parts]
+        run = partial(
+            checkpoint,
+            share_of,
+            use_reentrant=False,
+            context_fn=lambda: (nullcontext(), keeping_attention_dropout(batch.device)),
+        )
+        shares = [run(*each) for each in parts]
     else:
         shares = [share_of(*each) for each in parts]
     return sum(shares[1:], shares[0])

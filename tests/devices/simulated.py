@@ -409,6 +409,16 @@ def test_a_pretrained_model_is_fine_tuned_stored_and_exported(name, data, tiny):
     assert is_on_device(model.module_)
 
 
+@on_both
+def test_long_texts_give_the_cpus_model_and_train_under_frozen_attention(tiny):
+    X = [(" ".join([first] * (1 + i % 8)), second) for i, (first, second) in enumerate(PAIRS.X)]
+    no_dropout = {"module__hidden_dropout_prob": 0.0, "module__attention_probs_dropout_prob": 0.0}
+    params = {"module": tiny["bert"], "batch_size": 24, "validation_fraction": None}
+    check_same_as_cpu(brief(**params, **no_dropout), PAIRS, X, atol=1e-4)
+    model = fit(brief(**params, callbacks=[Freezer("model.bert.*")]), PAIRS, X)
+    assert np.isfinite(model.history_[0, "train_loss"])
+
+
 class Wrapped(nn.Module):
     def __init__(self, model):
         super().__init__()

@@ -200,7 +200,7 @@ def test_folds_that_saw_different_categories_read_one_frame():
 
 def test_folds_that_read_a_column_in_different_ways_are_refused():
     X, y = rows()
-    frame = pd.DataFrame({"dose": X[:, 1], "grade": ["?"] + ["1"] * 299})
+    frame = pd.DataFrame({"dose": X[:, 1], "grade": ["high"] + ["1"] * 299})
     folds = [(np.arange(first, 150), np.arange(150, 300)) for first in (0, 1)]
     with pytest.raises(ValueError, match="only some of them read the column 'grade'"):
         skood.export(CalibratedClassifierCV(erm(), cv=folds).fit(frame, y))

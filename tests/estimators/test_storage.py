@@ -26,7 +26,7 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from PIL import Image
 from sklearn.base import clone
 from skorch.callbacks import EpochScoring
-from stored.make import as_files, as_given, as_large_jpegs, observe
+from stored.make import as_files, as_given, as_large_jpegs, as_scans, observe
 from tiny_models import opening
 
 from skood import ERMClassifier, NURDClassifier, PoEClassifier, corruptions
@@ -161,6 +161,26 @@ def test_a_stored_model_decodes_large_jpegs_as_its_release_did(release, tmp_path
             [Image.open(io.BytesIO(p.read_bytes())).copy() for p in paths]
         )
     assert_allclose(model.predict_proba(paths), expected, atol=1e-6)
+
+
+def test_a_stored_model_reads_scans_as_its_release_did(release, tmp_path):
+    stored, seen = release
+    expected = {
+        name: ([(tmp_path / each, content) for each, content in files.items()], probabilities)
+        for name, (files, probabilities) in seen.get("from scans", {}).items()
+    }
+    for name, (files, probabilities) in expected.items():
+        for path, content in files:
+            path.write_bytes(content)
+        found = stored[name][0].predict_proba([path for path, _ in files])
+        assert_allclose(found, probabilities, atol=1e-6)
+
+    # Before format 5, a TIFF's fourth band was dropped, by a model and by its corruption alike.
+    model, images, _ = stored["files"]
+    paths = as_scans("bands", images, tmp_path)
+    assert model.biased_transform.transform(paths).shape[3] == (4 if expected else 3)
+    if not expected:
+        assert_allclose(model.predict_proba(paths), seen["from files"], atol=1e-6)
 
 
 def test_every_stored_corruption_still_corrupts(release):

@@ -2,17 +2,20 @@
 
 Run it from tests/ when a new format is released, and never change the file afterwards:
 
-    python -m stored.make stored/format_4.pkl
+    python -m stored.make stored/format_5.pkl
 
 The file holds two pickles, each a dict by the estimator's name. The first has (estimator, rows,
 probabilities). The second has what `observe` saw before the estimator was stored, and under
 "from files" the probabilities that the estimator of files gave for its rows as files. From format 4
-on, "from JPEGs" has the bytes of larger JPEG files, and its probabilities for those.
+on, "from JPEGs" has the bytes of larger JPEG files, and its probabilities for those. From
+format 5 on, "from scans" has the bytes of DICOM and TIFF files, and the probabilities for them.
 """
 
 import argparse
 import contextlib
+import json
 import pickle
+import shutil
 import tempfile
 import warnings
 from dataclasses import asdict
@@ -21,7 +24,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import peft
+import pydicom
 import sklearn
+import tifffile
 from helpers import ALL, BIASED, BY_ENVIRONMENT, make_images, make_pairs, make_table
 from PIL import Image
 from scipy import sparse
@@ -46,6 +51,7 @@ from skood import (
     XRMClassifier,
     corruptions,
 )
+from skood._estimators.storage import PER_ROW
 from skood.feature_extraction import FrozenFeatures
 from skood.metrics import make_group_scorer, make_nuisance_scorer
 
@@ -94,6 +100,13 @@ def on_frames():
     }
 
 
+def on_raw_frames():
+    return {
+        "spelled columns": NURDClassifier(**MLP, **biased(corruptions.FeatureMask(["dose"]))),
+        "rare class, estimator": ERMClassifier(estimator=Centroids(), class_weight="auto"),
+    }
+
+
 def search(scorer):
     model = NURDClassifier(**MLP, **biased(MASK))
     return GridSearchCV(model, {"lr": [0.01, 0.1]}, scoring=scorer, cv=2, error_score="raise")
@@ -118,6 +131,30 @@ def on_images():
 def on_files():
     patches = corruptions.PatchRandomization(2)
     return {"files": NURDClassifier(image_size=8, **CONV, **biased(patches))}
+
+
+def on_scans():
+    return {"scans": ERMClassifier(**CONV), "bands": ERMClassifier(**CONV)}
+
+
+def on_long_texts():
+    """Every text is longer than the encoder's limit."""
+    parts = {"": "Transformer", "pooling": "Pooling", "norm": "Normalize"}
+    files = {
+        "modules.json": [
+            {"path": path, "type": f"sentence_transformers.models.{kind}"}
+            for path, kind in parts.items()
+        ],
+        "pooling/config.json": {"pooling_mode": ["cls", "max"]},
+        "config_sentence_transformers.json": {"prompts": {"a": "h "}, "default_prompt_name": "a"},
+    }
+    Path(shutil.copytree("bert", "sentences"), "pooling").mkdir()
+    for name, content in files.items():
+        Path("sentences", name).write_text(json.dumps(content))
+    return {
+        "sentence model": ERMClassifier("sentences", **FROZEN),
+        "windows": ERMClassifier("bert", **SHORT),
+    }
 
 
 def on_texts():
@@ -152,6 +189,42 @@ def as_large_jpegs(images, folder):
     for image, path in zip(images, paths, strict=True):
         Image.fromarray(image).resize((64, 48), Image.Resampling.NEAREST).save(path)
     return paths
+
+
+def as_scans(name, images, folder):
+    """Write radiographs with a window or, for "bands", TIFF files with four bands."""
+    paths = [
+        Path(folder, f"{name}{i}.{'tif' if name == 'bands' else 'dcm'}") for i in range(len(images))
+    ]
+    for image, path in zip(images, paths, strict=True):
+        if name == "bands":
+            bands = image[..., [0, 1, 2, 0]]
+            tifffile.imwrite(path, bands, photometric="rgb", extrasamples=["unspecified"])
+            continue
+        scan = pydicom.Dataset()
+        scan.SOPClassUID, scan.Modality = pydicom.uid.ComputedRadiographyImageStorage, "CR"
+        scan.set_pixel_data(image[..., 0].astype(np.uint16) + 300, "MONOCHROME2", 12)
+        scan.WindowCenter, scan.WindowWidth = 400, 200
+        scan.save_as(path, enforce_file_format=True)
+    return paths
+
+
+def make_spelled_columns(table):
+    rows = np.arange(len(table.y))
+    doses = np.array([f"{dose:.2f}".replace(".", ",") for dose in table.X[:, 1]], dtype=object)
+    wards = np.array(["icu", "day", "ICU ", "Day"], dtype=object)[
+        table.shortcut + 2 * (rows % 3 == 0)
+    ]
+    doses[1], wards[2], wards[3] = "<0,01", "burns", "?"
+    return {
+        "dose": doses,
+        "ward": wards,
+        "day": np.array(
+            [f"{1 + row % 28:02}/{1 + row % 12:02}/2020" for row in rows], dtype=object
+        ),
+        "second": 1.7e9 + rows,
+        "empty": np.full(len(rows), np.nan),
+    }
 
 
 def make_columns(table):
@@ -204,7 +277,15 @@ def fit_all():
     table = make_table(200)
     frames = Bunch(**{**table, "X": make_columns(table)})
     wide = Bunch(**{**table, "X": sparse.csr_array(np.pad(table.X, [(0, 0), (0, 1100)]))})
+    rare = make_table(200, prior=[0.8, 0.2])
+    spelled = Bunch(**{**rare, "X": make_spelled_columns(rare)})
+    long = Bunch(**{**texts, "X": [f"{text} " * 12 for text in texts.X]})
+    for name, model in on_scans().items():
+        model.fit(as_scans(name, images.X, ""), name_labels(images))
+        yield name, model, images.X[:N_ROWS, ..., [0, 1, 2, 0] if name == "bands" else [0]]
     for data, models, X in [
+        (spelled, on_raw_frames(), {name: column[:N_ROWS] for name, column in spelled.X.items()}),
+        (long, on_long_texts(), long.X[:N_ROWS]),
         (table, on_tables(), table.X[:N_ROWS]),
         (frames, on_frames(), {name: column[:N_ROWS] for name, column in frames.X.items()}),
         (wide, {"sparse": ERMClassifier(**SHORT)}, wide.X[:N_ROWS].toarray()),
@@ -238,7 +319,12 @@ def main():
             name: (model, X, model.predict_proba(as_given(X))) for name, model, X in fit_all()
         }
         seen = {name: observe(model, X) for name, (model, X, _) in stored.items()}
-        del seen["a few labels"]["inferred_nuisance_"]  # A pickle leaves out the user's own data.
+        seen = {name: {k: v for k, v in seen[name].items() if k not in PER_ROW} for name in seen}
+        seen["from scans"] = {}
+        for name in on_scans():
+            paths = as_scans(name, make_images(N_ROWS).X, folder)
+            files = {each.name: each.read_bytes() for each in paths}
+            seen["from scans"][name] = files, stored[name][0].predict_proba(paths)
         # Files are rounded to uint8 when they are resized, so they differ a little from arrays.
         model, X, _ = stored["files"]
         seen["from files"] = model.predict_proba(as_files(X, folder))

@@ -62,22 +62,27 @@ class _FromTokens(nn.Module):
     ) -> torch.Tensor:
         is_token = mask != 0
         parts = self._parts(ids, is_token)
-        if self.if_too_long:
-            require_all_in_graph(
-                is_token.sum(dim=1) <= self.max_length,
-                f"A row has more than {self.max_length} tokens. {self.if_too_long}",
-            )
-        if self.prompted:
-            require_all_in_graph(
-                torch.stack([(parts == text).any(dim=1) for text in self.prompted]),
-                "A text is empty, so the tokenizer left out the model's prompt. Pass ' ' for it.",
-            )
-        require_all_in_graph(
-            (parts == SPECIAL).sum(dim=1) == len(self.markers),
+        lacks_markers = (
             f"A row lacks the special tokens of {self.takes}, or has others. Give this module's "
-            f"tokenizer {self.takes} for each row, as in training.",
+            f"tokenizer {self.takes} for each row, as in training."
         )
-        return self.network(torch.stack([ids, types, parts], dim=1)).softmax(dim=1)
+        checks = {}
+        if self.if_too_long:
+            too_long = f"A row has more than {self.max_length} tokens. {self.if_too_long}"
+            checks[too_long] = is_token.sum(dim=1) <= self.max_length
+        if self.prompted:
+            empty = (
+                "A text is empty, so the tokenizer left out the model's prompt. Pass ' ' for it."
+            )
+            checks[empty] = torch.stack([(parts == each).any(1) for each in self.prompted]).all(0)
+        checks[lacks_markers] = (parts == SPECIAL).sum(dim=1) == len(self.markers)
+        for message, is_right in checks.items():
+            require_all_in_graph(is_right, message)
+        probabilities = self.network(torch.stack([ids, types, parts], dim=1)).softmax(dim=1)
+        # ONNX drops the checks, and keeps the NaN.
+        return probabilities.masked_fill(
+            ~torch.stack([*checks.values()]).all(0)[:, None], torch.nan
+        )
 
     def _parts(self, ids: torch.Tensor, is_token: torch.Tensor) -> torch.Tensor:
         is_marker = (ids.unsqueeze(2) == self.markers).any(dim=2) & is_token

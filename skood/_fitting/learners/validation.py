@@ -79,8 +79,9 @@ def _spare_rows(balance: Balance, data: Data) -> np.ndarray:
 
     Training has nothing else like such a row, and among validation rows it would choose the epoch.
     """
-    active, factors = data.active, balance.factors[data.active]
-    count = min(_MAX_OUTLIERS, np.count_nonzero(balance.strata[active]) // _ROWS_PER_OUTLIER)
+    active = data.active
+    factors = balance.factors[active]
+    count = min(_MAX_OUTLIERS, int(np.count_nonzero(balance.strata[active])) // _ROWS_PER_OUTLIER)
     is_outlier = factors > 1.5 * np.sort(factors)[-1 - count]
     unit = active if data.split_groups is None else data.split_groups[active]
     spare = active[~np.isin(unit, unit[is_outlier])]
