@@ -45,6 +45,11 @@ class Stop(Callback):
 
 def main(folder, rank):
     results = {"cases": [fit_case(*case, True) for case in CASES]}
+    # A pickle leaves out what an estimator has for each row.
+    results["attributes"] = [
+        {k: v for k, v in vars(each).items() if isinstance(v, np.ndarray)}
+        for each in results["cases"]
+    ]
 
     fit(quick(ERMClassifier, module=Spy, max_epochs=1, batch_size=32, distributed=True), TABLE)
     results["seen"] = torch.cat(Spy.seen)

@@ -109,10 +109,18 @@ class Cells:
 
     @cached_property
     def ignores_case(self) -> bool:
-        folded = set(self.keys)
-        return len(folded) == len({str(v).strip() for v in self.distinct}) or not case_matters(
-            folded
+        folded, written = set(self.keys), [str(value).strip() for value in self.distinct]
+        if len(folded) == len(set(written)):
+            return True
+        # A slip would be rare, or would touch every letter. So A, a and b are three values.
+        least = self.counts.sum() / (2 * len(written))
+        common = {text for text, n in zip(written, self.counts, strict=True) if n >= least}
+        is_doubled = {text.swapcase() in common for text in common}
+        are_letters = all(len(text) == 1 and text.isalpha() for text in written)
+        is_deliberate = (
+            are_letters and is_doubled == {True, False} and len(written) < 2 * len(folded)
         )
+        return not (is_deliberate or case_matters(folded))
 
     @cached_property
     def usual(self) -> np.ndarray:

@@ -41,7 +41,8 @@ def reparametrized(module: Any) -> Any:
 def with_plain_weights(module: nn.Module) -> nn.Module:
     """Return a network that computes the same in eval mode, and that anything can store."""
     # A mere copy would share its classes with the original, and removal alters them.
-    module = reparametrized(picklable(module)).eval()
+    module = reparametrized(picklable(module))
+    module.eval()
     for layer in _parametrized_layers(module):
         for name in list(layer.parametrizations):
             with torch.no_grad():

@@ -148,6 +148,7 @@ def test_an_estimator_warns_once_of_words_that_never_occur(tiny):
 def test_the_biased_model_tells_no_word_from_some_word(name, biased_estimator, tiny):
     model = NURDClassifier(tiny[name], freeze_backbone=True, max_epochs=1, cv=2, random_state=0)
     model.set_params(biased_transform=KeepWords(["zed"]), biased_estimator=biased_estimator)
+    model.set_params(class_weight=None)
     proba = model.fit(TEXTS, Y).biased_proba_[:, 1]
     assert proba[HAS_WORD].min() > proba[~HAS_WORD].max()
     assert proba[HAS_WORD].mean() == pytest.approx(0.9, abs=0.07)

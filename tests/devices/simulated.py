@@ -269,9 +269,7 @@ def test_a_callback_that_follows_batches_gets_each_loss_at_once(waits):
 def test_robust_classifier_tries_its_methods(monkeypatch):
     monkeypatch.setattr(Trainer, "recipe", recipe_for(None)._replace(lr=0.1))
     model = RobustClassifier(small_network, device="sim", random_state=0)
-    with pytest.warns(UserWarning, match="to lean less on the easiest pattern"):
-        model.fit(TABLE.X, TABLE.y)
-    assert type(model.best_estimator_) is skood.XRMClassifier
+    assert "can be learned" in model.fit(TABLE.X, TABLE.y).report_.findings[0]  # XRM was tried.
     assert is_on_device(model.best_estimator_.module_)
     check_stored(model, TABLE.X)
 

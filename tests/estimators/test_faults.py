@@ -70,9 +70,13 @@ def needs_groups(name):
 
 
 @cache
+def reference_fit(name):
+    """A fit on the plain form of the data."""
+    return fit(make(name), TABLE)
+
+
 def reference(name):
-    """The probabilities after a fit on the plain form of the data."""
-    return fit(make(name), TABLE).predict_proba(X)
+    return reference_fit(name).predict_proba(X)
 
 
 def by_message(value):
@@ -128,13 +132,13 @@ def test_every_form_of_the_data_gives_the_same_model(name, form, tmp_path):
     model = make(name).fit(rows, labels, groups=groups if needs_groups(name) else None)
     # A classifier works in float64, where the order of a sum shows.
     assert_allclose(model.predict_proba(rows), reference(name), rtol=1e-9)
-    assert_labels(model.predict(rows), labels, reference(name))
+    assert_labels(model.predict(rows), labels, reference_fit(name).predict(X))
 
 
-def assert_labels(predicted, labels, proba):
+def assert_labels(predicted, labels, codes):
     classes = sorted(set(labels.tolist() if hasattr(labels, "tolist") else labels))
     # By repr, since 1.0 == 1 == True.
-    assert repr(predicted.tolist()) == repr([classes[i] for i in proba.argmax(axis=1)])
+    assert repr(predicted.tolist()) == repr([classes[i] for i in codes])
 
 
 @pytest.mark.parametrize(
@@ -151,7 +155,7 @@ def assert_labels(predicted, labels, proba):
 )
 @pytest.mark.parametrize("name", ["ERM", "classical NURD"])
 def test_predictions_are_the_users_labels(name, labels):
-    assert_labels(make(name).fit(X, labels).predict(X), labels, reference(name))
+    assert_labels(make(name).fit(X, labels).predict(X), labels, reference_fit(name).predict(X))
 
 
 @every_estimator
@@ -458,7 +462,7 @@ def test_a_refit_that_diverges_leaves_the_model_that_there_was(name):
     model = fit(make(name), TABLE)
     with pytest.raises(ValueError, match="not finite"):
         fit(model.set_params(**DIVERGING), TABLE, y=WORDS[Y])
-    assert_array_equal(model.predict(X), reference(name).argmax(axis=1))
+    assert_array_equal(model.predict(X), reference_fit(name).predict(X))
 
 
 def test_fifty_fits_in_a_row_hold_memory_flat():
@@ -530,7 +534,8 @@ def test_with_nothing_to_adjust_for_the_idle_parameters_are_named(name, params, 
     model = make(name, biased_transform=None, memory=tmp_path, **params)
     with pytest.warns(UserWarning, match=f"trains as ERM, ignoring {idle}\\. Set"):
         fit(model, TABLE)
-    assert_array_equal(model.predict_proba(X), reference("ERM"))
+    erm = fit(make("ERM", class_weight="auto"), TABLE)
+    assert_array_equal(model.predict_proba(X), erm.predict_proba(X))
 
 
 def test_a_parameter_without_effect_stops_no_fit():

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import HistGradientBoostingClassifier, VotingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -95,7 +96,7 @@ def test_an_ensemble_takes_the_weights_and_a_list_its_nan():
 def test_a_classifier_without_probabilities_has_none_and_gets_a_network_as_biased_model():
     model = NURDClassifier(estimator=LinearSVC(), biased_transform=FeatureMask([0, 1]), cv=2)
     assert not hasattr(model.fit(TABLE.X, TABLE.y), "predict_proba")
-    assert model.biased_accuracy_ == pytest.approx(np.mean(TABLE.shortcut == TABLE.y))
+    assert model.biased_accuracy_ == pytest.approx(balanced_accuracy_score(TABLE.y, TABLE.shortcut))
 
 
 def test_a_search_can_switch_between_a_network_and_a_classifier(routing):

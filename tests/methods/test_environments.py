@@ -148,7 +148,7 @@ def test_peeling_holds_with_a_hundred_unequal_environments():
 def test_environments_may_be_tiny_or_lack_a_class(cls, params):
     table, site = uneven_environments()
     model = fit(quick(cls, max_epochs=5, **params), table, groups=site)
-    assert model.environments_ == ["large", "one", "small", "three", "zeros"]
+    assert model.environments_ == ["large", "<rare value 1>", "small", "<rare value 2>", "zeros"]
     assert model.score(table.X, table.y) > 0.8
 
 
@@ -185,7 +185,7 @@ def test_noisier_labels_in_one_environment_are_not_taken_for_a_shortcut():
     y = table.y ^ (np.random.default_rng(1).random(3000) < np.array([0.0, 0.25])[table.site])
     with pytest.warns(UserWarning, match="trains as ERM, because nothing predicts the label"):
         model = fit(quick(BLOODClassifier), table, y=y)
-    erm = fit(quick(ERMClassifier, class_weight="balanced"), table, y=y)
+    erm = fit(quick(ERMClassifier, class_weight="auto"), table, y=y)
     assert_array_equal(model.predict_proba(table.X), erm.predict_proba(table.X))
 
 

@@ -81,7 +81,7 @@ def test_a_site_with_noisier_labels_or_harder_rows_is_not_a_shortcut(seed, how, 
         request.applymarker(pytest.mark.xfail(reason=reason, strict=False))
     train = sites(2000, seed, **how)
     blood = held_back(train, "trains as ERM, because nothing predicts", random_state=seed)
-    erm = ERMClassifier(**SHORT, class_weight="balanced", random_state=seed).fit(train.X, train.y)
+    erm = ERMClassifier(**SHORT, class_weight="auto", random_state=seed).fit(train.X, train.y)
     assert_array_equal(blood.predict_proba(train.X), erm.predict_proba(train.X))
 
 

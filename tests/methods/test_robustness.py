@@ -36,6 +36,11 @@ def erm_proba():
     return fit(quick(ERMClassifier), TRAIN).predict_proba(TRAIN.X)
 
 
+@pytest.fixture(scope="module")
+def even_erm_proba():
+    return fit(quick(ERMClassifier, class_weight="auto"), TRAIN).predict_proba(TRAIN.X)
+
+
 def test_erm_fails_on_the_planted_shortcuts(digits):
     assert robust_accuracy(ERMClassifier(random_state=0).fit(TRAIN.X, TRAIN.y)) < 0.45
     model = ERMClassifier(max_epochs=12, random_state=0).fit(digits.train.X, digits.train.y)
@@ -140,18 +145,18 @@ def test_the_neutral_setting_is_exactly_erm(cls, neutral, erm_proba):
     assert_array_equal(fit(quick(cls, **neutral), TRAIN).predict_proba(TRAIN.X), erm_proba)
 
 
-def test_nurd_with_a_constant_nuisance_is_exactly_erm(erm_proba):
+def test_nurd_with_a_constant_nuisance_is_exactly_erm(even_erm_proba):
     with pytest.warns(UserWarning, match="biased model is at chance"):
         model = fit(quick(NURDClassifier, biased_transform=None), TRAIN, nuisance=np.ones(3000))
-    assert_array_equal(model.predict_proba(TRAIN.X), erm_proba)
+    assert_array_equal(model.predict_proba(TRAIN.X), even_erm_proba)
 
 
 @pytest.mark.parametrize("cls", [NURDClassifier, PoEClassifier, DFLClassifier])
-def test_with_nothing_to_adjust_for_a_method_warns_and_is_erm(cls, erm_proba):
+def test_with_nothing_to_adjust_for_a_method_warns_and_is_erm(cls, even_erm_proba):
     with pytest.warns(UserWarning, match="nothing to adjust for") as record:
         model = cls(max_epochs=3, random_state=0).fit(TRAIN.X, TRAIN.y)
     assert record[0].filename == __file__
-    assert_array_equal(model.predict_proba(TRAIN.X), erm_proba)
+    assert_array_equal(model.predict_proba(TRAIN.X), even_erm_proba)
 
 
 @pytest.mark.parametrize("cls", [*BIASED, BLOODClassifier])

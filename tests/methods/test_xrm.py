@@ -82,7 +82,7 @@ def test_mislabelled_and_hard_rows_are_no_minority(seed, share_wrong):
     y = table.y ^ (np.random.default_rng(seed + 9).random(2000) < share_wrong)
     with pytest.warns(UserWarning, match="trains as ERM, because it found no sign of a shortcut"):
         model = xrm(max_epochs=1, random_state=seed).fit(table.X, y)
-    erm = ERMClassifier(max_epochs=1, class_weight="balanced", random_state=seed).fit(table.X, y)
+    erm = ERMClassifier(max_epochs=1, class_weight="auto", random_state=seed).fit(table.X, y)
     assert_array_equal(model.predict_proba(table.X), erm.predict_proba(table.X))
 
 

@@ -42,7 +42,8 @@ def test_a_single_logit_is_that_of_the_second_class(cls, params):
     model = fit(quick(cls, module=OneLogit, lr=0.03, **params), TABLE)
     X = torch.tensor(TABLE.X, dtype=torch.float32)
     proba = model.predict_proba(TABLE.X)
-    assert_allclose(proba[:, 1], expit(model.module_(X).numpy(force=True).ravel()), atol=1e-6)
+    logit = model.module_(X).numpy(force=True).ravel() + np.diff(model.logit_offset_)
+    assert_allclose(proba[:, 1], expit(logit), atol=1e-6)
     assert_allclose(model.predict_proba(TABLE.X[:1]), proba[:1], atol=1e-6)
     assert_allclose(model.export()(X).detach(), proba, atol=1e-6)
     assert roc_auc_score(TABLE.y, proba[:, 1]) > 0.6
@@ -78,7 +79,8 @@ def test_sequences_and_volumes_reach_the_module_as_they_are(shape):
     model = NURDClassifier(Exacting(shape), lr=0.01, max_epochs=15, cv=2, random_state=0)
     proba = model.fit(X, y, nuisance=nuisance).predict_proba(X)
     assert model.score(X, y) > 0.9
-    assert_allclose(model.module_(torch.tensor(X).float()).softmax(1).detach(), proba, atol=1e-6)
+    logits = model.module_(torch.tensor(X).float()) + torch.tensor(model.logit_offset_)
+    assert_allclose(logits.softmax(1).detach(), proba, atol=1e-6)
     assert_allclose(model.export()(torch.tensor(X)).detach(), proba, atol=1e-6)
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(list(X)), proba)
     with pytest.raises(ValueError, match="training rows have shape"):

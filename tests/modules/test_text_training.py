@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -29,7 +30,7 @@ pytestmark = pytest.mark.filterwarnings(r"ignore:\w+Classifier (has next|is no b
 PAIRS = make_pairs(120)
 X, Y = PAIRS.X, PAIRS.y
 FRAME = pd.DataFrame(X, columns=["premise", "hypothesis"], index=np.arange(120)[::-1])
-SHORTCUT_ACCURACY = np.mean(np.array(["no", "yes"])[PAIRS.shortcut] == Y)
+SHORTCUT_ACCURACY = balanced_accuracy_score(Y, np.array(["no", "yes"])[PAIRS.shortcut])
 
 
 @pytest.fixture
@@ -277,6 +278,7 @@ def test_joint_training_and_another_transformer_can_be_the_biased_model(bert):
     model = quick(PoEClassifier, module=bert, biased_transform=PremiseMask(), joint=True)
     model.set_params(biased_max_epochs="auto", max_epochs=1).fit(X, Y)
     assert type(model.net_.criterion_.biased_module) is type(model.module_)
+    model.set_params(class_weight=None)
     model.set_params(joint=False, biased_estimator=ERMClassifier(bert, max_epochs=15, lr=0.01))
     assert model.fit(X, Y).biased_accuracy_ > 0.7
 

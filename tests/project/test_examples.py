@@ -107,6 +107,7 @@ def test_the_tutorials_road_starts_from_the_raw_csv_of_adult():
     assert np.allclose(exported(numbers).detach(), model.predict_proba(X_test), atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*nearly never predicts")  # That is what None does.
 def test_the_page_on_calibration_is_right_about_priors(run):
     page = run("calibration.md")
     X, y, scanner = page["X_new"], page["y_new"], page["scanner_new"]

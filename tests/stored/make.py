@@ -103,7 +103,6 @@ def on_frames():
 def on_raw_frames():
     return {
         "spelled columns": NURDClassifier(**MLP, **biased(corruptions.FeatureMask(["dose"]))),
-        "rare class, estimator": ERMClassifier(estimator=Centroids(), class_weight="auto"),
     }
 
 
@@ -285,6 +284,11 @@ def fit_all():
         yield name, model, images.X[:N_ROWS, ..., [0, 1, 2, 0] if name == "bands" else [0]]
     for data, models, X in [
         (spelled, on_raw_frames(), {name: column[:N_ROWS] for name, column in spelled.X.items()}),
+        (
+            rare,
+            {"rare class": ERMClassifier(estimator=Centroids(), class_weight="auto")},
+            rare.X[:N_ROWS],
+        ),
         (long, on_long_texts(), long.X[:N_ROWS]),
         (table, on_tables(), table.X[:N_ROWS]),
         (frames, on_frames(), {name: column[:N_ROWS] for name, column in frames.X.items()}),

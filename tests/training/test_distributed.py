@@ -36,6 +36,9 @@ def ranks(tmp_path_factory):
 
 
 def test_two_processes_train_the_model_of_one(ranks):
+    for rank in ranks:
+        for model, attributes in zip(rank["cases"], rank["attributes"], strict=True):
+            vars(model).update(attributes)
     for case, first, second in zip(CASES, ranks[0]["cases"], ranks[1]["cases"], strict=True):
         alone = fit_case(*case, False)
         proba = first.predict_proba(TABLE.X)

@@ -28,9 +28,14 @@ def calibrate(logits: np.ndarray, data: Data, *, may_reverse: bool = False) -> C
     `scale` stays at or above 0, unless the rows come from a distribution where the shortcut
     `may_reverse`.
     """
+    # Class weights are no evidence. Under them, one stray label could hide a shortcut.
+    counted = data.without_class_weights()
     # BLAS's idle threads would spin on, and take the cores from the network that trains next.
     with threadpool_limits(1, "blas"):
-        return _fit(logits, data, may_reverse)
+        log_proba, at_chance = _fit(logits, counted, may_reverse)
+    if counted is not data:
+        log_proba = log_softmax(log_proba + np.log(data.prior / counted.prior), axis=1)
+    return Calibrated(log_proba, at_chance)
 
 
 def _fit(logits: np.ndarray, data: Data, may_reverse: bool) -> Calibrated:

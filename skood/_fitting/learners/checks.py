@@ -10,6 +10,7 @@ from scipy.stats import entropy
 from skood._fitting.learners.validation import ValidationSplit
 from skood._fitting.plan import Plan
 from skood._fitting.splits import MIN_VALIDATION_ROWS
+from skood._fitting.weights import effective_sample_size
 from skood._inputs.data import Data
 
 # A class is nearly never predicted if its predictions number at most this share of its rows.
@@ -49,6 +50,8 @@ def chance_warnings(
         return
     assert held.y is not None
     weight = np.asarray(held.extras["weight"])[held.positions]
+    if effective_sample_size(weight) < MIN_VALIDATION_ROWS:
+        return  # A rare class's two or three rows can all be wrong by luck.
     prior = np.bincount(held.y[held.positions], weight) / weight.sum()
     loss, accuracy = kept_epoch["valid_loss"], kept_epoch["valid_balanced_acc"]
     if loss > 0.99 * entropy(prior) and accuracy < 1 / np.count_nonzero(prior) + 0.05:
