@@ -23,7 +23,7 @@ from skood.metrics import worst_group_accuracy
 BASELINE = "Baseline"
 # With nothing to adjust for, PoE is ERM exactly, and it can share the others' features.
 PLAIN = {
-    "ERM": PoEClassifier(),
+    "ERM": PoEClassifier(class_weight=None),
     "ERM, balanced": PoEClassifier(class_weight="balanced"),
     "Vanilla JTT": JTTClassifier(),
 }

@@ -21,14 +21,14 @@ KNOWN = "PoE, word overlap"
 # With nothing to adjust for, PoE is ERM exactly, and it can share the others' embeddings.
 METHODS = {
     "SNLI": {
-        "ERM": PoEClassifier(),
+        "ERM": PoEClassifier(class_weight=None),
         "PoE, premise mask": PoEClassifier(biased_transform=PremiseMask()),
         "DFL, premise mask": DFLClassifier(biased_transform=PremiseMask()),
         "JTT, premise mask": JTTClassifier(biased_transform=PremiseMask()),
         "NURD, premise mask": NURDClassifier(biased_transform=PremiseMask()),
     },
     "MultiNLI": {
-        "ERM": PoEClassifier(),
+        "ERM": PoEClassifier(class_weight=None),
         "vanilla JTT": JTTClassifier(),
         "JTT, n-grams": JTTClassifier(biased_transform=NGramRandomization()),
         "PoE, n-grams": PoEClassifier(biased_transform=NGramRandomization()),

@@ -9,17 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from threadpoolctl import threadpool_limits
 
 from skood._inputs.data import Data
 
 # So many rows fix a mean probability to within a few percent of itself.
 ENOUGH_ROWS = 4000
-# Classes whose weights are within this ratio need no more than Bayes' rule.
-_NEARLY_EVEN = 1.25
+# For classes within this ratio, Bayes' rule stands unless a mean is off by this share of itself.
+# So with even classes, the label that is predicted is nearly always the most probable one.
+_NEARLY_EVEN, _MAX_MISS = 1.25, 0.15
 # A model with hard zeros may have no offsets that reach the shares.
-_MAX_SHIFT = 10
+_MAX_SHIFT = 30
 
 
 class Scored(NamedTuple):
@@ -46,8 +47,18 @@ def has_uneven_classes(data: Data) -> bool:
 
 def risk_offsets(scored: Scored, data: Data) -> np.ndarray:
     """Return what to add to the logits, for the classes to get their shares of `data`."""
-    prior = data.without_class_weights().prior
-    return matching_offsets(scored.with_shares(prior), start=offsets_by_bayes(data))
+    start = offsets_by_bayes(data)
+    if not has_uneven_classes(data) and largest_miss(scored, start, data) < _MAX_MISS:
+        return start
+    return matching_offsets(scored.with_shares(data.without_class_weights().prior), start)
+
+
+def largest_miss(scored: Scored, offsets: np.ndarray, data: Data) -> float:
+    """Return how far a class's mean probability is from its share of `data`, relative to that."""
+    logits, y, weight = scored.with_shares(data.without_class_weights().prior)
+    means, shares = weight @ softmax(logits + offsets, axis=1), np.bincount(y, weight)
+    present = np.flatnonzero(shares)
+    return float(np.abs(means[present] / shares[present] - 1).max())
 
 
 def matching_offsets(scored: Scored, start: np.ndarray) -> np.ndarray:

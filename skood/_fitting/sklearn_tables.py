@@ -34,9 +34,9 @@ def is_read_frame(rows: Rows) -> bool:
 
 
 def has_own_transformer(estimator: Any) -> bool:
-    """Code of the user's may parse strings in its own way, so it gets them as they are."""
+    """The user's code, or choice of columns, reads strings in its own way, so it gets them raw."""
     return any(
-        isinstance(part, FunctionTransformer | FrozenEstimator)
+        isinstance(part, ColumnTransformer | FunctionTransformer | FrozenEstimator)
         or (
             hasattr(part, "transform")
             and not (_is_sklearns(part) or isinstance(part, TableCorruption))
@@ -48,7 +48,7 @@ def has_own_transformer(estimator: Any) -> bool:
 def encodes_columns(estimator: Any) -> bool:
     """Tell whether `estimator` may have a use for a frame's names and strings."""
     for part in _parts(estimator):
-        if isinstance(part, ColumnTransformer) or not _is_sklearns(part):
+        if not _is_sklearns(part):
             return True
         tags = get_tags(part).input_tags
         names = getattr(part, "categorical_features", None)

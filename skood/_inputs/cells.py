@@ -22,6 +22,7 @@ from skood._inputs.containers import (
     list_rows,
 )
 from skood._inputs.spelling import (
+    ABBREVIATIONS,
     Kind,
     Spelling,
     case_matters,
@@ -116,7 +117,9 @@ class Cells:
         least = self.counts.sum() / (2 * len(written))
         common = {text for text, n in zip(written, self.counts, strict=True) if n >= least}
         is_doubled = {text.swapcase() in common for text in common}
-        are_letters = all(len(text) == 1 and text.isalpha() for text in written)
+        are_letters = (
+            all(len(t) == 1 and t.isalpha() for t in folded) and not folded & ABBREVIATIONS
+        )
         is_deliberate = (
             are_letters and is_doubled == {True, False} and len(written) < 2 * len(folded)
         )
@@ -242,6 +245,11 @@ def respelled(labels: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
     elif len(set(map(fold, distinct))) < len(distinct):
         cells = Cells(labels, "A column of labels")
         spellings = {v: cells.distinct[p] for v, p in zip(cells.distinct, cells.usual, strict=True)}
+        usual = sorted(set(spellings.values()))
+        n_merged = len({new for old, new in spellings.items() if old != new})
+        if n_merged > 1 and cells.ignores_case and usual != sorted(usual, key=fold):
+            # "Yes" sorts before "no", which would swap the positive class.
+            spellings = {value: fold(value) for value in spellings}
     else:
         return labels
     if all(old == new for old, new in spellings.items()):

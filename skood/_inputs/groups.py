@@ -14,12 +14,16 @@ from skood._inputs.containers import (
     is_frame,
     is_missing,
 )
+from skood._inputs.spelling import BLANKS, fold
 from skood._utils.warnings import warn_caller
 
 MAX_GROUPS = 100_000
 
 # These arguments cost time for each distinct value. Patients and nuisance values have no limit.
 _LIMITED = ("groups", "groups_val")
+# A blank would pass for a class, or for one patient. Among groups, it is a group of its own.
+_LABELS = ("y", "y_val", "y_true")
+_NEVER_BLANK = (*_LABELS, "split_groups")
 _MANY_GROUPS = 20
 _FEW_ROWS = 10
 
@@ -59,10 +63,14 @@ def as_columns(values: Any, *, n_rows: int, name: str) -> list[np.ndarray]:
     [array(['a', 'b'], dtype=object), array([0.5, 2. ])]
     """
     columns, gaps = as_columns_with_gaps(values, n_rows=n_rows, name=name)
+    if name in _NEVER_BLANK:
+        gaps = gaps | [_is_blank(column) for column in columns]
     missing = np.flatnonzero(gaps.any(axis=0))
     if missing.size:
         remedy = "Drop those rows, or fill them with a value of their own, such as 'unknown' or -1."
-        if name == "split_groups":  # One shared value would put all those rows in the same fold.
+        if name in _LABELS:
+            remedy = "Drop those rows. If a blank such as '?' is a class, give it another name."
+        elif name == "split_groups":  # One shared value would put all those rows in the same fold.
             remedy = (
                 "Give each of those rows an identifier of its own, if it is unlikely to share its "
                 "patient or author with another row."
@@ -216,6 +224,12 @@ def _missing(column: np.ndarray, name: str) -> np.ndarray:
     if not any(map(is_missing, distinct)):
         return np.zeros(len(items), dtype=bool)
     return np.array([is_missing(item) for item in items])
+
+
+def _is_blank(column: np.ndarray) -> np.ndarray:
+    items = column.tolist() if column.dtype.kind in "OUT" else []
+    blanks = {each for each in set(items) if isinstance(each, str) and fold(each) in BLANKS}
+    return np.array([each in blanks for each in items]) if blanks else np.zeros(len(column), bool)
 
 
 def _encode(column: np.ndarray, name: str) -> tuple[np.ndarray, list]:

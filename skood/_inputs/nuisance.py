@@ -72,6 +72,8 @@ class Nuisance:
             columns[place], unknown[place] = _values(column, unknown[place], cells, reading)
             if like:
                 columns[place] = respelled(columns[place], like.columns[place])
+            if is_frame(frame) and cells.has_strings and (not reading or reading.kind == "numbers"):
+                frame = _with_column(frame, place, columns[place])
             readings.append(reading)
         if any(_is_numeric(column) and np.isinf(column).any() for column in columns):
             raise ValueError(f"{name} contains infinity. Replace it with a finite value.")
@@ -110,9 +112,7 @@ class Nuisance:
         columns, unknown, frame = list(self.columns), self.unknown.copy(), self.frame
         columns[place], unknown[place] = np.where(unknown[place], values, columns[place]), False
         if is_frame(frame):
-            (old,) = columns_of(frame, [place])
-            new = series_like(old, columns[place].tolist(), keep_dtype=has_categorical_column(old))
-            frame = with_columns(frame, [place], [new])
+            frame = _with_column(frame, place, columns[place])
         return replace(self, columns=columns, unknown=unknown, frame=frame)
 
     def as_rows(self, training: "Nuisance") -> NuisanceRows:
@@ -178,6 +178,12 @@ def read_nuisance(
             "kinds (numbers or categories)."
         )
     return training, validation
+
+
+def _with_column(frame: Any, place: int, values: np.ndarray) -> Any:
+    (old,) = columns_of(frame, [place])
+    new = series_like(old, values.tolist(), keep_dtype=has_categorical_column(old))
+    return with_columns(frame, [place], [new])
 
 
 def _reading_of(cells: Cells) -> Column | None:

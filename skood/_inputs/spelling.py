@@ -23,9 +23,12 @@ MIN_ROWS = 5
 BLANKS = frozenset({"", "?", "n/a", "#n/a", "nan", "nat", "<na>", "null"})
 _GAPS = BLANKS | {"-", "--", ".", "na", "n.a.", "none", "missing", "unknown", "\\n"}
 
+# As in yes, no, male, female, true, left, right and positive, which people write in either case.
+ABBREVIATIONS = frozenset("ynmftlrpx")
+
 # A scale such as 0, 1, 2, ">2" has no more steps than this, and loses nothing as categories.
 _MAX_STEPS = 10
-_SHARE_OF_TYPOS = 0.05
+_SHARE_OF_TYPOS, _SHARE_OF_STRAYS = 0.05, 0.01
 _SAMPLE = 200
 _MAX_LETTERS = 10
 
@@ -34,7 +37,7 @@ _CODE = re.compile(r"[a-z]+[-.]?\d[\w.]*")
 _LETTER = re.compile(r"\d*[a-z]")
 _LEADING_ZERO = re.compile(r"0\d+(\.\d+)?")
 _BOUND = "<>≤≥"
-_AROUND_NUMBER = re.compile(rf"^[{_BOUND}]=? ?| ?[$€£¥%] ?")
+_AROUND_NUMBER = re.compile(rf"^[{_BOUND}]=? ?| ?[$€£¥%] ?|(?<=\d)(?:\+| ?\*| hh?| ll?)$")
 _AS_IN_ACCOUNTS = re.compile(r"^(?:\(([\d.,]+)\)|([\d.,]+)-)$")
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{0} '\u2019]\d{{3}})+|[1-9]\d?(?:[{0}]\d\d)+[{0}]\d{{3}}"
 _NUMBERS = {
@@ -51,6 +54,8 @@ _WITH_CLOCK = re.compile(r"(.+?)(?:[t:]|,? )(\d\d?:\d\d.*)")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY, _YEAR = r"\d\d?(?:st|nd|rd|th|\.)?", r"(?:\d{4}|\d\d)"
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2({_YEAR}){_CLOCK}")
+# Such a year may be a birth in the last century, or a date to come. Parsers disagree.
+_IN_EITHER_CENTURY = re.compile(rf"(?!.*\d{{4}})[^:]*[-/., a-z][4-7]\d{_CLOCK}")
 _VERSION = re.compile(r"(\d\.\d+|\d+\.\d)\.\d\d")
 _IN_ONE_ORDER = re.compile(
     rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|(?:19|20)\d\d(?:[-/]\d\d|-w\d\d)"
@@ -60,7 +65,15 @@ _IN_ONE_ORDER = re.compile(
 # A period counts from its start. A zone's name is dropped, since CST may be Chicago's or China's.
 _REWRITES: list[tuple[re.Pattern, Any]] = [
     (re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d"), r"\1"),
-    (re.compile(r"(\d{4})-?q([1-4])"), lambda match: f"{match[1]}-{3 * int(match[2]) - 2:02}-01"),
+    (re.compile(r"q([1-4])[-/ ](\d{4})"), r"\2q\1"),
+    (re.compile(r"(0[1-9]|1[0-2])/((?:19|20)\d\d)"), r"\2-\1"),
+    (re.compile(r"(\d{4})[:年](\d\d?)[:月](\d\d?)日?( .+)?"), r"\1-\2-\3\4"),
+    (re.compile(r"(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d.*)"), r"\1-\2-\3t\4:\5:\6"),
+    (re.compile(r"(\d\d?\.) (\d\d?\.) (\d{4}.*)"), r"\1\2\3"),
+    (
+        re.compile(r"(\d{4})[- ]?q([1-4])"),
+        lambda match: f"{match[1]}-{3 * int(match[2]) - 2:02}-01",
+    ),
     (re.compile(rf"({_MONTH}-\d\d)"), r"1-\1"),
     (re.compile(r"(.+:\d\d(?: ?[ap]m)?) [a-z]{3,4}"), r"\1"),
 ]
@@ -82,7 +95,10 @@ def fold(text: str) -> str:
 def case_matters(folded: set[str]) -> bool:
     """Case is all that tells the genotypes AA, Aa and aa apart, or the letters of an alphabet."""
     folded = folded - _GAPS or folded
-    return len(folded) == 1 or (len(folded) > _MAX_LETTERS and all(len(t) == 1 for t in folded))
+    if len(folded) == 1:
+        (text,) = folded
+        return len(text) <= 2 and len(set(text)) == 1 and text not in ABBREVIATIONS
+    return len(folded) > _MAX_LETTERS and all(len(text) == 1 for text in folded)
 
 
 def is_gap(text: str) -> bool:
@@ -119,6 +135,13 @@ class Spelling:
         in only one, and the `convention` of the training rows.
         """
         readings = self._readings(kind)
+        if kind == "dates":
+            dates = compress(self.texts, _is_spelled(readings))
+            if text := next(filter(_IN_EITHER_CENTURY.fullmatch, dates), None):
+                raise ValueError(
+                    f"{self.where} holds {text!r}, whose year may be in either of two centuries. "
+                    "Write the years with four digits."
+                )
         if len(readings) == 1:
             return Parsed(readings[""])
         first, second = readings.values()
@@ -151,7 +174,7 @@ def _are_markers(
 ) -> bool:
     """Tell quantities with a few remarks among them from codes, some of which look like numbers."""
     others = [texts[place] for place in np.flatnonzero(~is_spelled)]
-    is_exact = is_spelled & [text[0] not in _BOUND for text in texts]
+    is_exact = is_spelled & [text[0] not in _BOUND and text[-1] != "+" for text in texts]
     if not is_exact.any() or 2 * len(others) > is_spelled.sum():
         return False
     if is_exact.sum() <= _MAX_STEPS and (counts[~is_exact] >= MIN_ROWS).any():
@@ -172,17 +195,28 @@ def _are_markers(
 
 def _has_codes(texts: list[str], counts: np.ndarray) -> bool:
     """02139 and V57 are codes. So is ward 4B, but beside fractions a letter flags a result."""
-    is_code = [bool(_CODE.fullmatch(text)) for text in texts]
+    has_zero = np.array([bool(_LEADING_ZERO.fullmatch(text)) for text in texts])
+    is_code = np.array([bool(_CODE.fullmatch(text)) for text in texts])
     has_letters = sum(bool(_LETTER.fullmatch(text)) for text in texts) > 1
-    return (
-        any(map(_LEADING_ZERO.fullmatch, texts))
-        or counts[is_code].sum() > 1
-        or (has_letters and all(map(str.isalnum, texts)))
-    )
+    if has_letters and all(map(str.isalnum, texts)):
+        return True
+    if not has_zero.any() and counts[is_code].sum() < 2:
+        return False
+    are_fractions = counts[[not text.isalnum() for text in texts]].sum() > counts.sum() / 2
+    if (
+        has_zero.any()
+        and len({len(text) for text in texts if text.isdigit()}) == 1
+        and not are_fractions
+    ):
+        return True  # They are padded to one width.
+    # An error code or a stray zero in a few rows leaves a measurement what it was.
+    is_odd = has_zero | is_code
+    are_strays = counts[is_odd].sum() <= _SHARE_OF_STRAYS * counts.sum()
+    return not (are_strays and (are_fractions or is_odd.sum() <= 2))
 
 
 def _numbers(texts: list[str], where: str) -> dict[str, np.ndarray]:
-    """A bound, such as "<0.01", counts as its number."""
+    """A bound or a flagged result, such as "<0.01", "90+" or "12.3 H", counts as its number."""
     flags = {"true": "1", "false": "0"}
     bare = [flags.get(t) or _AROUND_NUMBER.sub("", t).replace("\u2212", "-") for t in texts]
     bare = [_AS_IN_ACCOUNTS.sub(r"-\1\2", t) if t.endswith((")", "-")) else t for t in bare]

@@ -20,7 +20,7 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import skood
-from skood import ERMClassifier, NURDClassifier, RobustClassifier
+from skood import ERMClassifier, JTTClassifier, NURDClassifier, RobustClassifier
 from skood.metrics import make_group_scorer, worst_group_accuracy
 
 RARE = {"prior": [0.95, 0.05], "signal": 1.3, "flip": (0.15, 0.35)}
@@ -103,6 +103,16 @@ def test_each_of_several_classes_gets_its_share_of_the_weight(fraction):
     risks = model.fit(table.X, table.y, sample_weight=weight).predict_proba(table.X)
     shares = np.bincount(table.y, weight) / weight.sum()
     assert_allclose(np.average(risks, axis=0, weights=weight), shares, rtol=0.1, atol=0.01)
+
+
+def test_even_classes_keep_their_shares_too_if_a_method_leans_away_from_one():
+    table = make_table(3000, n_classes=4, flip=[0.1], signal=0.7)
+    nuisance = np.where(np.arange(3000) % 5, 0, table.shortcut)
+    model = JTTClassifier(estimator=LogisticRegression(), upweight=8, random_state=0)
+    model.fit(np.c_[table.X[:, :4], nuisance == 0], table.y, nuisance=nuisance)
+    X = np.c_[table.X[:, :4], nuisance == 0]
+    assert not np.allclose(model.estimator_.predict_proba(X).mean(axis=0), 0.25, rtol=0.2)
+    assert_allclose(model.predict_proba(X).mean(axis=0), np.bincount(table.y) / 3000, rtol=0.01)
 
 
 def test_balanced_validation_rows_do_not_set_the_prevalence():

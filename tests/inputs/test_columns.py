@@ -19,6 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from skood import ERMClassifier, NURDClassifier
+from skood._inputs.cells import Cells
 from skood._inputs.reading import read_rows
 from skood._utils.sklearn_private import is_unknown_frame
 from skood.corruptions import FeatureMask, FeaturePermutation
@@ -207,17 +208,22 @@ def test_every_model_gives_the_result_of_the_clean_frame(model):
             assert_allclose(stored.predict_proba(frame), expected, atol=1e-6)
 
 
-def test_a_pipeline_gets_clean_columns_unless_it_has_code_of_the_users():
-    encoder = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore"), ["ward"]), (StandardScaler(), ["lab"])
+def test_a_pipeline_gets_clean_columns_unless_it_reads_them_in_its_own_way():
+    model = ERMClassifier(estimator=make_pipeline(OneHotEncoder(), LogisticRegression()))
+    clean, spelled = (frame[["ward"]].dropna() for frame in (CLEAN, SPELLED))
+    expected = model.fit(clean, Y[clean.index]).predict_proba(clean)
+    assert_allclose(
+        model.fit(spelled.loc[clean.index], Y[clean.index]).predict_proba(clean), expected
     )
-    model = ERMClassifier(estimator=make_pipeline(encoder, LogisticRegression()))
-    expected = model.fit(CLEAN, Y).predict_proba(CLEAN)
-    assert_allclose(model.fit(SPELLED, Y).predict_proba(SPELLED), expected)
-    lengths = FunctionTransformer(lambda frame: frame.lab.str.len().to_frame())
-    own = make_pipeline(lengths, LogisticRegression())
-    found = model.set_params(estimator=own).fit(SPELLED, Y).predict_proba(SPELLED)
-    assert_allclose(found, own.fit(SPELLED, Y).predict_proba(SPELLED))
+
+    frame = SPELLED.assign(seen="01/02/2024")  # Neither uses this column, so it is in no doubt.
+    for step in (
+        FunctionTransformer(lambda frame: frame.lab.str.len().to_frame()),
+        make_column_transformer((OneHotEncoder(), ["ward"])),
+    ):
+        own = make_pipeline(step, LogisticRegression())
+        found = model.set_params(estimator=own).fit(frame, Y).predict_proba(frame)
+        assert_allclose(found, own.fit(frame, Y).predict_proba(frame))
 
 
 def test_a_classifier_that_takes_no_gaps_says_which_column_has_them():
@@ -317,3 +323,63 @@ def test_every_librarys_missing_nuisance_is_inferred():
         assert np.mean(inferred(column) == CLEAN.ward) > 0.95
     with pytest.raises(ValueError, match="groups has missing values in 200 of 400"):
         group_report(Y, Y, groups=arrow)
+
+
+def lab_values(*first):
+    return [*first, *(f"{1 + row / 100:.2f}" for row in range(400))]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (lab_values("ERR1", "ERR1"), [np.nan, np.nan]),
+        (lab_values("05.2", "<0.01"), [5.2, 0.01]),
+        (lab_values("12.3 H", "0.2 L", "9.9*"), [12.3, 0.2, 9.9]),
+        (["90+"] * 20 + [str(age) for age in range(18, 90)], [90]),
+        (["05/1966", "Q2 1966", "1966 Q2"], [-1341, -1371, -1371]),
+        (["1970:01:03 12:00:00", "19700103T060000", "1970年01月03日"], [2.5, 2.25, 2]),
+    ],
+)
+def test_strays_flags_and_rarer_spellings_leave_a_quantity_what_it_is(values, expected):
+    cells = Cells(np.array(values, dtype=object), "A column")
+    assert_allclose(cells.quantities(cells.kind).values[: len(expected)], expected)
+
+
+@pytest.mark.parametrize("born", ["28/05/66", "28-May-66", "28/05/66 10:30"])
+def test_a_year_that_may_be_in_either_century_is_refused(born):
+    frame = pd.DataFrame({"born": [born, born.replace("66", "05")] * 10, "dose": range(20)})
+    with pytest.raises(ValueError, match="Column 'born'.*either of two centuries"):
+        ERMClassifier().fit(frame, np.arange(20) % 2)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["Yes", "Yes", "yes", "no", "no", "No"], ["no", "yes"]),
+        (["Cancer", "Cancer", "cancer", "none"], ["Cancer", "none"]),
+        (["Y", "Y", "y", "N", "N"], ["N", "Y"]),
+        (["A", "a", "b"], ["A", "a", "b"]),
+    ],
+)
+def test_case_in_labels_neither_adds_a_class_nor_swaps_two(labels, classes):
+    model = ERMClassifier(estimator=LogisticRegression())
+    assert model.fit(np.eye(len(labels)), labels).classes_.tolist() == classes
+
+
+@pytest.mark.parametrize("name", ["y", "split_groups"])
+def test_a_blank_is_no_class_and_no_patient(name):
+    arguments = {"y": ["ill", "well"] * 10, name: ["?", *["ill", "well"] * 9, " "]}
+    with pytest.raises(ValueError, match=f"{name} has missing values in 2 of 20 rows"):
+        ERMClassifier().fit(np.eye(20), **arguments)
+
+
+def test_a_biased_pipeline_gets_the_nuisance_in_one_spelling():
+    y = np.arange(200) % 2
+    maker = pd.Series(np.where(y ^ (np.arange(200) % 7 == 0), "GE", "Siemens"))
+    encoder = make_pipeline(OneHotEncoder(), LogisticRegression())
+    model = NURDClassifier(estimator=LogisticRegression(), biased_estimator=encoder, random_state=0)
+    clean, messy = (
+        model.fit(y[:, None], y, nuisance=each).sample_weight_
+        for each in (maker, maker.where(np.arange(200) % 3 > 0, maker.str.lower()))
+    )
+    assert_allclose(messy, clean)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+from helpers import save_images
 from numpy.testing import assert_allclose
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -150,3 +151,21 @@ def test_augment_may_add_noise_but_not_normalise():
     for augment in (lambda X: (X - 0.45) / 0.225, lambda X: X * 255):
         with pytest.raises(ValueError, match="augment turns pixels .* two scales"):
             ERMClassifier(augment=augment, max_epochs=1).fit(TRAIN, Y)
+
+
+def test_dividing_twice_is_refused_and_so_are_sixteen_bits_after_twelve(tmp_path):
+    unit, y = np.random.default_rng(0).random((16, 8, 8)), np.arange(16) % 2
+    model = ERMClassifier(max_epochs=1, random_state=0).fit(unit, y)
+    with pytest.raises(ValueError, match="different scales"):
+        model.predict(unit / 255)
+    assert len(model.predict(unit / 20)) == 16
+
+    def files(top, dtype):
+        (folder := tmp_path / str(top)).mkdir()
+        return save_images((top * unit).astype(dtype), folder)
+
+    model.fit(twelve := files(4095, np.uint16), y)
+    assert len(model.predict(twelve)) == 16
+    for others in (files(65535, np.uint16), files(255, np.uint8)):
+        with pytest.raises(ValueError, match="different scales"):
+            model.predict(others)

@@ -15,9 +15,10 @@ from skood._fitting.prevalence import (
     ENOUGH_ROWS,
     Scored,
     has_uneven_classes,
+    largest_miss,
     matching_offsets,
-    offsets_by_bayes,
     risk_offsets,
+    sample_by_class,
 )
 from skood._fitting.problem import Problem
 from skood._fitting.sklearn_models import (
@@ -38,6 +39,8 @@ _ROWS_TO_CHECK = 2000
 _N_FOLDS = 3
 # A classifier's own decisions stand, unless they lean towards a class by this much in log-odds.
 _MAX_LEANING = 0.5
+# A classifier that is further off on its own rows is too unstable for copies to speak for it.
+_MAX_MISS_OF_COPIES = 0.5
 
 _Fit = Callable[[np.ndarray], FittedClassifier]
 
@@ -73,10 +76,8 @@ class ClassifierLearner:
         sample_weight = weight / weight[data.active].mean()
         fit = partial(_fitted_copy, problem, replace(data, weight=sample_weight))
         model = fit(data.active)
-        if problem.class_weight == "auto":
-            model.offset = offsets_by_bayes(data)
-            if has_uneven_classes(data):
-                _fit_offsets(model, fit, data, sample_weight, problem.seed.child("prevalence"))
+        if problem.class_weight == "auto" and hasattr(model.estimator, "predict_proba"):
+            _fit_offsets(model, fit, data, sample_weight, problem.seed.child("prevalence"))
         self._check_predictions(model, data, problem.seed.child("check"))
         attributes = {
             "estimator_": model.estimator,
@@ -111,12 +112,15 @@ def _fit_offsets(
     model: FittedClassifier, fit: _Fit, data: Data, sample_weight: np.ndarray, seed: Seed
 ) -> None:
     """Trees know their training rows by heart, so copies predict rows that they have not seen."""
-    if not hasattr(model.estimator, "predict_proba"):
-        return
 
     def logits(fitted: FittedClassifier, positions: np.ndarray) -> np.ndarray:
         return fitted.logits_of(for_classifier(fitted.estimator, data.rows, positions))
 
+    rows = sample_by_class(data.active, data, seed.numpy())
+    own = Scored(logits(model, rows), data.y[rows], data.weight[rows])
+    if not has_uneven_classes(data):
+        model.offset = risk_offsets(own, data)
+        return
     folds = make_folds(data, _N_FOLDS, seed.numpy())
     folds = folds[: math.ceil(len(folds) * ENOUGH_ROWS / len(data.active))]
     held = np.concatenate([each for _, each in folds])
@@ -125,6 +129,9 @@ def _fit_offsets(
     except ValueError:  # A fold may lack a class, or a category that an encoder insists on.
         found = logits(model, held)
     model.offset = risk_offsets(Scored(found, data.y[held], data.weight[held]), data)
+    if largest_miss(own, model.offset, data) > _MAX_MISS_OF_COPIES:
+        model.offset = risk_offsets(own, data)
+        return
 
     # For the same reason, weights hardly move a forest's decisions, so they are moved here.
     as_trained = Scored(found, data.y[held], sample_weight[held])

@@ -19,8 +19,6 @@ from skood._fitting.plan import Plan
 from skood._fitting.preprocessing import Preprocessor
 from skood._fitting.prevalence import (
     Scored,
-    has_uneven_classes,
-    offsets_by_bayes,
     risk_offsets,
     sample_by_class,
 )
@@ -160,8 +158,6 @@ def _logit_offset(net: Net, problem: Problem, split: ValidationSplit) -> np.ndar
     data = problem.data
     if problem.class_weight != "auto":
         return np.zeros(data.n_classes)
-    if not has_uneven_classes(data):
-        return offsets_by_bayes(data)
 
     def scored(part: Data, positions: np.ndarray, say: float) -> Scored:
         rows = sample_by_class(positions, part, problem.seed.child("prevalence").numpy())

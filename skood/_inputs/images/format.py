@@ -81,6 +81,8 @@ class ImageFormat(InputFormat):
         self._check_dtype(images.dtype, name)
         self.scale.check_each(images, lambda row: f"Row {row} of {name}")
         self.scale.check_together(_chunks(images, rows.axis_of_images), name)
+        if self.measured is not None:
+            self.scale.check_divided_once(images, name)
         return rows
 
     def _read_source(self, X: Any, source: ImageSource, name: str) -> PlainRows:
@@ -101,7 +103,7 @@ class ImageFormat(InputFormat):
                 f"{scales[not is_own]}, so the two are on different scales. Prepare both in the "
                 "same way."
             )
-        if not _is_unit_by_type(source, survey.pixels):
+        if self.scale.ceiling < 1 or not _is_unit_by_type(source, survey.pixels):
             # Each is checked as it is read, but that may be after an epoch, or never with a cache.
             self.scale.check_each(source.read(0)[None], source.where)
             self.scale.check_together(_sample(source), name)
@@ -144,7 +146,7 @@ def read_image_source(
     """Check training images that are read one by one, and describe them."""
     survey = source.survey()
     shape = (survey.channels, *map(int, np.median(survey.sizes, axis=0)))
-    scale = Scale() if _is_unit_by_type(source, survey.pixels) else Scale.of(_sample(source))
+    scale = Scale() if survey.pixels == "uint8" else Scale.of(_sample(source))
     found = ImageFormat(
         shape=shape,
         channel_axis=None if isinstance(channel_axis, str) else channel_axis % 4,

@@ -24,6 +24,7 @@ _BELOW_AIR = -4096  # in Hounsfield units
 _MANY_IMAGES, _RARE = 8, 0.05  # a count and a share of images
 _EDGE, _FAINT = 0.1, 0.3  # shares of a range
 _ROUNDING = 0.01
+_TWELVE_BITS = 2**12 / 2**16
 
 
 class Summary(NamedTuple):
@@ -89,6 +90,9 @@ class Scale:
             summary = summarise(_as_input(batch[..., ::step, ::step]))
             found = torch.stack([summary.tells, *summary.within()]) & summary.tells
             counts += found.sum(1)
+        if is_unit and 0 < high <= _TWELVE_BITS and low > -high:
+            # They use only the low bits of their type, so an image that fills it is another's.
+            return cls(floor=-_TWELVE_BITS, ceiling=4 * _TWELVE_BITS, tolerance=_TWELVE_BITS)
         if is_unit:
             return cls(floor=max(min(low, 0), UNIT_LOW), ceiling=min(max(high, 1), UNIT_HIGH))
         shares = tuple((counts[1:] / counts[0]).nan_to_num(1).tolist())
@@ -123,6 +127,8 @@ class Scale:
         return (self.low, self.high) == (0, 1)
 
     def __str__(self) -> str:
+        if self.is_unit and self.ceiling < 1:
+            return f"from 0 to {_TWELVE_BITS:g} at most"
         return f"from {self.low:g} to {self.high:g}" if self.high < math.inf else "far beyond 1"
 
     def strays(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -189,6 +195,14 @@ class Scale:
         images = Summary(*map(torch.cat, zip(*summaries, strict=True)))
         if self.is_smaller(images):
             raise self._mismatch(name, float(images.low.min()), float(images.high.max()))
+
+    def check_divided_once(self, images: np.ndarray, name: str) -> None:
+        """Raise if many images are so dark that bytes were divided by 255 twice."""
+        if self.is_unit and self.ceiling >= 1 and len(images) >= _MANY_IMAGES:
+            top = (1 + _ROUNDING) / _BYTE
+            # The first image nearly always settles it.
+            if images[0].max() <= top and images.max() <= top and len(np.unique(images)) > 2:
+                raise self._mismatch(name, float(images.min()), float(images.max()))
 
     def _mismatch(self, what: str, low: float, high: float) -> ValueError:
         return ValueError(
