@@ -50,7 +50,7 @@ def evaluate(n_rows: int, settings: dict, run: Run) -> dict:
     task = make_task(run.seed, n_rows)
     method, corruption = CANDIDATES[run.method]
     # With nothing to adjust for, PoE is ERM exactly, and it can share the others' embeddings.
-    method = PoEClassifier if method is ERMClassifier else method
+    method = partial(PoEClassifier, class_weight=None) if method is ERMClassifier else method
     model = method(biased_transform=corruption, memory=MEMORY, random_state=run.seed, **settings)
     known = {"nuisance": task.train.word} if run.method.endswith(KNOWN) else {}
     result = fit(model, task.train.X, task.train.y, split_groups=task.train.premise, **known)

@@ -126,6 +126,8 @@ def evaluate(run: Run) -> dict:
     # With no transform, NURD is ERM exactly, and it can share the others' features.
     model = NURDClassifier(biased_transform=task.grid.get(run.method), **task.settings)
     model.set_params(random_state=run.seed, max_epochs=10 if run.task in WITHOUT else "auto")
+    if run.method == AUDIT:
+        model.set_params(class_weight=None)
     result = fit(model, train.X, train.y, split_groups=train.get("premise"))
     predictor = Bunch(predict=partial(predict, model))
     if run.method == AUDIT:

@@ -44,6 +44,7 @@ def test_by_default_every_method_gives_risks_and_finds_a_rare_class(cls):
     assert_keeps_prevalence_and_finds_the_class(fit(quick(cls, max_epochs=5), TRAIN))
 
 
+@pytest.mark.usefixtures("short_fits")
 def test_so_does_robust_classifier():
     model = RobustClassifier(Linear(), random_state=0)
     assert_keeps_prevalence_and_finds_the_class(

@@ -17,6 +17,8 @@ from skood.inspection import audit_shortcuts
 from skood.metrics import group_report, make_nuisance_scorer
 from skood.model_selection import compare
 
+pytestmark = pytest.mark.usefixtures("short_fits")
+
 TABLE = make_table(1201)
 DOCTORS = np.array(["north", "south"], dtype=object)[TABLE.site]
 DOCTORS[:9] = ["Dr Four"] * 4 + ["Dr Five"] * 5

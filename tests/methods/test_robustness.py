@@ -145,6 +145,17 @@ def test_the_neutral_setting_is_exactly_erm(cls, neutral, erm_proba):
     assert_array_equal(fit(quick(cls, **neutral), TRAIN).predict_proba(TRAIN.X), erm_proba)
 
 
+@pytest.mark.parametrize("seed", [2, 7])
+def test_nurd_learns_from_the_two_or_three_rows_that_reverse_a_class(seed):
+    """Each row is three copies of z with one negated. In training, z is about the label."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(1, 4, 5000)
+    z, signs = rng.normal(y), 1 - 2 * np.eye(3)[y - 1]
+    model = NURDClassifier(random_state=seed).fit(z[:, None] * signs, y, nuisance=z)
+    assert not model.validation_mask_[(y == 3) & (z < 0)].any()
+    assert model.score(-z[:, None] * signs, y) > 0.9
+
+
 def test_nurd_with_a_constant_nuisance_is_exactly_erm(even_erm_proba):
     with pytest.warns(UserWarning, match="biased model is at chance"):
         model = fit(quick(NURDClassifier, biased_transform=None), TRAIN, nuisance=np.ones(3000))
