@@ -17,7 +17,6 @@ from skood._inputs.data import Data
 # So many rows fix a mean probability to within a few percent of itself.
 ENOUGH_ROWS = 4000
 # For classes within this ratio, Bayes' rule stands unless a mean is off by this share of itself.
-# So with even classes, the label that is predicted is nearly always the most probable one.
 _NEARLY_EVEN, _MAX_MISS = 1.25, 0.15
 # A model with hard zeros may have no offsets that reach the shares.
 _MAX_SHIFT = 30
@@ -48,6 +47,8 @@ def has_uneven_classes(data: Data) -> bool:
 def risk_offsets(scored: Scored, data: Data) -> np.ndarray:
     """Return what to add to the logits, for the classes to get their shares of `data`."""
     start = offsets_by_bayes(data)
+    if np.allclose(start, start[0]):
+        return np.zeros_like(start)  # Nothing was weighted, so predict is the most probable class.
     if not has_uneven_classes(data) and largest_miss(scored, start, data) < _MAX_MISS:
         return start
     return matching_offsets(scored.with_shares(data.without_class_weights().prior), start)

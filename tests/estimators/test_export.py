@@ -239,6 +239,7 @@ def test_every_estimator_exports(cls):
 def test_what_earlier_releases_stored_exports(path):
     with opening(path):
         stored = pickle.loads(path.read_bytes())
+    stored.pop("spelled columns", None)  # An export takes numbers, and not their spellings.
     for model, X, _ in stored.values():
         if hasattr(getattr(model, "best_estimator_", model), "net_") and hasattr(model, "export"):
             assert_same(model, as_given(X))

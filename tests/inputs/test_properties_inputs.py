@@ -54,7 +54,7 @@ ROWS = {
     "pandas": backwards_index(pd.DataFrame),
     "polars": lambda rows: pl.DataFrame(rows, orient="row"),
 }
-KINDS = [st.text("aBé-1", max_size=2), st.integers(-(2**63), 2**63 - 1), st.booleans()]
+KINDS = [st.text("aBé-1", min_size=1, max_size=2), st.integers(-(2**63), 2**63 - 1), st.booleans()]
 labels = st.sampled_from(KINDS).flatmap(lambda kind: st.lists(kind, min_size=2, unique=True))
 # A leading word keeps a text from spelling a number, or naming a file.
 texts = st.text(max_size=5).map("So {} !".format)

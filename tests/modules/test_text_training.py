@@ -191,7 +191,8 @@ def test_a_planted_word_misleads_erm_alone(cls, bert):
 def test_the_biased_model_of_corrupted_text_never_runs_the_transformer(bert, calls):
     ERMClassifier(bert, max_epochs=2).fit(X, Y)
     of_erm = sum(calls[0])
-    PoEClassifier(bert, biased_transform=NGramRandomization(), max_epochs=2, cv=2).fit(X, Y)
+    model = PoEClassifier(bert, biased_transform=NGramRandomization(), max_epochs=2, cv=2)
+    model.set_params(class_weight=None).fit(X, Y)  # "auto" predicts the rows once more.
     assert sum(calls[0]) == 2 * of_erm
 
 
