@@ -11,6 +11,7 @@ from skood import (
     model_selection,
     modules,
 )
+from skood._compat.paths import restore_released_paths
 from skood._estimators.export.wrappers import export
 from skood._methods.blood.classifier import BLOODClassifier
 from skood._methods.dfl import DFLClassifier
@@ -52,3 +53,5 @@ __all__ = [
 for _name in __all__:
     if _name.endswith("Classifier"):
         globals()[_name].__module__ = __name__
+
+restore_released_paths()

@@ -4,7 +4,6 @@ Stored estimators must open in every later release. To change what is stored, ra
 convert the older state in `from_stored`.
 """
 
-import sys
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -14,7 +13,6 @@ from skorch.history import History
 from torch import nn
 
 from skood._estimators.params import SkorchParamsEstimator
-from skood._fitting import sklearn_models
 from skood._fitting.preprocessing import preprocessor_of
 from skood._inputs.formats import (
     ArrayFormat,
@@ -25,7 +23,6 @@ from skood._inputs.formats import (
 )
 from skood._inputs.images.format import ImageFormat
 from skood._inputs.tables.columns import Column
-from skood._inputs.text import tokens
 from skood._inputs.text.format import TextFormat
 from skood._training.callbacks import live_objects
 from skood._training.net import Net
@@ -58,11 +55,6 @@ _PRIVATE_STATE = (
     "_input_format",
     "_stores_rows",
 )
-
-# Pickles name these modules by their released paths: a Pipeline in `estimator_` that joins pairs of
-# texts, and a text model's `module_` that was saved on its own.
-sys.modules["skood._training.handover"] = sklearn_models
-sys.modules["skood._inputs.tokens"] = tokens
 
 _FLAGS: dict[str, type[InputFormat]] = {
     "text": TextFormat,

@@ -12,6 +12,7 @@ from skood import ERMClassifier
 
 LAYERS = [
     {"_utils"},
+    {"_compat"},
     {"_inputs"},
     {"corruptions"},
     {"modules"},
@@ -50,7 +51,7 @@ def packages_used():
 def test_each_package_imports_only_from_those_above_it():
     used = packages_used()
     list(TopologicalSorter(used).static_order())  # This raises for a cycle within a layer.
-    assert used.pop("datasets") <= {"_utils", "_inputs"}
+    assert used.pop("datasets") <= {"_utils", "_compat", "_inputs"}
     level = {package: number for number, layer in enumerate(LAYERS) for package in layer}
     assert used.keys() == level.keys()
     for package, others in used.items():

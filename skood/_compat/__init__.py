@@ -1,0 +1,1 @@
+"""All that exists only so that what earlier releases stored still opens."""
