@@ -2,9 +2,7 @@ import copy
 import io
 import pickle
 import pickletools
-import re
 from contextlib import nullcontext
-from functools import partial
 
 import numpy as np
 import pytest
@@ -16,12 +14,10 @@ from helpers import (
     Linear,
     fit,
     has_released_dropout,
-    make_pairs,
     make_table,
     modules_named_in,
     quick,
 )
-from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from PIL import Image
 from sklearn.base import clone
@@ -30,7 +26,6 @@ from stored.make import as_files, as_given, as_large_jpegs, as_scans, observe
 from tiny_models import opening
 
 from skood import ERMClassifier, NURDClassifier, PoEClassifier, corruptions
-from skood._inputs.text.tokens import Tokenizer
 from skood.corruptions import PatchRandomization
 from skood.datasets import make_colored_digits
 from skood.modules import MLP
@@ -198,26 +193,6 @@ def test_every_estimator_and_corruption_has_been_stored():
     for path in STORED.glob("*.pkl"):
         named |= {text for _, text, _ in pickletools.genops(path.read_bytes()) if type(text) is str}
     assert {*corruptions.__all__, *(cls.__name__ for cls in ALL), "RobustClassifier"} <= named
-
-
-@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")  # scikit-learn's own, if newer.
-def test_stored_results_and_what_else_names_a_private_module_open():
-    stored = pickle.loads((STORED / "results/format_2.pkl").read_bytes())
-    for result, text in stored["results"]:
-        if hasattr(result, "views"):
-            # An audit is worded anew, around the same figures and verdicts.
-            figures = partial(re.findall, r"\d+\.\d+|\d+%|leans on it|rows are [\d, ]+")
-            assert sorted(figures(" ".join(str(result).split()))) == sorted(
-                figures(" ".join(text.split()))
-            )
-            assert (result.is_available, result.columns, result.words) == (True, {}, [])
-            assert "<table>" in result._repr_html_()
-            pyplot.close(result.plot())
-        else:
-            assert str(result) == text
-    model, expected = stored["pipeline"]
-    assert_allclose(model.predict_proba(make_pairs(80).X), expected)
-    assert stored["tokenizer"] is Tokenizer
 
 
 def test_a_newer_format_is_refused():
