@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo docs test test-gpu test-lowest quick lint
+.PHONY: demo docs test test-gpu test-lowest lint
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py demo.png
@@ -20,10 +20,6 @@ test-gpu: .venv/installed
 
 test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/python $(PYTEST)
-
-# tests/conftest.py lists the slow tests.
-quick: .venv/installed
-	$(BIN)/python $(PYTEST) -m "not slow"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -25,42 +25,6 @@ torch.manual_seed(0)  # For the networks that test files build as they are impor
 # The search for doctests would import them.
 collect_ignore = [] if CAN_SIMULATE_GPU else ["devices/simulated.py", "devices/simulator.py"]
 
-# What `make quick` leaves out: the starts of tests' ids, as `pytest --durations=20` prints them.
-SLOW = (
-    "skood/__init__.py",  # The estimators' docstrings.
-    "tests/devices/test_devices.py::test_everything_runs",
-    "tests/estimators/test_cluster.py",
-    "tests/estimators/test_estimator_checks.py",
-    "tests/estimators/test_export.py",
-    "tests/estimators/test_export_onnx.py",
-    "tests/estimators/test_export_wrappers.py",
-    "tests/estimators/test_faults.py",
-    "tests/estimators/test_prevalence.py",
-    "tests/estimators/test_privacy.py",
-    "tests/estimators/test_rare_classes.py",
-    "tests/estimators/test_sklearn_tools.py",
-    "tests/fitting/test_biased_stage.py",
-    "tests/fitting/test_classifier_learner.py::test_scikit_learn_check",
-    "tests/fitting/test_image_training.py",
-    "tests/inspection/test_audit.py::test_a_subject_that_overflows",
-    "tests/methods/test_environments.py",
-    "tests/methods/test_no_harm.py",
-    "tests/methods/test_robustness.py",
-    "tests/metrics/test_scorer.py::test_a_parallel_search",
-    "tests/modules/test_text_training.py",
-    "tests/project/test_examples.py",
-    "tests/project/test_packaging.py",
-    "tests/project/test_paper_commands.py",
-    "tests/robust/test_robust.py",
-    "tests/robust/test_robust_report.py::test_a_guess",
-    "tests/robust/test_robust_report.py::test_jobs",
-    "tests/training/test_checkpoints.py",
-    "tests/training/test_distributed.py",
-    "tests/training/test_gpu.py",
-    "tests/training/test_regularisation.py",
-    "tests/training/test_training.py",
-)
-
 
 def pytest_configure():
     # With device="auto", some of the GPU's tests would pass on the CPU.
@@ -68,11 +32,8 @@ def pytest_configure():
         raise pytest.UsageError("SKOOD_TEST_GPU is set, but torch finds no CUDA GPU.")
 
 
-@pytest.hookimpl(tryfirst=True)  # Before -m selects by the marks.
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.nodeid.startswith(SLOW):
-            item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("gpu") and not os.environ.get("SKOOD_TEST_GPU"):
             item.add_marker(pytest.mark.skip(reason="`make test-gpu` runs it"))
 

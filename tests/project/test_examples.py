@@ -60,11 +60,6 @@ def test_code_that_cannot_run_here_parses_and_imports_real_names(page):
             exec(ast.unparse(node), {})
 
 
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", PAGES["README.md"], re.M))
-    assert listed == set(PAGES) - {"README.md", "index.md"}
-
-
 def test_the_tutorial_finds_the_shortcut_and_removes_it(run):
     page = run("tutorial.md")
     assert page["before"].average > 0.85

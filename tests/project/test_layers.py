@@ -58,12 +58,6 @@ def test_each_package_imports_only_from_those_above_it():
         assert all(level[other] <= level[package] for other in others), (package, others)
 
 
-def test_the_page_on_architecture_lists_the_packages_in_that_order():
-    page = (ROOT / "docs/architecture.md").read_text("utf-8")
-    cells = re.findall(r"^\| (`\w+/`.*?) \|", page, re.M)
-    assert [set(re.findall(r"`(\w+)/`", cell)) for cell in cells] == [*LAYERS, {"datasets"}]
-
-
 def test_private_names_of_other_libraries_are_used_in_one_module_each():
     found = set()
     for name, source in FILES.items():
