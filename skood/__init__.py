@@ -13,6 +13,7 @@ from skood import (
 )
 from skood._compat.paths import restore_released_paths
 from skood._estimators.export.wrappers import export
+from skood._estimators.plan import Plan
 from skood._methods.blood.classifier import BLOODClassifier
 from skood._methods.dfl import DFLClassifier
 from skood._methods.erm import ERMClassifier
@@ -36,6 +37,7 @@ __all__ = [
     "JTTClassifier",
     "NURDClassifier",
     "PIClassifier",
+    "Plan",
     "PoEClassifier",
     "RobustClassifier",
     "XRMClassifier",
@@ -51,7 +53,7 @@ __all__ = [
 
 # Pickles name a class by its module, and must name public ones only.
 for _name in __all__:
-    if _name.endswith("Classifier"):
+    if isinstance(globals()[_name], type):
         globals()[_name].__module__ = __name__
 
 restore_released_paths()

@@ -1,6 +1,9 @@
 """The `fit` that the estimators of every method share."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from inspect import signature
 from os import PathLike
 from typing import Any, ClassVar, Self
 
@@ -16,6 +19,7 @@ from skood._estimators.constraints import EXECUTION_PARAMS, SHARED_CONSTRAINTS
 from skood._estimators.diagnostics import outcome_warnings
 from skood._estimators.export.wrappers import export
 from skood._estimators.feature_names import record_feature_names
+from skood._estimators.plan import Plan
 from skood._estimators.privacy import without_rare_group_names
 from skood._estimators.shell import Shell
 from skood._fitting.learners.base import Learner, MainModel
@@ -23,9 +27,8 @@ from skood._fitting.learners.classifier import ClassifierLearner
 from skood._fitting.learners.fitted_classifier import FittedClassifier
 from skood._fitting.learners.fitted_network import FittedNetwork
 from skood._fitting.learners.network import NetworkLearner
-from skood._fitting.method import Method
+from skood._fitting.method import Method, TrainingPlan
 from skood._fitting.outcome import Outcome
-from skood._fitting.plan import Plan
 from skood._fitting.preprocessing import Preprocessor, preprocessor_of
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
@@ -186,6 +189,35 @@ class BaseClassifier(Shell):
             sample_weight_val=sample_weight_val,
         )
 
+    def plan(self, X: Any, y: Any, **arguments: Any) -> Plan:
+        """Work out the method's loss for a training loop of your own, and train no main model.
+
+        Any biased or shallow models are fitted as in `fit`, which gives the same warnings if the
+        method holds back. The estimator is left as it was.
+
+        Parameters
+        ----------
+        X, y, **arguments
+            As in `fit`. All of `X` is planned for, so leave out the rows that you validate on.
+
+        Returns
+        -------
+        plan : Plan
+            Weights, offsets and groups for the rows of `X`, and the loss that uses them.
+        """
+        signature(self.fit).bind(X, y, **arguments)
+        self._check_params()
+        for name in self._changed(["joint", "algorithm"]):
+            raise ValueError(
+                f"With {name}={getattr(self, name)!r}, {type(self).__name__} trains a second "
+                f"network at every step, which a Plan cannot do. Leave {name} at its default, or "
+                "use fit."
+            )
+        twin = self._unfitted_twin()
+        twin.checkpoint_dir = None  # It may hold a stopped fit, which must still resume.
+        with twin._problem(X, y, arguments) as problem:
+            return Plan._of(twin._plan_for(problem), problem.data)
+
     def export(self, *, decisions: bool = False) -> nn.Module:
         """Return `predict_proba` as a torch module that needs nothing of skood.
 
@@ -215,28 +247,34 @@ class BaseClassifier(Shell):
         return self._fitted_net().history
 
     def _run_stages(self, X: Any, y: Any, arguments: dict[str, Any]) -> None:
+        with self._problem(X, y, arguments) as problem:
+            self._learner().prepare(problem)
+            self._warn_of_idle_params()
+            self._train(problem, self._plan_for(problem))
+
+    @contextmanager
+    def _problem(self, X: Any, y: Any, arguments: dict[str, Any]) -> Iterator[Problem]:
+        """Read the problem. The later stages run within, where they are seeded and resumable."""
         settings, method = self._settings(), self._from_params(self._method)
         seed = Seed.of(copy.deepcopy(self.random_state))
         with settings.fitting(seed):
             problem = Problem.read(X, y, settings, seed, **arguments)
-            record_feature_names(self, X, arguments["X_val"], problem)
+            record_feature_names(self, X, arguments.get("X_val"), problem)
             problem = without_rare_group_names(problem)
             is_off = self.class_weight == "auto" and method.is_switched_off
             problem = problem.with_class_weight(None if is_off else self.class_weight)
             with problem.resumable(self.checkpoint_dir, self._identity()) as problem:
                 if method.needs_environments:
                     problem = self._with_environments(problem)
-                if self.freeze_backbone:
-                    problem = problem.on_features(self.memory)
-                self._learner().prepare(problem)
-                self._warn_of_idle_params()
+                yield problem.on_features(self.memory) if self.freeze_backbone else problem
 
-                plan = method.plan(problem)
-                ignored = self._changed(plan.outcome.unused)
-                self._warn(*outcome_warnings(plan.outcome, problem.data, ignored))
-                self._train(problem, plan)
+    def _plan_for(self, problem: Problem) -> TrainingPlan:
+        plan = self._from_params(self._method).plan(problem)
+        ignored = self._changed(plan.outcome.unused)
+        self._warn(*outcome_warnings(plan.outcome, problem.data, ignored))
+        return plan
 
-    def _train(self, problem: Problem, plan: Plan) -> None:
+    def _train(self, problem: Problem, plan: TrainingPlan) -> None:
         if self._method.needs_environments:
             self.environments_ = problem.data.environment_names
         self._record(plan.outcome, problem)

@@ -23,6 +23,12 @@ def even_groups(group: np.ndarray, data: Data) -> np.ndarray:
     return (np.bincount(group, data.weight > 0) / np.where(totals > 0, totals, 1))[group]
 
 
+def equal_shares(group: np.ndarray, data: Data) -> np.ndarray:
+    """Return factors that give each group the same total weight."""
+    totals = np.bincount(group, data.weight)
+    return 1 / np.where(totals > 0, totals, 1)[group]
+
+
 def truncate(factors: np.ndarray, data: Data, limit: float | str = "auto") -> np.ndarray:
     """Cap importance weights whose mean is about 1, and keep the classes' shares.
 

@@ -10,9 +10,8 @@ from skood._fitting.bias.cross_fitting import fit_bias
 from skood._fitting.bias.missing_nuisance import Inference, infer_nuisance
 from skood._fitting.bias.result import Bias
 from skood._fitting.bias.views import View
-from skood._fitting.method import Method
+from skood._fitting.method import Balance, Method, TrainingPlan
 from skood._fitting.outcome import Action, Outcome, Reason
-from skood._fitting.plan import Balance, Plan
 from skood._fitting.problem import Problem
 from skood._inputs.data import Data
 from skood._training.best_epoch import MEAN_AND_WORST_LOSS
@@ -36,13 +35,13 @@ class BiasedModelMethod(Method):
     joint: bool = False
 
     @abstractmethod
-    def adjust(self, bias: Bias) -> Plan:
+    def adjust(self, bias: Bias) -> TrainingPlan:
         """Return the method's weights or loss, given a biased model that is better than chance."""
 
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem) -> TrainingPlan:
         return self.plan_given(*infer_nuisance(problem))
 
-    def plan_given(self, problem: Problem, inferences: list[Inference]) -> Plan:
+    def plan_given(self, problem: Problem, inferences: list[Inference]) -> TrainingPlan:
         """Plan for a problem whose missing nuisance values the `inferences` have filled in."""
         if (bias := self._fit_bias(problem)) is None:
             return self._without_biased_model(problem)
@@ -57,7 +56,9 @@ class BiasedModelMethod(Method):
         attributes = self._attributes(bias) | _inferred_attributes(problem.data, inferences)
         outcome = Outcome(attributes=attributes, cautions=tuple(cautions), inferences=inferences)
         if reason := self._reason_to_hold_back(bias):
-            return Plan(outcome=replace(outcome, action=Action.TRAINS_AS_ERM, reason=reason))
+            return TrainingPlan(
+                outcome=replace(outcome, action=Action.TRAINS_AS_ERM, reason=reason)
+            )
 
         plan = self.adjust(bias)
         plan.outcome = replace(outcome, n_contradicting=int(bias.errors.sum()))
@@ -94,7 +95,7 @@ class BiasedModelMethod(Method):
             "biased_proba_": np.exp(bias.log_proba).astype(np.float32),
         }
 
-    def _without_biased_model(self, problem: Problem) -> Plan:
+    def _without_biased_model(self, problem: Problem) -> TrainingPlan:
         data = problem.data
         priors = Bias(data, np.tile(np.log(data.prior), (len(data), 1)), at_chance=True)
         # A backbone's features are cached all the same.
@@ -107,9 +108,9 @@ class BiasedModelMethod(Method):
             self._attributes(priors),
             unused=tuple(unused),
         )
-        return Plan(outcome=outcome)
+        return TrainingPlan(outcome=outcome)
 
-    def _add_biased_network(self, plan: Plan, problem: Problem) -> None:
+    def _add_biased_network(self, plan: TrainingPlan, problem: Problem) -> None:
         data, seed = problem.data, problem.seed.child("method").child("joint")
         view = View(self.biased_transform, data, data.active, problem.trainer, seed)
         module = view.trainer.build_module(view.rows, data.active, seed)
@@ -129,7 +130,7 @@ def _inferred_attributes(data: Data, inferences: list[Inference]) -> dict[str, A
     return {"inferred_nuisance_": values, "nuisance_score_": scores}
 
 
-def _validate_without_shortcut(plan: Plan, bias: Bias, problem: Problem) -> None:
+def _validate_without_shortcut(plan: TrainingPlan, bias: Bias, problem: Problem) -> None:
     """Reweight the validation rows, or the best epoch would be the one that uses the shortcut."""
     plan.validation_balance = Balance(
         bias.independence_factors(), strata=bias.errors.astype(np.int64)

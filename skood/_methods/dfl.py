@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from skood._estimators.biased_classifier import BiasedModelClassifier
 from skood._estimators.constraints import ESTIMATOR
 from skood._fitting.bias.result import Bias
-from skood._fitting.plan import Plan
+from skood._fitting.method import TrainingPlan
 from skood._fitting.weights import class_corrections
 from skood._methods.biased_model import BiasedModelMethod
 from skood._training.batches import Inputs
@@ -40,12 +40,12 @@ class DFL(BiasedModelMethod):
     def is_switched_off(self) -> bool:
         return self.gamma == 0
 
-    def adjust(self, bias: Bias) -> Plan:
+    def adjust(self, bias: Bias) -> TrainingPlan:
         focus = np.maximum((1 - bias.p) ** self.gamma, 1e-30)
         corrections = class_corrections(focus, bias.data)
         if self.joint:
-            return Plan(DebiasedFocalLoss(self.gamma), factors=corrections)
-        return Plan(factors=focus * corrections)
+            return TrainingPlan(DebiasedFocalLoss(self.gamma), factors=corrections)
+        return TrainingPlan(factors=focus * corrections)
 
 
 class DFLClassifier(BiasedModelClassifier):

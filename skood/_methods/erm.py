@@ -8,15 +8,14 @@ import torch
 
 from skood._estimators.base import BaseClassifier
 from skood._estimators.constraints import ESTIMATOR
-from skood._fitting.method import Method
+from skood._fitting.method import Method, TrainingPlan
 from skood._fitting.outcome import Action, Outcome
-from skood._fitting.plan import Plan
 from skood._fitting.problem import Problem
 
 
 class ERM(Method):
-    def plan(self, problem: Problem) -> Plan:
-        return Plan(outcome=Outcome(Action.TRAINS_AS_ERM))
+    def plan(self, problem: Problem) -> TrainingPlan:
+        return TrainingPlan(outcome=Outcome(Action.TRAINS_AS_ERM))
 
 
 class ERMClassifier(BaseClassifier):

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
+from torch.nn import functional as F
 
 from skood._estimators.environment_classifier import EnvironmentClassifier
-from skood._fitting.method import Method
+from skood._fitting.method import Method, TrainingPlan
 from skood._fitting.outcome import Outcome
-from skood._fitting.plan import Plan
 from skood._fitting.problem import Problem
 from skood._fitting.weights import even_groups
 from skood._training.batches import EvenSampling, Inputs
-from skood._training.group_losses import GroupLosses
-from skood._training.objective import Objective
+from skood._training.objective import GroupLosses, Objective
 from skood._utils.sklearn_private import Interval
 
 _GROUPS_PER_STEP = 16
@@ -43,8 +43,8 @@ class GroupWeights(GroupLosses):
         ceiling = None if max_growth is None else self.log_q + math.log(max_growth)
         self.register_buffer("ceiling", ceiling)
 
-    def ascend(self, means: torch.Tensor, present: torch.Tensor | None = None) -> torch.Tensor:
-        """Share the `present` groups' weight out anew among them, and return all the weights."""
+    def ascend(self, means: torch.Tensor, present: torch.Tensor | None = None) -> None:
+        """Share the `present` groups' weight out anew among them."""
         log_q = self.log_q
         after = log_q.add(means.detach(), alpha=self.group_lr)
         if present is not None:
@@ -53,7 +53,7 @@ class GroupWeights(GroupLosses):
             after = torch.where(before > -torch.inf, after, log_q)
         if self.ceiling is not None:
             after = after.minimum(self.ceiling)
-        return torch.log_softmax(after, 0, out=log_q).exp()
+        torch.log_softmax(after, 0, out=log_q)
 
     def end_epoch(self) -> dict[str, list]:
         return super().end_epoch() | {"group_weights": self.log_q.exp().tolist()}
@@ -65,11 +65,11 @@ class WorstGroupLoss(Objective):
     `share` is each group's expected share of a batch's weight, and where `q` starts. Dividing
     by it, and not by the share in the batch at hand, keeps rare groups' losses unbiased.
 
-    `inputs["logit_offset"]`, if there is one, is added to the logits for the gradient. The groups
-    are still ranked by the network's own loss. `all_present` promises every group in every batch,
-    which spares work.
+    An offset enters the gradient, but the groups are ranked by the network's own loss.
+    `all_present` promises every group in every batch, which spares work.
     """
 
+    name = "worst group's cross-entropy"
     share: torch.Tensor
 
     def __init__(
@@ -79,20 +79,25 @@ class WorstGroupLoss(Objective):
         all_present: bool = False,
         max_growth: float | None = None,
     ) -> None:
-        super().__init__()
-        self.all_present = all_present
+        super().__init__(share=share, group_lr=group_lr, max_growth=max_growth)
+        self.all_present, self.keeps_history = all_present, False
         self.groups = GroupWeights(share, group_lr, max_growth)
         self.register_buffer("share", torch.tensor(share, dtype=torch.float32).clamp(min=1e-30))
 
+    def bind(self, module: nn.Module) -> None:
+        self.keeps_history = True
+
     def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
         groups, group, weight = self.groups, inputs["group"], inputs["weight"]
-        losses = weight * self.row_losses(logits, y, inputs)
-        groups.record(losses, logits, y, weight, group)
-        means, totals = groups.mean_losses(losses.detach(), weight, group)
-        q = groups.ascend(means, None if self.all_present else totals > 0)
-        if "logit_offset" in inputs:
-            losses = weight * self.row_losses(logits + inputs["logit_offset"], y, inputs)
-        return losses.dot((q / (len(y) * self.share)).index_select(0, group))
+        losses = weight * F.cross_entropy(logits, y, reduction="none")
+        if self.keeps_history:
+            groups.record(losses, logits, y, weight, group)
+        if losses.requires_grad:
+            means, totals = groups.mean_losses(losses.detach(), weight, group)
+            groups.ascend(means, None if self.all_present else totals > 0)
+        if "offset" in inputs:
+            losses = weight * self.row_losses(logits, y, inputs)
+        return losses.dot((groups.log_q.exp() / (len(y) * self.share)).index_select(0, group))
 
     def end_epoch(self) -> dict[str, list]:
         return self.groups.end_epoch()
@@ -105,23 +110,27 @@ class GroupDRO(Method):
     by_class: bool = True
     group_lr: float = 0.01
 
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem) -> TrainingPlan:
         data = problem.data
         group, parts = data.environments, [data.environment_names]
         if self.by_class:
             group, parts = group * data.n_classes + data.y, [*parts, data.classes.tolist()]
         names = list(product(*parts))
 
-        present = np.bincount(group[data.active], minlength=len(names)) > 0
+        sizes = np.bincount(group[data.active], minlength=len(names))
         factors = even_groups(group, data)
         if self.by_class and data.class_factors is not None and not problem.counts_classes_equally:
             factors *= data.class_factors[data.y]  # Evening out the groups cancelled them.
-        count = present.sum()
-        return Plan(
-            WorstGroupLoss(present / count, self.group_lr, all_present=count <= _GROUPS_PER_STEP),
+        count = np.count_nonzero(sizes)
+        share = (sizes > 0) / count
+        return TrainingPlan(
+            WorstGroupLoss(share, self.group_lr, all_present=count <= _GROUPS_PER_STEP),
             factors,
             extras={"group": group},
             sampling=EvenSampling(group, _GROUPS_PER_STEP),
+            shuffled=TrainingPlan(
+                WorstGroupLoss(share, self.group_lr), factors / np.maximum(sizes, 1)[group]
+            ),
             evens_classes=self.by_class,
             outcome=Outcome(attributes={"group_names_": names}),
         )

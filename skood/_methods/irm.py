@@ -10,14 +10,20 @@ import torch
 from torch.nn import functional as F
 
 from skood._estimators.environment_classifier import EnvironmentClassifier
-from skood._fitting.method import Method
+from skood._fitting.method import Method, TrainingPlan
 from skood._fitting.outcome import Outcome
-from skood._fitting.plan import Plan
 from skood._fitting.problem import Problem
+from skood._fitting.weights import equal_shares
 from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling, Inputs
 from skood._training.best_epoch import Rule, Validated
 from skood._training.objective import Objective
 from skood._utils.sklearn_private import Interval
+
+
+def _losses_and_slopes(logits: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The derivative of CE(s * f, y) at s = 1 is the expected logit less that of the label."""
+    losses = F.cross_entropy(logits, y, reduction="none")
+    return losses, (logits.softmax(dim=1) * logits).sum(dim=1) - logits.gather(1, y[:, None])[:, 0]
 
 
 def risk_and_penalty(
@@ -28,9 +34,7 @@ def risk_and_penalty(
     n_environments: int,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the environments' mean loss, and mean squared slope in a scale s on the logits."""
-    losses = F.cross_entropy(logits, y, reduction="none")
-    # The derivative of CE(s * f, y) at s = 1 is the expected logit less that of the label.
-    slopes = (logits.softmax(dim=1) * logits).sum(dim=1) - logits.gather(1, y[:, None])[:, 0]
+    losses, slopes = _losses_and_slopes(logits, y)
     columns = torch.stack([weight, weight * losses, weight * slopes])
     sums = columns.new_zeros(3, n_environments).index_add(1, environment, columns)
     is_present = sums[0] > 0
@@ -38,30 +42,69 @@ def risk_and_penalty(
     return loss.sum() / is_present.sum(), slope.square().sum() / is_present.sum()
 
 
-class InvariantRisk(Objective):
-    """The penalty's weight is at most 1 during the warm-up. The loss is divided by a larger one."""
+def _unbiased_risk_and_penalty(
+    logits: torch.Tensor,
+    y: torch.Tensor,
+    weight: torch.Tensor,
+    environment: torch.Tensor,
+    n_environments: int,
+    n_rows: int,
+    n_present: int,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Estimate the same for all `n_rows`, from a batch that may have few rows of an environment.
 
-    def __init__(self, penalty_weight: float, warmup_steps: int, n_environments: int) -> None:
-        super().__init__()
-        self.n_environments = n_environments
-        self.penalty_weight = penalty_weight
-        self.warmup_steps = warmup_steps
+    The square of a few slopes' mean is mostly their variance. So the square is written out as a sum
+    over single rows and one over pairs, and each is scaled by its own chance of being in the batch.
+    """
+    losses, slopes = (weight * each for each in _losses_and_slopes(logits, y))
+    singles = slopes.square().sum()
+    pairs = slopes.new_zeros(n_environments).index_add(0, environment, slopes).square().sum()
+    pairs = (pairs - singles) * (n_rows - 1) / max(len(y) - 1, 1)
+    return losses.mean(), (singles + pairs) * n_present / (len(y) * n_rows)
+
+
+class InvariantRisk(Objective):
+    """The penalty's weight is at most 1 during the warm-up. The loss is divided by a larger one.
+
+    Batches are even in the environments, unless they are `shuffled_from` a set of rows. That is the
+    number of those rows, and of the environments that share their weight equally.
+    """
+
+    name = "cross-entropy with IRM's penalty"
+
+    def __init__(
+        self,
+        penalty_weight: float,
+        warmup_steps: int,
+        n_environments: int,
+        shuffled_from: tuple[int, int] | None = None,
+    ) -> None:
+        super().__init__(
+            penalty_weight=penalty_weight,
+            warmup_steps=warmup_steps,
+            n_environments=n_environments,
+            shuffled_from=shuffled_from,
+        )
+        self.penalty_weight, self.warmup_steps = penalty_weight, warmup_steps
+        self.n_environments, self.shuffled_from = n_environments, shuffled_from
         self.n_steps = 0
 
     def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
-        self.n_steps += 1
+        batch = logits, y, inputs["weight"], inputs["group"], self.n_environments
+        if self.shuffled_from:
+            risk, penalty = _unbiased_risk_and_penalty(*batch, *self.shuffled_from)
+        else:
+            risk, penalty = risk_and_penalty(*batch)
+        self.n_steps += risk.requires_grad
         warm = self.n_steps > self.warmup_steps
         factor = self.penalty_weight if warm else min(self.penalty_weight, 1)
-        risk, penalty = risk_and_penalty(
-            logits, y, inputs["weight"], inputs["environment"], self.n_environments
-        )
         return (risk + factor * penalty) / max(factor, 1)
 
-    def get_extra_state(self) -> int:
-        return self.n_steps
+    def get_extra_state(self) -> torch.Tensor:
+        return torch.tensor(self.n_steps)
 
-    def set_extra_state(self, state: int) -> None:
-        self.n_steps = state
+    def set_extra_state(self, state: torch.Tensor) -> None:
+        self.n_steps = int(state)
 
     def score(self, epoch: Validated) -> float:
         if self.n_steps <= self.warmup_steps and self.penalty_weight > 1:
@@ -79,19 +122,21 @@ class IRM(Method):
     penalty_weight: float = 100.0
     warmup_steps: int = 50
 
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem) -> TrainingPlan:
         data, outcome = problem.data, Outcome()
         if problem.validation is not None and len(problem.validation.environment_names) == 1:
             caution = "cannot compare environments on X_val, because groups_val has only one."
             outcome = Outcome(cautions=(caution,))
-        objective = InvariantRisk(
-            self.penalty_weight, self.warmup_steps, len(data.environment_names)
-        )
-        return Plan(
+        group, settings = data.environments, (self.penalty_weight, self.warmup_steps)
+        objective = InvariantRisk(*settings, len(data.environment_names))
+        counts = len(data), len(np.unique(group[data.active]))
+        unbiased = InvariantRisk(*settings, len(data.environment_names), shuffled_from=counts)
+        return TrainingPlan(
             objective,
-            extras={"environment": data.environments},
+            extras={"group": group},
             rule=Rule("penalised loss", "valid_neg_penalised_loss", objective.score),
-            sampling=EvenSampling(data.environments, ENVIRONMENTS_PER_STEP),
+            sampling=EvenSampling(group, ENVIRONMENTS_PER_STEP),
+            shuffled=TrainingPlan(unbiased, equal_shares(group, data)),
             outcome=outcome,
         )
 

@@ -12,8 +12,8 @@ from skood._estimators.biased_classifier import BiasedModelClassifier
 from skood._estimators.constraints import AUTO, ESTIMATOR
 from skood._fitting.bias.cross_fitting import fit_bias
 from skood._fitting.bias.result import Bias
+from skood._fitting.method import TrainingPlan
 from skood._fitting.outcome import Reason
-from skood._fitting.plan import Plan
 from skood._fitting.problem import Problem
 from skood._fitting.weights import class_corrections, truncate
 from skood._inputs.data import Data
@@ -42,10 +42,10 @@ class JTT(BiasedModelMethod):
     def is_switched_off(self) -> bool:
         return self.upweight == 1
 
-    def adjust(self, bias: Bias) -> Plan:
+    def adjust(self, bias: Bias) -> TrainingPlan:
         data, errors = bias.data, bias.errors
         if self.upweight != "auto":
-            return Plan(factors=np.where(errors, self.upweight, 1.0))
+            return TrainingPlan(factors=np.where(errors, self.upweight, 1.0))
 
         # At chance, a class has n_classes - 1 errors for each row that is right.
         wrong, right = (data.class_totals(data.weight * rows) for rows in (errors, ~errors))
@@ -53,7 +53,7 @@ class JTT(BiasedModelMethod):
         if self._sees_whole_rows(data):
             upweight = np.clip(upweight, 1, _MAX_VANILLA_UPWEIGHT)
         factors = np.where(errors, upweight[data.y], 1.0)
-        return Plan(factors=truncate(factors * class_corrections(factors, data), data))
+        return TrainingPlan(factors=truncate(factors * class_corrections(factors, data), data))
 
     def _fit_bias(self, problem: Problem) -> Bias | None:
         """With no shortcut to show it, this is vanilla JTT: the main model, briefly trained."""

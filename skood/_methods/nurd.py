@@ -11,7 +11,7 @@ import torch
 from skood._estimators.biased_classifier import BiasedModelClassifier
 from skood._estimators.constraints import AUTO, ESTIMATOR
 from skood._fitting.bias.result import Bias
-from skood._fitting.plan import Plan
+from skood._fitting.method import TrainingPlan
 from skood._fitting.weights import truncate
 from skood._methods.biased_model import BiasedModelMethod
 from skood._utils.sklearn_private import Interval
@@ -23,11 +23,11 @@ class NURD(BiasedModelMethod):
 
     max_weight: float | str = "auto"
 
-    def adjust(self, bias: Bias) -> Plan:
+    def adjust(self, bias: Bias) -> TrainingPlan:
         """Weight each row by p(y) / p(y | shortcut), which makes the two independent."""
         data = bias.data
         weights = data.prior[data.y] / bias.p
-        return Plan(factors=truncate(weights, data, self.max_weight))
+        return TrainingPlan(factors=truncate(weights, data, self.max_weight))
 
 
 class NURDClassifier(BiasedModelClassifier):

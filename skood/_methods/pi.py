@@ -10,16 +10,15 @@ import torch
 from skood._estimators.constraints import EPOCHS
 from skood._estimators.environment_classifier import EnvironmentClassifier
 from skood._fitting.auxiliary import fit_auxiliary_net
-from skood._fitting.method import Method
+from skood._fitting.method import Method, TrainingPlan
 from skood._fitting.outcome import Outcome
-from skood._fitting.plan import Plan
 from skood._fitting.problem import Problem
-from skood._fitting.weights import even_groups
+from skood._fitting.weights import equal_shares, even_groups
 from skood._inputs.data import Data
+from skood._methods.group_dro import GroupDRO, WorstGroupLoss
 from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling, Inputs
 from skood._training.best_epoch import WORST_TRAINING_GROUP
-from skood._training.group_losses import GroupLosses
-from skood._training.objective import Objective
+from skood._training.objective import GroupLosses, Objective
 
 _PARTS = ("right", "wrong", "all")
 
@@ -71,7 +70,7 @@ class PI(Method):
 
     biased_max_epochs: int | str = "auto"
 
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem) -> TrainingPlan:
         data, seed = problem.data, problem.seed.child("method")
         environment, names = data.environments, data.environment_names
         sizes = np.bincount(environment[data.active])
@@ -99,17 +98,26 @@ class PI(Method):
         # group drew the heaviest rows. Only a group that is all but weightless counts for less.
         level = np.minimum(100 / np.maximum(even_groups(group, data), 1), 1)
         weight = data.weight if np.ptp(data.weight[data.active]) else None
-        return Plan(
+        return TrainingPlan(
             LargestGroupLoss(len(parts)),
             factors=level / np.where(data.weight > 0, data.weight, 1),
             extras={"group": group},
             rule=WORST_TRAINING_GROUP,
             sampling=EvenSampling(group, 2 * ENVIRONMENTS_PER_STEP, weight),
+            shuffled=_for_shuffled_batches(group, level, data),
             outcome=Outcome(
                 attributes={"group_names_": [(names[i], names[j], _PARTS[k]) for i, j, k in parts]},
                 n_contradicting=int(wrong[data.active].sum()),
             ),
         )
+
+
+def _for_shuffled_batches(group: np.ndarray, level: np.ndarray, data: Data) -> TrainingPlan:
+    """Find the worst group as GroupDRO does, since a batch may have one row of it, or none."""
+    factors = level * equal_shares(group, data)
+    share = np.bincount(group, data.weight * factors) / (data.weight @ factors)
+    # Only a group whose level is below 1 can reach this cap.
+    return TrainingPlan(WorstGroupLoss(share, GroupDRO.group_lr, max_growth=len(share)), factors)
 
 
 class PIClassifier(EnvironmentClassifier):

@@ -7,19 +7,23 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional as F
 
 from skood._estimators.biased_classifier import BiasedModelClassifier
 from skood._fitting.bias.result import Bias
-from skood._fitting.plan import Plan
+from skood._fitting.method import TrainingPlan
 from skood._methods.biased_model import BiasedModelMethod
 from skood._training.batches import Inputs
 from skood._training.objective import Objective
 from skood._utils.sklearn_private import Interval
 
 
-class ProductOfExperts(Objective):
+def _offset(biased_logits: Any, log_prior: Any, alpha: float) -> Any:
     """The biased logits enter less the log-prior, so the main model still learns the prior."""
+    return alpha * (biased_logits - log_prior)
+
+
+class ProductOfExperts(Objective):
+    """The loss for joint training, where the offset changes at every step."""
 
     log_prior: torch.Tensor
 
@@ -29,8 +33,8 @@ class ProductOfExperts(Objective):
         self.register_buffer("log_prior", torch.tensor(np.log(prior), dtype=torch.float32))
 
     def row_losses(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
-        evidence = inputs["biased_logits"] - self.log_prior
-        return F.cross_entropy(logits + self.alpha * evidence, y, reduction="none")
+        offset = _offset(inputs["biased_logits"], self.log_prior, self.alpha)
+        return super().row_losses(logits, y, {"offset": offset})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,9 +45,12 @@ class PoE(BiasedModelMethod):
     def is_switched_off(self) -> bool:
         return self.alpha == 0
 
-    def adjust(self, bias: Bias) -> Plan:
-        objective = ProductOfExperts(self.alpha, bias.data.prior)
-        return Plan(objective, extras={"biased_logits": bias.log_proba})
+    def adjust(self, bias: Bias) -> TrainingPlan:
+        prior = bias.data.prior
+        if self.joint:
+            return TrainingPlan(ProductOfExperts(self.alpha, prior))
+        offset = _offset(np.float32(bias.log_proba), np.float32(np.log(prior)), self.alpha)
+        return TrainingPlan(extras={"offset": offset})
 
 
 class PoEClassifier(BiasedModelClassifier):

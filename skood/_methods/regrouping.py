@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from skood._fitting.plan import Plan
+from skood._fitting.method import TrainingPlan
 from skood._fitting.weights import truncate
 from skood._inputs.data import Data
 
@@ -38,14 +38,14 @@ def logit_offsets(guesses: np.ndarray, data: Data) -> np.ndarray:
     return np.log(np.stack(columns, axis=1))
 
 
-def by_weights_alone(plan: Plan) -> Plan:
+def by_weights_alone(plan: TrainingPlan) -> TrainingPlan:
     """Return the plan for a classifier. It has no logits to offset, so its rows are weighted."""
     assert plan.validation_balance is not None
     attributes = plan.outcome.attributes
     if "group_names_" in attributes:  # No weight moves to the worst group.
         attributes = attributes | {"group_names_": []}
     outcome = replace(plan.outcome, attributes=attributes)
-    return Plan(factors=plan.validation_balance.factors, outcome=outcome)
+    return TrainingPlan(factors=plan.validation_balance.factors, outcome=outcome)
 
 
 def accuracy_by_environment(errors: np.ndarray, data: Data) -> np.ndarray:

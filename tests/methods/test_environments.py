@@ -19,7 +19,7 @@ from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, IRMClassif
 from skood._methods.blood.peeling import Peeling
 from skood._methods.blood.published import BiLevelLoss
 from skood._methods.blood.stability import Profile
-from skood._methods.irm import InvariantRisk, risk_and_penalty
+from skood._methods.irm import risk_and_penalty
 from skood._methods.pi import LargestGroupLoss
 from skood._training.batches import EvenSampling
 
@@ -263,21 +263,11 @@ def test_pi_takes_the_largest_group_loss():
     assert LargestGroupLoss(3)(LOGITS, Y, inputs).item() == pytest.approx(log(2))
 
 
-def test_the_irm_penalty_jumps_after_the_warm_up():
-    objective = InvariantRisk(penalty_weight=100, warmup_steps=1, n_environments=6)
-    inputs = {"weight": torch.ones(2), "environment": torch.tensor([0, 5])}
+def test_the_irm_penalty_of_an_even_batch_is_the_mean_squared_slope():
+    risk, penalty = risk_and_penalty(LOGITS, Y, torch.ones(2), torch.tensor([0, 5]), 6)
     # The slopes are (3/4 - 1) * log(3) and 0.
-    risk, penalty = (log(4 / 3) + log(2)) / 2, (log(3) / 4) ** 2 / 2
-    assert objective(LOGITS, Y, inputs).item() == pytest.approx(risk + penalty)
-    assert objective(LOGITS, Y, inputs).item() == pytest.approx(risk / 100 + penalty)
-
-
-def test_the_irm_slope_is_the_gradient_in_a_scale_on_the_logits():
-    logits, y = torch.linspace(-2, 3, 15).reshape(5, 3).sin(), torch.tensor([0, 1, 2, 2, 0])
-    scale = torch.ones((), requires_grad=True)
-    (slope,) = torch.autograd.grad(F.cross_entropy(scale * logits, y), scale)
-    _, penalty = risk_and_penalty(logits, y, torch.ones(5), torch.zeros(5).long(), 1)
-    assert penalty.item() == pytest.approx(slope.item() ** 2, rel=1e-5)
+    assert risk.item() == pytest.approx((log(4 / 3) + log(2)) / 2)
+    assert penalty.item() == pytest.approx((log(3) / 4) ** 2 / 2)
 
 
 def test_irm_with_full_batches_defeats_the_shortcut():

@@ -20,7 +20,7 @@ from skood._methods.regrouping import balancing_factors, logit_offsets
 from skood._training.objective import JointObjective, Objective
 
 # The main model gives the true labels 3/4 and 1/2, and the biased model 4/5 and 1/5.
-LOGITS = torch.tensor([[3.0, 1.0], [1.0, 1.0]]).log()
+LOGITS = torch.tensor([[3.0, 1.0], [1.0, 1.0]]).log().requires_grad_()
 BIASED = torch.tensor([[0.8, 0.2], [0.8, 0.2]]).log()
 Y = torch.tensor([0, 1])
 INPUTS = {"weight": torch.ones(2), "biased_logits": BIASED}
@@ -115,7 +115,7 @@ def test_poe_ignores_a_biased_model_that_only_knows_the_prior():
 
 @pytest.mark.parametrize("objective", [ProductOfExperts(1, EVEN), DebiasedFocalLoss(0.5)])
 def test_an_overconfident_biased_model_leaves_loss_and_gradient_finite(objective):
-    logits = LOGITS.clone().requires_grad_()
+    logits = LOGITS.detach().requires_grad_()
     loss = objective(logits, Y, {**INPUTS, "biased_logits": BIASED * 1e4})
     loss.backward()
     assert loss.isfinite()
@@ -167,6 +167,6 @@ def test_the_evidence_of_a_shortcut_is_its_log_likelihood_ratio():
 
 
 def test_evidence_enters_the_gradient_but_not_the_ranking_of_groups():
-    inputs = {"weight": torch.ones(2), "group": torch.tensor([0, 1]), "logit_offset": BIASED}
+    inputs = {"weight": torch.ones(2), "group": torch.tensor([0, 1]), "offset": BIASED}
     loss = WorstGroupLoss(EVEN, group_lr=1)(LOGITS, Y, inputs)
     assert loss.item() == pytest.approx(0.4 * log(13 / 12) + 0.6 * log(5))

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from skood._fitting.plan import Plan
+from skood._fitting.method import TrainingPlan
 from skood._fitting.preprocessing import Preprocessor
 from skood._fitting.problem import Problem
 from skood._inputs.rows import Rows
@@ -33,4 +33,4 @@ class Learner(Protocol):
     def prepare(self, problem: Problem) -> None:
         """Raise for a problem that `fit` would fail on, before a method spends time on it."""
 
-    def fit(self, problem: Problem, plan: Plan) -> Fitted: ...
+    def fit(self, problem: Problem, plan: TrainingPlan) -> Fitted: ...

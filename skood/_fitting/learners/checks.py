@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import entropy
 
 from skood._fitting.learners.validation import ValidationSplit
-from skood._fitting.plan import Plan
+from skood._fitting.method import TrainingPlan
 from skood._fitting.splits import MIN_VALIDATION_ROWS
 from skood._fitting.weights import effective_sample_size
 from skood._inputs.data import Data
@@ -21,7 +21,11 @@ _OUTWEIGHED = 0.8
 
 
 def split_warnings(
-    plan: Plan, split: ValidationSplit, data: Data, fraction: float | None, has_callbacks: bool
+    plan: TrainingPlan,
+    split: ValidationSplit,
+    data: Data,
+    fraction: float | None,
+    has_callbacks: bool,
 ) -> Iterator[str]:
     """Say where the epoch will not be chosen as the arguments ask."""
     if split.validation is None and fraction is not None:
@@ -43,7 +47,7 @@ def split_warnings(
 
 
 def chance_warnings(
-    plan: Plan, split: ValidationSplit, kept_epoch: dict[str, Any]
+    plan: TrainingPlan, split: ValidationSplit, kept_epoch: dict[str, Any]
 ) -> Iterator[str]:
     """Say if the method has left the network nothing to learn."""
     if not (plan.validation_balance or plan.sampling) or (held := split.validation) is None:

@@ -10,7 +10,7 @@ import numpy as np
 from skood._fitting.learners.base import Fitted
 from skood._fitting.learners.checks import rare_class_warnings
 from skood._fitting.learners.fitted_classifier import FittedClassifier
-from skood._fitting.plan import Plan
+from skood._fitting.method import TrainingPlan
 from skood._fitting.prevalence import (
     ENOUGH_ROWS,
     Scored,
@@ -68,8 +68,8 @@ class ClassifierLearner:
                 "freeze_backbone=True, or put the vectorizer before this estimator in a Pipeline."
             )
 
-    def fit(self, problem: Problem, plan: Plan) -> Fitted:
-        if type(plan.objective) is not Objective or plan.sampling:
+    def fit(self, problem: Problem, plan: TrainingPlan) -> Fitted:
+        if type(plan.objective) is not Objective or plan.extras:
             raise ValueError("This method changes the loss or the batches, so it needs a network.")
         data = replace(problem.data, rows=for_main_classifier(problem.data.rows))
         weight = data.weight * plan.factors

@@ -15,7 +15,7 @@ from skood._fitting.learners.base import Fitted
 from skood._fitting.learners.checks import chance_warnings, rare_class_warnings, split_warnings
 from skood._fitting.learners.fitted_network import FittedNetwork
 from skood._fitting.learners.validation import ValidationSplit, split_by_plan
-from skood._fitting.plan import Plan
+from skood._fitting.method import TrainingPlan
 from skood._fitting.preprocessing import Preprocessor
 from skood._fitting.prevalence import (
     Scored,
@@ -78,7 +78,7 @@ class NetworkLearner:
                 raise ValueError(f"{key} names no callback. The callbacks are {names}.")
         data.rows.keep_on(trainer.device)
 
-    def fit(self, problem: Problem, plan: Plan) -> Fitted:
+    def fit(self, problem: Problem, plan: TrainingPlan) -> Fitted:
         data, fraction = problem.data, self.validation_fraction
         split = split_by_plan(plan, data, problem.validation, fraction, problem.seed.child("split"))
         self._warn_of(split_warnings(plan, split, data, fraction, bool(self.callbacks)))
@@ -133,7 +133,7 @@ class NetworkLearner:
             )
 
     def _check_result(
-        self, net: Net, epoch: int, problem: Problem, plan: Plan, split: ValidationSplit
+        self, net: Net, epoch: int, problem: Problem, plan: TrainingPlan, split: ValidationSplit
     ) -> None:
         data, held = problem.data, split.validation
         if held is None:
@@ -173,7 +173,7 @@ def _logit_offset(net: Net, problem: Problem, split: ValidationSplit) -> np.ndar
 
 
 def _trainer_and_budget(
-    problem: Problem, plan: Plan, split: ValidationSplit
+    problem: Problem, plan: TrainingPlan, split: ValidationSplit
 ) -> tuple[Trainer, Budget]:
     trainer, rows = problem.trainer, problem.data.rows
     if problem.backbone:

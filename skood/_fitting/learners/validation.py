@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skood._fitting.plan import Balance, Plan
+from skood._fitting.method import Balance, TrainingPlan
 from skood._fitting.splits import hold_out
 from skood._inputs.data import Data
 from skood._training.batches import Examples
@@ -31,7 +31,7 @@ class ValidationSplit:
 
 
 def split_by_plan(
-    plan: Plan, data: Data, validation: Data | None, fraction: float | None, seed: Seed
+    plan: TrainingPlan, data: Data, validation: Data | None, fraction: float | None, seed: Seed
 ) -> ValidationSplit:
     """Use the user's `validation` rows if there are any, and hold out `fraction` otherwise."""
     balance = plan.validation_balance

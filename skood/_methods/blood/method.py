@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 
 from skood._fitting.bias.views import View
-from skood._fitting.method import Method
+from skood._fitting.method import Balance, Method, TrainingPlan
 from skood._fitting.outcome import Action, Outcome, Reason
-from skood._fitting.plan import Balance, Plan
 from skood._fitting.problem import Problem
 from skood._inputs.data import Data
 from skood._methods.blood.peeling import Peeling
@@ -58,7 +57,7 @@ class BLOOD(Method):
     def is_switched_off(self) -> bool:
         return self.max_shortcuts == 0
 
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem) -> TrainingPlan:
         seed = problem.seed.child("method")
         if self.algorithm == "published":
             return self._published_plan(problem, seed)
@@ -79,7 +78,7 @@ class BLOOD(Method):
         errors = guesses != data.y[:, None]
         factors = balancing_factors(guesses, data)
         plan, group_names = self._worst_group_plan(errors, problem)
-        plan.extras["logit_offset"] = logit_offsets(guesses, data)
+        plan.extras["offset"] = logit_offsets(guesses, data)
         plan.validation_balance = Balance(factors, strata=patterns(errors))
         cautions: tuple[str, ...] = ()
         if (validation := problem.validation) is not None:
@@ -105,7 +104,9 @@ class BLOOD(Method):
         lr = 0.01 if isinstance(self.inner_lr, str) else self.inner_lr
         return ShallowModels(self.biased_transform, steps, lr, data, trainer, seed)
 
-    def _worst_group_plan(self, errors: np.ndarray, problem: Problem) -> tuple[Plan, list[tuple]]:
+    def _worst_group_plan(
+        self, errors: np.ndarray, problem: Problem
+    ) -> tuple[TrainingPlan, list[tuple]]:
         """Group the rows by which shortcuts are wrong, by environment and by class."""
         # Weight that moved between classes would undo the priors, or the user's class weights.
         data, by_class = problem.data, problem.counts_classes_equally
@@ -123,7 +124,7 @@ class BLOOD(Method):
         share = np.bincount(group, data.weight) / data.weight.sum()
         # The more classes, the more of the groups' losses is down to how hard each class is.
         group_lr = self.group_lr / (data.n_classes - 1)
-        plan = Plan(
+        plan = TrainingPlan(
             WorstGroupLoss(share, group_lr, max_growth=_MAX_GROWTH),
             extras={"group": group},
             # Cancelling a shortcut leaves a few heavy rows, too few to rank validation groups by.
@@ -131,7 +132,7 @@ class BLOOD(Method):
         )
         return plan, names
 
-    def _published_plan(self, problem: Problem, seed: Seed) -> Plan:
+    def _published_plan(self, problem: Problem, seed: Seed) -> TrainingPlan:
         data = problem.data
         extras: dict = {"environment": data.environments}
         if self.biased_transform is not None:
@@ -152,7 +153,7 @@ class BLOOD(Method):
             second_order=self.second_order,
         )
         group_names = list(product(data.environment_names, ("right", "wrong")))
-        return Plan(
+        return TrainingPlan(
             objective,
             extras=extras,
             rule=WORST_TRAINING_GROUP,
@@ -161,9 +162,11 @@ class BLOOD(Method):
         )
 
 
-def _erm_plan(reason: Reason, data: Data) -> Plan:
+def _erm_plan(reason: Reason, data: Data) -> TrainingPlan:
     """The groups do not choose the epoch either: this is ERM fitted without them."""
-    return Plan(rule=None, outcome=Outcome(Action.TRAINS_AS_ERM, reason, _attributes(data, [])))
+    return TrainingPlan(
+        rule=None, outcome=Outcome(Action.TRAINS_AS_ERM, reason, _attributes(data, []))
+    )
 
 
 def _attributes(data: Data, group_names: list, errors: np.ndarray | None = None) -> dict[str, Any]:

@@ -97,7 +97,8 @@ class BiLevelLoss(Objective):
         losses = weight * F.cross_entropy(logits, y, reduction="none")
         self.groups.record(losses, logits, y, weight, group)
         means, totals = self.groups.mean_losses(losses, weight, group)
-        q = self.groups.ascend(means, totals > 0) * (totals > 0)
+        self.groups.ascend(means, totals > 0)
+        q = self.groups.log_q.exp() * (totals > 0)
         return means.dot(q / q.sum().clamp(min=1e-30))
 
     def end_epoch(self) -> dict[str, list]:

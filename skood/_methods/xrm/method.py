@@ -10,19 +10,16 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from skood._fitting.linear_features import linear_features
-from skood._fitting.method import Method
+from skood._fitting.method import Balance, Method, TrainingPlan
 from skood._fitting.outcome import Action, Outcome, Reason
-from skood._fitting.plan import Balance, Plan
 from skood._fitting.problem import Problem
 from skood._fitting.weights import class_corrections
 from skood._inputs.data import Data
 from skood._methods.regrouping import balancing_factors, by_weights_alone, logit_offsets
 from skood._methods.xrm.guard import is_real_minority
 from skood._methods.xrm.twins import fit_twins
-from skood._training.batches import Inputs
 from skood._training.best_epoch import MEAN_AND_WORST_LOSS
 from skood._training.objective import Objective
 
@@ -30,16 +27,11 @@ from skood._training.objective import Objective
 CAUTIOUS_STRENGTH = 0.8
 
 
-class OffsetLoss(Objective):
-    def row_losses(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
-        return super().row_losses(logits + inputs["logit_offset"], y, inputs)
-
-
 @dataclass(frozen=True, kw_only=True)
 class XRM(Method):
     strength: float = 1.0
 
-    def plan(self, problem: Problem) -> Plan:
+    def plan(self, problem: Problem) -> TrainingPlan:
         plan = self.whole_plan(problem)
         if plan.validation_balance is None:
             return plan
@@ -47,7 +39,7 @@ class XRM(Method):
             plan = weakened(plan, self.strength, problem.data)
         return plan if problem.estimator is None else by_weights_alone(plan)
 
-    def whole_plan(self, problem: Problem) -> Plan:
+    def whole_plan(self, problem: Problem) -> TrainingPlan:
         """Return the plan for a network, at full strength."""
         data, features = _as_counted(problem.data), linear_features(problem)
         pairs = fit_twins(features.training, data, problem.seed.child("method"))
@@ -60,7 +52,9 @@ class XRM(Method):
         minority = (guesses != data.y).astype(np.int64)
         attributes = {"inferred_groups_": minority}
         if twins is None:
-            return Plan(outcome=Outcome(Action.TRAINS_AS_ERM, Reason.NO_MINORITY, attributes))
+            return TrainingPlan(
+                outcome=Outcome(Action.TRAINS_AS_ERM, Reason.NO_MINORITY, attributes)
+            )
 
         factors = balancing_factors(guesses[:, None], data)
         balance = Balance(factors, strata=minority)
@@ -73,14 +67,14 @@ class XRM(Method):
         outcome = Outcome(attributes=attributes, n_contradicting=int(minority[data.active].sum()))
         # Weights alone overfit the few rows of a minority, and offsets alone do too little for
         # them. Half of each has the same optimum as either.
-        extras: dict = {"logit_offset": logit_offsets(guesses[:, None], data) / 2}
-        plan = Plan(OffsetLoss(), np.sqrt(factors), extras, balance, outcome=outcome)
+        extras: dict = {"offset": logit_offsets(guesses[:, None], data) / 2}
+        plan = TrainingPlan(Objective(), np.sqrt(factors), extras, balance, outcome=outcome)
         if problem.counts_classes_equally and not problem.has_groups:
             plan.rule = MEAN_AND_WORST_LOSS
         return plan
 
 
-def weakened(plan: Plan, strength: float, data: Data) -> Plan:
+def weakened(plan: TrainingPlan, strength: float, data: Data) -> TrainingPlan:
     """Return the plan whose best logits lie this share of the way from ERM's to those of `plan`."""
     assert plan.validation_balance is not None
     balance, factors = plan.validation_balance, plan.validation_balance.factors**strength
@@ -88,10 +82,10 @@ def weakened(plan: Plan, strength: float, data: Data) -> Plan:
     balance = replace(balance, factors=factors * corrections)
     if balance.validation_factors is not None:
         balance.validation_factors = balance.validation_factors**strength
-    extras: dict = {"logit_offset": strength * np.asarray(plan.extras["logit_offset"])}
+    extras: dict = {"offset": strength * np.asarray(plan.extras["offset"])}
     # The epoch that is best for the worst group would be one that goes further than was asked.
     factors = np.sqrt(factors) * corrections
-    return Plan(OffsetLoss(), factors, extras, balance, outcome=plan.outcome)
+    return TrainingPlan(Objective(), factors, extras, balance, outcome=plan.outcome)
 
 
 def _as_counted(data: Data) -> Data:
