@@ -3,17 +3,12 @@
 ``make_*`` works offline, ``fetch_*`` downloads, and ``load_*`` reads files that you obtained.
 """
 
-from skood.datasets._cad import fetch_cad
 from skood.datasets._cardiomegaly import load_cardiomegaly
-from skood.datasets._celeba import load_celeba
-from skood.datasets._colorful import fetch_colorful_mnist
-from skood.datasets._digits import make_colored_digits
-from skood.datasets._mnist import fetch_colored_mnist
-from skood.datasets._nli import fetch_anli, fetch_hans, fetch_multinli, load_nli
+from skood.datasets._digits import fetch_colored_mnist, fetch_colorful_mnist, make_colored_digits
+from skood.datasets._nli import fetch_anli, fetch_cad, fetch_hans, fetch_multinli, load_nli
 from skood.datasets._nuisances import has_negation, word_overlap
 from skood.datasets._pasted import make_pasted_images
-from skood.datasets._waterbirds import fetch_waterbirds
-from skood.datasets._wilds import fetch_camelyon17, fetch_fmow
+from skood.datasets._photos import fetch_camelyon17, fetch_fmow, fetch_waterbirds, load_celeba
 
 __all__ = [
     "fetch_anli",

@@ -7,13 +7,18 @@ from pathlib import Path
 import numpy as np
 from sklearn.utils import Bunch
 
-from skood._utils.sklearn_private import validate_params
 from skood._utils.warnings import warn_caller
-from skood.datasets._cells import fold, integer, one_of, word
-from skood.datasets._coloring import make_rng
-from skood.datasets._download import find_file, require_file
-from skood.datasets._splits import balanced_splits, concatenate, image_paths
-from skood.datasets._tables import Columns, as_lookup, read_table
+from skood.datasets._common import (
+    RandomState,
+    StrPath,
+    balanced_splits,
+    checks_parameters,
+    concatenate,
+    image_paths,
+    make_rng,
+    require_file,
+)
+from skood.datasets._tables import Columns, as_lookup, integer, keyword, one_of, read_table, word
 
 _SIZES = {"train": 18_000, "val": 2_000, "test_flipped": 1_000}
 # -1 is uncertain, and a blank, which R saves as NA, was not mentioned in the report.
@@ -25,16 +30,8 @@ _BATCH = "CheXpert*batch*"
 _CHEXPERT_PATH = re.compile(r"(?:train|valid)/patient\d+/[^/]+/[^/]+$")
 
 
-@validate_params(
-    {"chexpert": [str, os.PathLike], "mimic": [str, os.PathLike], "random_state": ["random_state"]},
-    prefer_skip_nested_validation=True,
-)
-def load_cardiomegaly(
-    chexpert: str | os.PathLike[str],
-    mimic: str | os.PathLike[str],
-    *,
-    random_state: int | np.random.RandomState | None = 0,
-) -> Bunch:
+@checks_parameters(chexpert=[str, os.PathLike], mimic=[str, os.PathLike])
+def load_cardiomegaly(chexpert: StrPath, mimic: StrPath, *, random_state: RandomState = 0) -> Bunch:
     """Mix your copies of CheXpert and MIMIC-CXR-JPG, so that the source gives the diagnosis away.
 
     Frontal images with cardiomegaly are set against those labelled "No Finding". Images with other
@@ -97,13 +94,9 @@ def _read_chexpert(folder: Path) -> Bunch:
         "holds its four batch folders."
     )
     batches = _find_batches(folder)
-    path = find_file(folder / "train.csv", *(batch / "train.csv" for batch in batches))
-    path = path or require_file(folder / "train.csv", advice=advice)
+    path = require_file(*(each / "train.csv" for each in [folder, *batches]), advice=advice)
     is_frontal = one_of({"frontal": True, "lateral": False})
-    table = read_table(
-        path,
-        {"Path": _chexpert_name, "Frontal/Lateral": is_frontal, **_FINDINGS},
-    )
+    table = read_table(path, {"Path": _chexpert_name, "Frontal/Lateral": is_frontal, **_FINDINGS})
     found = zip(table["Path"], table["Frontal/Lateral"], _labels(table), strict=True)
     images = [
         (name, name.split("/")[1], label)
@@ -146,11 +139,10 @@ def _read_mimic(folder: Path) -> Bunch:
         "dicom_id": word,
         "subject_id": integer,
         "study_id": integer,
-        "ViewPosition": fold,
+        "ViewPosition": keyword,
     }
-    table = read_table(
-        require_file(folder / "mimic-cxr-2.0.0-metadata.csv", advice=advice), columns
-    )
+    path = require_file(folder / "mimic-cxr-2.0.0-metadata.csv", advice=advice)
+    table = read_table(path, columns)
     images = [
         (f"files/p{str(subject)[:2]}/p{subject}/s{study}/{image}.jpg", f"p{subject}", label)
         for image, subject, study, view in zip(*table.values(), strict=True)

@@ -1,107 +1,165 @@
 """Find a data set's files on disk, and download those that are missing or damaged."""
 
+import gzip
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import pooch
 
-from skood._utils.kept_files import give_usual_permissions, locked
-from skood.datasets._record import Record
+from skood._utils.kept_files import give_usual_permissions
+from skood._utils.warnings import warn_caller
+from skood.datasets._common import StrPath, find_file, require_file
+from skood.datasets._local_copy import LocalCopy
 
-FETCH_CONSTRAINTS = {"data_home": [str, os.PathLike, None], "download_if_missing": ["boolean"]}
+GB = 10**9
 
 _RETRIES = 3
 _SECONDS_OF_SILENCE = 60
+_MAX_MEMBERS = 2_000_000
+_MAX_PADDING = 2**24
 
 
-def find_data_home(data_home: str | os.PathLike[str] | None) -> Path:
+@dataclass(frozen=True)
+class Archive:
+    """A zip file with a known `checksum`, or a tar file of at most `max_bytes` when extracted.
+
+    It becomes the subfolder `folder` of the data home.
+    """
+
+    url: str
+    folder: str
+    checksum: str | None = None
+    max_bytes: int = 0
+
+
+class _DamagedError(OSError):
+    """A file does not match its checksum."""
+
+
+def find_data_home(data_home: StrPath | None) -> Path:
     """Return `data_home`, else ``$SKOOD_DATA``, else the user's cache folder."""
     return Path(data_home or os.environ.get("SKOOD_DATA") or pooch.os_cache("skood")).expanduser()
 
 
-def ensure_file(path: Path, *, url: str, md5: str, download_if_missing: bool) -> None:
-    """Make sure that `path` holds the file with this checksum, even if it is the user's copy."""
-    checksum = f"md5:{md5}"
-    found = fetch_file(path, url=url, checksum=checksum, download_if_missing=download_if_missing)
-    check_checksum(found, checksum)
-
-
-def fetch_file(path: Path, *, url: str, checksum: str, download_if_missing: bool) -> Path:
+def fetch_file(path: Path, url: str, checksum: str, download_if_missing: bool) -> Path:
     """Return `path` or its gzipped copy. Download it if neither is there, or if it is damaged.
 
     The user's own copy is not checked: a checkout or an editor may change a text file's line ends.
     """
-    record = Record(path.parent, f".{path.name}.checksums", frozenset([path.name]))
-    if not (found := find_file(path)):
-        check_may_download(path, download_if_missing)
-    elif damaged := record.damaged():
-        record.report(damaged, can_fetch=download_if_missing)
-    else:
-        return found
-    with locked(path.with_name(".lock")), staging_for(path) as staging:
-        if not find_file(path) or record.damaged():  # Else another process has just done it.
-            download(url, path, checksum=checksum, folder=staging)
-            record.write(staging)
-            record.mend(staging)
+    copy = LocalCopy(path, path.with_name(f".{path.name}.checksums"), [path.name])
+    if copy.needs_fetching(download_if_missing):
+        copy.fetch(lambda staging: _download(url, checksum, path, staging).parent)
     return find_file(path) or path
 
 
-def find_file(*paths: Path) -> Path | None:
-    """Return the first of the files that exists, under its own name or with ``.gz`` added."""
-    candidates = (path.with_name(path.name + suffix) for path in paths for suffix in ("", ".gz"))
-    return next(filter(Path.is_file, candidates), None)
+def fetch_archive(
+    archive: Archive, names: Sequence[str], data_home: StrPath | None, download_if_missing: bool
+) -> list[Path]:
+    """Return the paths of these files in the archive's folder, made or mended if need be."""
+    folder = find_data_home(data_home) / archive.folder
+    suffix = ".zip" if archive.checksum else ".tar.gz"
+    # The user's archive is never deleted. A download stays until its files are in place.
+    saved, downloaded = Path(f"{folder}{suffix}"), Path(f"{folder}.download{suffix}")
 
+    def unpack(staging: Path) -> Path:
+        root = staging / "content"
+        if saved.is_file():
+            return _extract(archive, saved, names, root)
+        if downloaded.is_file():
+            try:
+                return _extract(archive, downloaded, names, root)
+            except _DamagedError:
+                if not download_if_missing:
+                    raise
+                downloaded.unlink()
+                shutil.rmtree(root, ignore_errors=True)
+                warn_caller(f"'{downloaded}' is damaged. It is downloaded again.")
+        _download(archive.url, archive.checksum, saved, staging).replace(downloaded)
+        return _extract(archive, downloaded, names, root)
 
-def require_file(*paths: Path, advice: str) -> Path:
-    """Like `find_file`, but raise with this advice if there is none."""
-    if found := find_file(*paths):
-        return found
-    raise FileNotFoundError(f"{' or '.join(map(str, paths))} is missing. {advice}")
-
-
-def check_may_download(path: Path, download_if_missing: bool) -> None:
-    if not download_if_missing:
-        raise FileNotFoundError(
-            f"{path} is missing and download_if_missing=False. Pass download_if_missing=True, or "
-            "set data_home or SKOOD_DATA to a folder that has it under the same subfolders."
-        )
+    copy = LocalCopy(folder, folder / ".checksums", names)
+    if copy.needs_fetching(download_if_missing or saved.is_file() or downloaded.is_file()):
+        copy.fetch(unpack)
+        downloaded.unlink(missing_ok=True)
+    advice = f"Move {folder} away so that it can be fetched again, or set another data_home."
+    return [require_file(folder / name, advice=advice) for name in names]
 
 
 def check_checksum(path: Path, checksum: str) -> None:
     """Compare a file that was already on disk with "algorithm:digest"."""
     # pooch would replace a file that does not match, and it may be the user's only copy.
     algorithm, expected = checksum.split(":")
-    found = pooch.file_hash(str(path), alg=algorithm)
-    if found != expected:
-        raise OSError(
+    if (found := pooch.file_hash(str(path), algorithm)) != expected:
+        raise _DamagedError(
             f"{path} has the {algorithm.upper()} checksum {found}, but {expected} was expected: it "
             "is damaged, or another file of the same name. Move it away so that it can be "
             "downloaded again, or set data_home to another folder."
         )
 
 
-@contextmanager
-def staging_for(path: Path) -> Iterator[Path]:
-    """Yield a folder beside `path`. The last step is then a rename, which is never half done."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as staging:
-        yield Path(staging)
-
-
-def download(url: str, path: Path, *, checksum: str | None, folder: Path) -> None:
-    """Download the file that belongs at `path` into `folder`, whole or not at all."""
+def _download(url: str, checksum: str | None, path: Path, staging: Path) -> Path:
+    """Download the file that belongs at `path` into `staging`, whole or not at all."""
     source = pooch.create(
-        folder, "", registry={path.name: checksum}, urls={path.name: url}, retry_if_failed=_RETRIES
+        staging, "", registry={path.name: checksum}, urls={path.name: url}, retry_if_failed=_RETRIES
     )
     downloader = pooch.HTTPDownloader(progressbar=True, timeout=_SECONDS_OF_SILENCE)
     try:
-        source.fetch(path.name, downloader=downloader)
+        downloaded = Path(source.fetch(path.name, downloader=downloader))
     except (OSError, ValueError) as error:  # ValueError is pooch's word for a wrong checksum.
         raise OSError(
             f"Could not download {url} to {path}. Try again, put the file there yourself, or set "
             f"data_home or SKOOD_DATA to a folder that has it. The cause: {error}"
         ) from error
-    give_usual_permissions(folder / path.name)
+    give_usual_permissions(downloaded)
+    return downloaded
+
+
+def _extract(archive: Archive, path: Path, names: Sequence[str], root: Path) -> Path:
+    """Extract the file at `path` into `root`, and return the folder that has `names`."""
+    if archive.checksum:
+        check_checksum(path, archive.checksum)
+    try:
+        if archive.checksum:  # It is the official file, so it needs no limits.
+            with zipfile.ZipFile(path) as source:
+                # macOS left an "Icon\r" in MultiNLI's, which is not a legal name on Windows.
+                source.extractall(root, [name for name in source.namelist() if "\r" not in name])
+        else:
+            _extract_tar(path, root, archive.max_bytes)
+        if (root / archive.folder).is_dir():  # Some archives wrap their files in the folder.
+            root /= archive.folder
+        if missing := [name for name in names if not find_file(root / name)]:
+            raise ValueError(f"it has no {missing[0]}")
+    except (OSError, ValueError, EOFError, tarfile.TarError, zlib.error) as error:
+        is_damaged = isinstance(error, EOFError | gzip.BadGzipFile | tarfile.ReadError | zlib.error)
+        raise (_DamagedError if is_damaged else OSError)(
+            f"Could not extract {path}: {error}. The archive is kept for the next call. Delete it "
+            f"to download {archive.url} anew."
+        ) from error
+    return root
+
+
+def _extract_tar(path: Path, root: Path, max_bytes: int) -> None:
+    """Write plain files and folders within `root`, with none of the archive's modes or owners."""
+    n_bytes = 0
+    with tarfile.open(path) as tar:
+        for n_members, member in enumerate(tar, 1):
+            n_bytes += member.size
+            if n_bytes > max_bytes or n_members > _MAX_MEMBERS:
+                raise ValueError(
+                    f"its contents are over the limit of {max_bytes:,} bytes and "
+                    f"{_MAX_MEMBERS:,} files, so it is not the official archive"
+                )
+            # The filter allows links, and in older releases of Python they can get around it.
+            if not (member.isfile() or member.isdir()):
+                raise ValueError(f"its member {member.name!r} is a link or a device")
+            if member.isfile():
+                tar.extract(member, root, set_attrs=False, filter="data")
+        # gzip verifies its own checksum at the very end, which tar stops short of.
+        if len(tar.fileobj.read(_MAX_PADDING + 1)) > _MAX_PADDING or not tar.getmembers():
+            raise tarfile.ReadError("it is empty, or goes on after its last member")

@@ -1,14 +1,15 @@
 """The known nuisances of natural language inference."""
 
 import string
-import unicodedata
 from typing import Any
 
 import numpy as np
+import regex
 
 from skood._inputs.text.strings import read_texts
 
 _NEGATIONS = frozenset({"nobody", "no", "never", "nothing"})
+_PUNCTUATION = regex.compile(rf"[\p{{P}}{regex.escape(string.punctuation, special_only=False)}]")
 
 
 def word_overlap(X: Any) -> np.ndarray:
@@ -76,18 +77,6 @@ def has_negation(X: Any) -> np.ndarray:
     return np.array([not _NEGATIONS.isdisjoint(_words(text)) for text in hypotheses], dtype=bool)
 
 
-class _WithoutPunctuation(dict[int, int | None]):
-    """A table for ``str.translate``, filled on demand since Unicode has a million characters."""
-
-    def __missing__(self, code: int) -> int | None:
-        character = chr(code)
-        is_mark = character in string.punctuation or unicodedata.category(character)[0] == "P"
-        return self.setdefault(code, None if is_mark else code)
-
-
-_WITHOUT_PUNCTUATION = _WithoutPunctuation()
-
-
 def _words(text: str) -> list[str]:
     # Marks are deleted, not made spaces, as in the published groups: "no-frills" is no negation.
-    return text.translate(_WITHOUT_PUNCTUATION).casefold().split()
+    return _PUNCTUATION.sub("", text).casefold().split()

@@ -3,40 +3,29 @@
 import math
 import os
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image, ImageOps
 from sklearn.utils import Bunch
 
 from skood._inputs.groups import as_columns, encode_groups
 from skood._inputs.images.decoding import MAX_PIXELS, decode_with_alpha
-from skood._utils.sklearn_private import Interval, RealNotInt, validate_params
-from skood.datasets._coloring import make_rng
-from skood.datasets._splits import PROBABILITY
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from skood._utils.sklearn_private import Interval, RealNotInt
+from skood.datasets._common import RandomState, checks_parameters, make_rng
 
 _EDGE = 0.25  # The share of the radius over which a foreground fades out.
 
 
-@validate_params(
-    {
-        "n_samples": [Interval(Integral, 1, None, closed="left"), None],
-        "correlation": PROBABILITY,
-        "image_size": [Interval(Integral, 1, math.isqrt(MAX_PIXELS), closed="both")],
-        "foreground_size": [
-            Interval(Integral, 1, None, closed="left"),
-            Interval(RealNotInt, 0, 1, closed="right"),
-        ],
-        "jitter": [
-            Interval(Integral, 0, None, closed="left"),
-            Interval(RealNotInt, 0, 1, closed="both"),
-        ],
-        "random_state": ["random_state"],
-    },
-    prefer_skip_nested_validation=True,
+@checks_parameters(
+    n_samples=[Interval(Integral, 1, None, closed="left"), None],
+    image_size=[Interval(Integral, 1, math.isqrt(MAX_PIXELS), closed="both")],
+    foreground_size=[
+        Interval(Integral, 1, None, closed="left"),
+        Interval(RealNotInt, 0, 1, closed="right"),
+    ],
+    jitter=[Interval(Integral, 0, None, closed="left"), Interval(RealNotInt, 0, 1, closed="both")],
 )
 def make_pasted_images(
     foregrounds: Any,
@@ -49,7 +38,7 @@ def make_pasted_images(
     image_size: int = 96,
     foreground_size: int | float = 0.5,
     jitter: int | float = 0.04,
-    random_state: int | np.random.RandomState | None = None,
+    random_state: RandomState = None,
 ) -> Bunch:
     """Paste foregrounds on backgrounds, so that the background is a shortcut to the label.
 
@@ -128,7 +117,8 @@ def make_pasted_images(
 
     X = np.empty((len(front), image_size, image_size, 3), dtype=np.uint8)
     for row, (i, j, shift) in enumerate(zip(front, back, shifts, strict=True)):
-        scene = _scene(_as_image(backgrounds[j], f"backgrounds[{j}]"), image_size)
+        scene = _as_image(backgrounds[j], f"backgrounds[{j}]").convert("RGB")
+        scene = ImageOps.fit(scene, (image_size, image_size))
         cutout = _cutout(_as_image(foregrounds[i], f"foregrounds[{i}]"), side)
         left, top = (image_size - np.array(cutout.size)) // 2 + shift
         scene.paste(cutout, (int(left), int(top)), mask=cutout)
@@ -194,10 +184,8 @@ def _as_list(images: Any, name: str) -> list:
     return list(images)
 
 
-def _as_image(source: Any, name: str) -> "Image":
+def _as_image(source: Any, name: str) -> Image.Image:
     """Return an 8-bit image: RGBA if the source has an alpha channel, else RGB."""
-    from PIL import Image
-
     if isinstance(source, str | os.PathLike | Image.Image):
         pixels, alpha = decode_with_alpha(source)
         if (n_bands := pixels.shape[2]) not in (1, 3):
@@ -237,16 +225,8 @@ def _as_bytes(pixels: np.ndarray, name: str) -> np.ndarray:
     return np.rint(pixels * (255 / white)).astype(np.uint8)
 
 
-def _scene(image: "Image", side: int) -> "Image":
-    from PIL import ImageOps
-
-    return ImageOps.fit(image.convert("RGB"), (side, side))
-
-
-def _cutout(image: "Image", side: int) -> "Image":
+def _cutout(image: Image.Image, side: int) -> Image.Image:
     """Return the foreground at its final size, as RGBA."""
-    from PIL import Image
-
     # Many programs save an opaque alpha channel, which would show as a square among the discs.
     if image.mode == "RGBA" and np.asarray(image)[..., 3].min() < 255:
         width, height = (max(1, round(side * n / max(image.size))) for n in image.size)

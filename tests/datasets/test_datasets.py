@@ -13,10 +13,8 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import load_digits
 from sklearn.utils import Bunch
 
-import skood.datasets
 from skood.datasets import (
-    _colorful,
-    _mnist,
+    _digits,
     fetch_colored_mnist,
     fetch_colorful_mnist,
     make_colored_digits,
@@ -58,8 +56,8 @@ def mirror(miniature, monkeypatch, tmp_path):
     """Point the loader at a loopback server that has the miniature files."""
     digests = {name: hashlib.md5(content).hexdigest() for name, content in miniature.files.items()}
     with serve(miniature.files) as server:
-        monkeypatch.setattr(_mnist, "_URL", server.url)
-        monkeypatch.setattr(_mnist, "_MD5", digests)
+        monkeypatch.setattr(_digits, "_URL", server.url)
+        monkeypatch.setattr(_digits, "_MD5", digests)
         monkeypatch.setattr(pooch, "os_cache", lambda project: tmp_path / "cache" / project)
         monkeypatch.delenv("SKOOD_DATA", raising=False)
         yield server
@@ -85,27 +83,6 @@ def load(request):
     if request.param == "mnist":
         return request.getfixturevalue("fetch")
     return lambda **params: make_colored_digits(**{"random_state": 0, **params})
-
-
-def test_public_names():
-    assert skood.datasets.__all__ == [
-        "fetch_anli",
-        "fetch_cad",
-        "fetch_camelyon17",
-        "fetch_colored_mnist",
-        "fetch_colorful_mnist",
-        "fetch_fmow",
-        "fetch_hans",
-        "fetch_multinli",
-        "fetch_waterbirds",
-        "has_negation",
-        "load_cardiomegaly",
-        "load_celeba",
-        "load_nli",
-        "make_colored_digits",
-        "make_pasted_images",
-        "word_overlap",
-    ]
 
 
 # Both data sets
@@ -383,13 +360,15 @@ def test_failed_download_leaves_no_file(mirror, tmp_path, failure):
         mirror.hang_ups = 100
     with pytest.raises(OSError, match=f"Could not download .*{TRAIN_IMAGES}"):
         fetch_colored_mnist(data_home=tmp_path)
-    assert os.listdir(tmp_path / "mnist") in ([], [".lock"])
+    assert os.listdir(tmp_path / "mnist") in ([], [".mnist.lock"])
 
 
 @pytest.fixture
 def real_mnist():
     root = os.environ.get("SKOOD_DATA")
-    if not root or not all(Path(root, "mnist", name).expanduser().exists() for name in _mnist._MD5):
+    if not root or not all(
+        Path(root, "mnist", name).expanduser().exists() for name in _digits._MD5
+    ):
         pytest.skip("SKOOD_DATA does not name a folder with MNIST's four files in mnist/")
 
 
@@ -412,7 +391,7 @@ def test_real_mnist_has_the_published_sizes_and_rates(real_mnist):
 
 @pytest.fixture
 def colorful(home, monkeypatch):
-    monkeypatch.setattr(_colorful, "N_TRAIN", 3000)
+    monkeypatch.setattr(_digits, "_N_TRAIN_MNIST", 3000)
     return lambda **params: fetch_colorful_mnist(data_home=home, **{"random_state": 0, **params})
 
 

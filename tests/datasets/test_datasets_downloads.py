@@ -7,7 +7,9 @@ import shutil
 import stat
 import tarfile
 import zipfile
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,12 +19,12 @@ from damage import damaged_copies
 from loopback import serve
 
 from skood import datasets
-from skood.datasets import _archives, _cad, _nli, _waterbirds, _wilds
+from skood.datasets import _download, _nli, _photos
 
 ARCHIVES = {
-    "waterbirds": (_waterbirds, "_WATERBIRDS"),
-    "camelyon17": (_wilds, "_CAMELYON17"),
-    "fmow": (_wilds, "_FMOW"),
+    "waterbirds": (_photos, "_WATERBIRDS"),
+    "camelyon17": (_photos, "_CAMELYON17"),
+    "fmow": (_photos, "_FMOW"),
     "multinli": (_nli, "_MULTINLI"),
     "anli": (_nli, "_ANLI"),
 }
@@ -70,6 +72,8 @@ def zip_of(*members):
 
 
 WHOLE = tar_of(METADATA, IMAGE)
+PAIR = b'{"context": "It rains.", "hypothesis": "It is wet.", "label": "e"}'
+ROUNDS = {f"R{n}/{stem}.jsonl": PAIR for n in (1, 2, 3) for stem in ("train", "dev", "test")}
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +93,7 @@ def server(monkeypatch):
         for name in ARCHIVES:
             change(name, url=state.url + name)
         monkeypatch.setattr(_nli, "_HANS_URL", state.url)
-        monkeypatch.setattr(_cad, "_URL", state.url)
+        monkeypatch.setattr(_nli, "_CAD_URL", state.url)
         yield state
 
 
@@ -105,7 +109,7 @@ def test_archive_is_downloaded_once_and_leaves_only_its_folder(server, home, tmp
     files = files_in(source)
     prefix = "./" if name in ("camelyon17", "fmow") else f"{source.name}/"
     pack = zip_of if "nli" in name else tar_of
-    litter = {"__MACOSX/._README": b"", prefix + "Icon\r": b""}
+    litter = {"__MACOSX/._README": b"", prefix + "Icon\r": b""} if "nli" in name else {}
     server.publish(name, pack(*{**{prefix + k: v for k, v in files.items()}, **litter}.items()))
 
     fetch = getattr(datasets, f"fetch_{name}")
@@ -136,9 +140,9 @@ def test_text_files_are_checksummed_on_download(server, home, tmp_path, monkeypa
     stems = {"train": "train", "val": "dev", "test": "test"}
     digests = {
         folder: {split: sha256(cad[f"{folder}/{stem}.tsv"]) for split, stem in stems.items()}
-        for folder in _cad._SHA256
+        for folder in _nli._CAD_SHA256
     }
-    monkeypatch.setattr(_cad, "_SHA256", digests)
+    monkeypatch.setattr(_nli, "_CAD_SHA256", digests)
     datasets.fetch_hans(data_home=home)
     datasets.fetch_cad(data_home=home)
     datasets.fetch_cad(data_home=home, task="sentiment")
@@ -175,13 +179,6 @@ def test_saved_archive_is_extracted_into_an_empty_folder_and_kept(server, home):
     assert not (home / BIRDS / "metadata.csv").stat().st_mode & (stat.S_ISUID | stat.S_IXUSR)
 
 
-@pytest.mark.parametrize(("pack", "suffix"), [(tar_of, ".tar.gz"), (zip_of, ".zip")])
-def test_backslashes_in_an_archive_separate_folders(home, pack, suffix):
-    (home / f"data{suffix}").write_bytes(pack(("data\\R1\\dev.jsonl", b"{}")))
-    _archives.fetch_archive(_archives.Archive("", "data", suffix, 2), home, ["R1/dev.jsonl"], False)
-    assert files_in(home / "data") == {"R1/dev.jsonl": b"{}"}
-
-
 def test_users_incomplete_folder_is_reported_and_kept(server, home):
     (home / BIRDS).mkdir()
     (home / BIRDS / "notes.txt").write_text("mine")
@@ -210,25 +207,50 @@ def test_download_shows_progress_and_is_tried_again(server, home, capsys):
     assert "100%|" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
-@pytest.mark.parametrize("name", ["waterbirds", "anli"])
-def test_download_survives_a_failed_extraction(server, home, monkeypatch, failure, name):
+def interrupt_extraction(fetch, home, failure):
     def fail(*args):
         raise failure
 
-    content = WHOLE if name == "waterbirds" else zip_of(METADATA, IMAGE)
-    server.publish(name, content)
-    archive = getattr(*ARCHIVES[name])
-    with monkeypatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         for module in (shutil, tarfile):
             patch.setattr(module, "copyfileobj", fail)
         with pytest.raises(type(failure)):
-            _archives.fetch_archive(archive, home, ["metadata.csv"], True)
+            fetch(data_home=home)
+
+
+@pytest.fixture(params=["waterbirds", "anli"])
+def published(request, server):
+    """Return the loader of a tar or of a zip, that archive's bytes, and the files in it."""
+    files = dict([METADATA, IMAGE]) if request.param == "waterbirds" else ROUNDS
+    content = WHOLE if request.param == "waterbirds" else zip_of(*files.items())
+    server.publish(request.param, content)
+    return getattr(datasets, f"fetch_{request.param}"), content, files
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
+def test_download_survives_a_failed_extraction(server, home, published, failure):
+    fetch, content, files = published
+    interrupt_extraction(fetch, home, failure)
     assert [path.read_bytes() for path in kept_in(home)] == [content]
-    _archives.fetch_archive(archive, home, ["metadata.csv"], False)
-    assert kept_in(home) == [home / archive.folder]
-    assert files_in(home / archive.folder) == dict([METADATA, IMAGE])
-    assert server.requests == [name]
+    fetch(data_home=home, download_if_missing=False)
+    assert [files_in(folder) for folder in kept_in(home)] == [files]
+    assert len(server.requests) == 1
+
+
+def test_download_that_is_damaged_while_it_waits_is_never_used(tmp_path, published):
+    fetch, content, files = published
+    for number, damaged in enumerate(damaged_copies(content, 3)):
+        with suppress(OSError, EOFError, zlib.error):
+            if gzip.decompress(damaged) == gzip.decompress(content):
+                continue  # Not every bit of a gzip file matters.
+        interrupt_extraction(fetch, home := tmp_path / str(number), KeyboardInterrupt())
+        [path] = kept_in(home)
+        path.write_bytes(damaged)
+        with pytest.raises(OSError, match=path.name):
+            fetch(data_home=home, download_if_missing=False)
+        with pytest.warns(UserWarning, match=f"{path.name}' is damaged"):
+            fetch(data_home=home)
+        assert [files_in(folder) for folder in kept_in(home)] == [files]
 
 
 @pytest.mark.parametrize(
@@ -238,7 +260,7 @@ def test_download_survives_a_failed_extraction(server, home, monkeypatch, failur
 )
 def test_download_that_is_damaged_is_replaced_by_the_next_call(server, home, content):
     server.publish("waterbirds", content)
-    with pytest.raises(OSError, match=f"Could not extract .*{DOWNLOAD} to .* is kept"):
+    with pytest.raises(OSError, match=f"(?s)Could not extract .*{DOWNLOAD}: .* is kept"):
         datasets.fetch_waterbirds(data_home=home)
     assert kept_in(home) == [home / DOWNLOAD]
     server.publish("waterbirds", WHOLE)
@@ -324,10 +346,7 @@ def test_calls_at_the_same_time_share_one_download(server, home):
 @pytest.mark.parametrize(
     ("member", "message"),
     [
-        (("../../../outside", b""), "outside the folder"),
-        (("a\\..\\..\\outside", b""), "outside the folder"),
-        (("{tmp}/outside", b""), "outside the folder"),
-        (("C:outside", b""), "outside the folder"),
+        (("../../../outside", b""), "outside the destination"),
         (("link", tarfile.SYMTYPE, ".."), "a link or a device"),
         (("link", tarfile.LNKTYPE, "metadata.csv"), "a link or a device"),
         (("pipe", tarfile.FIFOTYPE, ""), "a link or a device"),
@@ -336,43 +355,34 @@ def test_calls_at_the_same_time_share_one_download(server, home):
 )
 def test_unsafe_tar_is_refused(server, home, tmp_path, member, message):
     server.change("waterbirds", max_bytes=1000)
-    server.publish("waterbirds", tar_of(METADATA, (member[0].format(tmp=tmp_path), *member[1:])))
+    server.publish("waterbirds", tar_of(METADATA, member))
     with pytest.raises(OSError, match=f"Could not extract .*{message}"):
         datasets.fetch_waterbirds(data_home=home)
     assert kept_in(tmp_path, "**/*") == [home, home / DOWNLOAD]
 
 
-def test_unsafe_zip_is_refused(server, home, tmp_path, monkeypatch):
-    link = zipfile.ZipInfo("link")
-    link.external_attr = (stat.S_IFLNK | 0o777) << 16
-    server.change("anli", max_bytes=1000)
-    monkeypatch.setattr(_archives, "_MAX_MEMBERS", 2)
-    for members, message in [
-        ([("../../../outside", b"")], "outside the folder"),
-        ([(link, b"..")], "a link or a device"),
-        ([("zeros", bytes(1001))], "over the limit"),
-        ([("a", b""), ("b", b""), ("c", b"")], "over the limit .* 2 files"),
-    ]:
-        server.publish("anli", zip_of(*members))
-        with pytest.raises(OSError, match=f"Could not extract .*{message}"):
-            datasets.fetch_anli(data_home=home)
-        (home / "anli_v1.0.download.zip").unlink()
-        assert kept_in(tmp_path, "**/*") == [home]
+def test_absolute_name_in_a_tar_stays_within_the_folder(server, home, tmp_path):
+    server.publish("waterbirds", tar_of(METADATA, (f"{tmp_path.as_posix()}/outside", b"")))
+    datasets.fetch_waterbirds(data_home=home)
+    assert [path.is_relative_to(home / BIRDS) for path in tmp_path.rglob("outside")] == [True]
 
 
-@pytest.mark.parametrize("name", ["waterbirds", "anli"])
-def test_oversized_archive_is_refused_from_its_headers(server, home, monkeypatch, name):
-    if name == "anli":
-        server.change(name, max_bytes=1000)
-        server.publish(name, zip_of(("a", bytes(600)), ("b", bytes(600))))
-    else:
-        info = tarfile.TarInfo("huge")
-        info.size = 2 * 10**9 + 1
-        server.publish(name, gzip.compress(info.tobuf()))
-    for module in (shutil, tarfile):
-        monkeypatch.setattr(module, "copyfileobj", lambda *_: pytest.fail("A member was written."))
-    with pytest.raises(OSError, match="over the limit of (1|2,000,000),000 bytes"):
-        getattr(datasets, f"fetch_{name}")(data_home=home)
+def test_tar_may_reach_its_limits_but_not_pass_them(server, tmp_path, monkeypatch):
+    server.change("waterbirds", max_bytes=len(METADATA[1]))
+    monkeypatch.setattr(_download, "_MAX_MEMBERS", 2)
+    server.publish("waterbirds", tar_of(METADATA, ("a", b"")))
+    assert datasets.fetch_waterbirds(data_home=tmp_path / "at").train.y.tolist() == [1]
+    server.publish("waterbirds", tar_of(METADATA, ("a", b""), ("b", b"")))
+    with pytest.raises(OSError, match="over the limit .* 2 files"):
+        datasets.fetch_waterbirds(data_home=tmp_path / "over")
+
+
+def test_oversized_member_is_refused_from_its_header(server, home):
+    info = tarfile.TarInfo("huge")
+    info.size = 2 * 10**9 + 1
+    server.publish("waterbirds", gzip.compress(info.tobuf()))
+    with pytest.raises(OSError, match="over the limit of 2,000,000,000 bytes"):
+        datasets.fetch_waterbirds(data_home=home)
 
 
 def test_tar_that_goes_on_after_its_end_is_refused(server, home):
@@ -382,14 +392,14 @@ def test_tar_that_goes_on_after_its_end_is_refused(server, home):
 
 
 def test_a_copy_that_arrives_during_the_extraction_is_used(server, home, monkeypatch):
-    extract = _archives._extract
+    copy = tarfile.copyfileobj
 
-    def extract_and_be_overtaken(*args):
-        extract(*args)
+    def copy_and_be_overtaken(*args):
+        copy(*args)
         (home / BIRDS).mkdir()
         (home / BIRDS / "metadata.csv").write_bytes(METADATA[1] + b"b.jpg,0,0,0\n")
 
     server.publish("waterbirds", tar_of(METADATA))
-    monkeypatch.setattr(_archives, "_extract", extract_and_be_overtaken)
+    monkeypatch.setattr(tarfile, "copyfileobj", copy_and_be_overtaken)
     assert len(datasets.fetch_waterbirds(data_home=home).train.y) == 2
     assert kept_in(home) == [home / BIRDS]

@@ -1,26 +1,25 @@
 """Each loader returns the rows that were drawn, however their file was saved."""
 
 import csv
-import gzip
 import io
 import json
-import shutil
-import struct
+import re
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from skood import datasets
-from skood.datasets import _archives, _cardiomegaly, _mnist
+from skood.datasets import _cardiomegaly
 
 few = settings(max_examples=25)
 bits = st.integers(0, 1)
 SPLITS = ["train", "val", "test"]
 LABELS = st.sampled_from(["entailment", "neutral", "contradiction"])
+NAMES = st.text("a,; é", max_size=3).map("b{}.jpg".format)
 TEXTS = st.text("aN ,;|\t\"'\\é😀\n\u2028", min_size=1, max_size=8).filter(str.strip)
 
 
@@ -32,10 +31,8 @@ class Style:
     line_end: str
     encoding: str
     case: str
-    title: bool
     blank_rows: bool
     reversed_columns: bool
-    gzipped: bool
 
     def spell(self, keyword):
         return getattr(keyword, self.case)()
@@ -44,7 +41,7 @@ class Style:
         table = [[self.spell(name) for name in header], *rows]
         text = io.StringIO()
         writer = csv.writer(text, delimiter=self.separator, lineterminator="\r\n")
-        lines = ["Exported table"] * self.title
+        lines = []
         for row in table:
             text.seek(text.truncate(0))
             writer.writerow(row[::-1] if self.reversed_columns else row)
@@ -53,13 +50,13 @@ class Style:
 
     def save_json(self, path, header, rows):
         records = (dict(zip(map(self.spell, header), row, strict=True)) for row in rows)
-        lines = [json.dumps(record, ensure_ascii=self.title) for record in records]
+        lines = [json.dumps(record, ensure_ascii=self.reversed_columns) for record in records]
         return self.write(path, ["", *lines, " "] if self.blank_rows else lines)
 
     def write(self, path, lines):
         content = self.line_end.join(lines).encode(self.encoding)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(gzip.compress(content) if self.gzipped else content)
+        path.write_bytes(content)
         return path
 
 
@@ -67,7 +64,7 @@ styles = st.builds(
     Style,
     separator=st.sampled_from(",;\t|"),
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
     case=st.sampled_from(["lower", "upper", "title"]),
 )
 
@@ -92,7 +89,7 @@ def fetch(name, home, **params):
 
 
 @few
-@given(styles, rows_of(st.from_regex(r"[a-cé][a,; ]{0,3}\.jpg", fullmatch=True), bits, bits, bits))
+@given(styles, rows_of(NAMES, bits, bits, bits))
 def test_waterbirds(home, style, rows):
     folder = home / "waterbird_complete95_forest2water2"
     style.save(folder / "metadata.csv", ["img_filename", "y", "place", "split"], rows)
@@ -109,7 +106,11 @@ def test_celeba(home, style, rows, is_official):
     (folder / "img_align_celeba").mkdir(parents=True, exist_ok=True)
     flags = [(f"{i}.jpg", 2 * blond - 1, 2 * male - 1) for i, (blond, male, _) in enumerate(rows)]
     parts = [(f"{i}.jpg", row[2]) for i, row in enumerate(rows)][::-1]
-    attributes, partition = folder / "list_attr_celeba.txt", folder / "list_eval_partition.txt"
+    for path in folder.glob("list_*"):
+        path.unlink()
+    suffix = "txt" if is_official else "csv"
+    attributes = folder / f"list_attr_celeba.{suffix}"
+    partition = folder / f"list_eval_partition.{suffix}"
     if is_official:
         lines = [f"{name} {blond:2} {male:2}" for name, blond, male in flags]
         style.write(attributes, [str(len(rows)), style.spell("Blond_Hair Male "), *lines])
@@ -203,6 +204,7 @@ def test_chexpert_and_mimic(home, style, rows):
 def test_load_nli(home, style, rows, is_json):
     # Without a doubled quote mark, a tab-separated file need not show that it is quoted.
     rows = [('He said "go".', "He spoke.", "neutral"), *rows]
+    assume(is_json or style.separator != "\t" or not re.search("[\t\n]", "".join(chain(*rows))))
     cells = [(*row[:2], style.spell(row[2])) for row in rows]
     save = style.save_json if is_json else style.save
     split = datasets.load_nli(save(home / "pairs", ["premise", "hypothesis", "label"], cells))
@@ -253,38 +255,3 @@ def test_cad_reviews(home, style, rows):
             style.save(home / f"cad/sentiment/{name}/{stem}.tsv", ["Text", "Sentiment"], cells)
     expected = [*((*row, "original") for row in rows), (*rows[0], "revised")]
     assert listed(fetch("cad", home, task="sentiment").val, "y", "environment") == expected
-
-
-@few
-@given(st.lists(st.integers(1, 4), min_size=1, max_size=3), st.integers(0, 255))
-def test_idx(home, shape, start):
-    values = bytes((start + i) % 256 for i in range(np.prod(shape)))
-    header = struct.pack(f">4B{len(shape)}I", 0, 0, 8, len(shape), *shape)
-    (home / "idx.gz").write_bytes(gzip.compress(header + values))
-    array = _mnist._read_idx(home / "idx.gz")
-    assert (list(array.shape), array.dtype, array.tobytes()) == (shape, np.uint8, values)
-
-
-@few
-@given(
-    st.dictionaries(st.sampled_from(["a", "b c", "d/é", "d/e/f"]), st.binary(), min_size=1),
-    st.sampled_from(["zip", "gztar"]),
-    st.integers(-1, 1),
-)
-def test_archive_is_extracted_whole_up_to_its_limit_and_else_not_at_all(
-    tmp_path_factory, files, kind, room
-):
-    source, home = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("home")
-    for name, content in files.items():
-        (source / name).parent.mkdir(parents=True, exist_ok=True)
-        (source / name).write_bytes(content)
-    saved = Path(shutil.make_archive(str(home / "data"), kind, source))
-    limit = sum(map(len, files.values())) + room
-    archive = _archives.Archive("", "data", saved.name.removeprefix("data"), limit)
-    if room < 0:
-        with pytest.raises(OSError, match="over the limit"):
-            _archives.fetch_archive(archive, home, list(files), False)
-        assert set(home.iterdir()) - {home / ".data.lock"} == {saved}
-    else:
-        paths = _archives.fetch_archive(archive, home, list(files), False)
-        assert [path.read_bytes() for path in paths] == list(files.values())

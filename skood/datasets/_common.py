@@ -1,30 +1,64 @@
-"""What the loaders share in building splits."""
+"""What the data sets share: parameters, finding files, and building splits."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn.utils import Bunch
 
-from skood._utils.sklearn_private import Interval
+from skood._utils.sklearn_private import Interval, Options, validate_params
 from skood._utils.warnings import warn_caller
 
-PROBABILITY = [Interval(Real, 0, 1, closed="both")]
-NUMBERED_SPLITS = {"0": "train", "1": "val", "2": "test"}
+StrPath = str | os.PathLike[str]
+RandomState = int | np.random.RandomState | None
 
+_COMMON_PARAMETERS = {
+    "data_home": [str, os.PathLike, None],
+    "download_if_missing": ["boolean"],
+    "path": [str, os.PathLike],
+    "n_classes": [Options(Integral, {2, 10})],
+    "label_noise": [Interval(Real, 0, 1, closed="both")],
+    "correlation": [Interval(Real, 0, 1, closed="both")],
+    "random_state": ["random_state"],
+}
 _CORRELATIONS = {"train": 0.9, "val": 0.9, "test_flipped": 0.1}
 _FEWEST_PER_CLASS = 10  # Any fewer, and a tenth of a class is no row at all.
 
 
+def checks_parameters(**constraints: list) -> Any:
+    """Return a decorator that checks these parameters, and those that data sets have in common."""
+    return validate_params(_COMMON_PARAMETERS | constraints, prefer_skip_nested_validation=True)
+
+
+def make_rng(random_state: RandomState) -> np.random.RandomState:
+    """Like ``check_random_state``, except that None leaves numpy's global state alone."""
+    if isinstance(random_state, np.random.RandomState):
+        return random_state
+    return np.random.RandomState(random_state)
+
+
+def find_file(*paths: Path) -> Path | None:
+    """Return the first of the files that exists, under its own name or with ``.gz`` added."""
+    candidates = (path.with_name(path.name + suffix) for path in paths for suffix in ("", ".gz"))
+    return next(filter(Path.is_file, candidates), None)
+
+
+def require_file(*paths: Path, advice: str) -> Path:
+    """Like `find_file`, but raise with this advice if there is none."""
+    if found := find_file(*paths):
+        return found
+    raise FileNotFoundError(f"{' or '.join(map(str, paths))} is missing. {advice}")
+
+
 def take(rows: Bunch, index: np.ndarray) -> Bunch:
     """Return these rows of every field."""
-    return Bunch(
-        **{
-            name: take(values, index) if isinstance(values, Bunch) else values[index]
-            for name, values in rows.items()
-        }
-    )
+    part = Bunch()
+    for name, values in rows.items():
+        part[name] = take(values, index) if isinstance(values, Bunch) else values[index]
+    return part
 
 
 def concatenate(parts: Sequence[Bunch]) -> Bunch:
