@@ -1,4 +1,8 @@
-"""BLOOD with default settings on six tasks, beside its paper and the paper's baselines."""
+"""BLOOD with default settings on six tasks, beside its paper and the paper's baselines.
+
+No setting was tuned on the default seeds, and a tenth of the training set chooses every epoch.
+The paper's figures are means over 5 trials. It has only one BLOOD, which stands in both columns.
+"""
 
 from functools import partial
 from itertools import product

@@ -1,4 +1,7 @@
-"""The five methods and ERM on Colored MNIST, with default settings."""
+"""The five methods and ERM on Colored MNIST, with default settings.
+
+The defaults were tuned on seeds of 100 and above.
+"""
 
 from itertools import product
 

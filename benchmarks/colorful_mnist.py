@@ -1,4 +1,7 @@
-"""ColorFulMNIST, with default settings: NURD with the ROI mask, beside ERM and the paper."""
+"""ColorFulMNIST, with default settings: NURD with the ROI mask, beside ERM and the paper.
+
+The comparison is rough, as the paper gives neither the patches' size nor their colours.
+"""
 
 from itertools import product
 

@@ -2,6 +2,11 @@
 
 natural.py runs this. Each model trains on rows where the shortcut mostly holds, and is tested on
 rows that were collected to contradict it.
+
+BAR (Nam, Cha, Ahn, Lee and Shin, 2020) has 2,595 photos of six actions, in their usual places for
+training and in unusual ones for testing. In the 8,600 Quora question pairs (Iyer et al., 2017),
+those that share at least half of their words tend to be duplicates. The 677 pairs of PAWS (Zhang,
+Baldridge and He, 2019) share nearly all of their words, whatever their label.
 """
 
 import argparse

@@ -1,6 +1,11 @@
 """Shortcuts that nobody planted, in SNLI and MultiNLI: each method beside ERM.
 
-SKOOD_DATA must hold the folders snli, multinli, hans and cad; see docs/results.md.
+Each model trains on 8,000 pairs, with a frozen all-MiniLM-L6-v2 unless --fine-tune is given. Seeds
+change the model, and not the data. "SNLI hard", CAD and HANS are built so that negation, word
+overlap and the like fail, and each test set is a subset of 800 to a few thousand pairs. "(noise)"
+marks a difference from ERM that is within a 95% margin of error, over the seeds and the test pairs.
+
+SKOOD_DATA must hold the folders snli, multinli, hans and cad, with the files that are named below.
 """
 
 import os

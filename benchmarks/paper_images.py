@@ -1,7 +1,18 @@
 """The papers' image experiments at their settings, which take days on a GPU.
 
-NURD and JTT are run with each corruption, whose size is chosen by the worst validation group.
-BLOOD is run beside its baselines. docs/departures.md lists what differs from the papers.
+NURD and JTT are run with each corruption, and BLOOD beside its baselines. These things differ from
+the papers:
+
+- The networks end in one linear layer, where the paper's NURD has two. NURD's biased model has the
+  main model's learning rate and batch size.
+- A corruption's size is chosen by the worst group of the validation set.
+- BLOOD's experiments use a pretrained ResNet-50 in place of DenseNet-121.
+- The BLOOD paper gives no number of epochs or batch size, so these are skood's defaults. It gives
+  no environments for FMoW, so the regions serve. It gives no learning rates for CelebA, so FMoW's
+  serve.
+
+The paper's figure for CelebA is its printed average over four attributes, which does not equal the
+mean of its four separate figures.
 """
 
 import argparse

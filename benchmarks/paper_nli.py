@@ -1,7 +1,13 @@
 """The corruptions paper's NLI tables, with BERT-base on all of MultiNLI: days on a GPU.
 
 "hans" trains PoE and DFL and prints Tables 5, 15 and 16, which score the same models on HANS, ANLI
-and CAD. "negation" trains JTT and prints Table 6. docs/departures.md lists what differs.
+and CAD. "negation" trains JTT and prints Table 6. As in the paper, the n-gram size is chosen on
+1,000 pairs of HANS's training set, or by the worst validation group. These things differ:
+
+- Texts are truncated at 128 tokens.
+- For PoE and DFL, a cross-fitted bag of words chooses the epoch. It also keeps DFL's class priors.
+- JTT's first model always trains for two epochs on one random draw of the corruption. Its errors
+  are found on another draw.
 """
 
 import argparse

@@ -1,5 +1,9 @@
 """Dogs against birds, on forest or sea, with a frozen ResNet-18: worst-group test accuracy.
 
+Each animal is cut to its box at 48 pixels, and each scene has 96. The scene follows the label in
+90% of the 2,400 training images. The worst group of 1,200 balanced validation images chooses each
+corruption's size, and 2,000 balanced images are the test. The defaults were checked on seed 100.
+
 SKOOD_DATA must hold photos/animals.tar.xz (classes of Tiny ImageNet, with their boxes) and
 photos/scenes.tar.xz (the Intel Image Classification challenge's forest and sea).
 """

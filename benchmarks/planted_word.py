@@ -1,5 +1,9 @@
 """SNLI with a word planted in the hypothesis: accuracy where that word is random.
 
+One of three words goes to a random place. It gives the label in 90% of the training pairs, and is
+random in the 1,000 validation pairs and the 2,000 test pairs. The encoder is all-MiniLM-L6-v2. The
+biased model, a bag of words, was tuned on seed 100. A fine-tuned fit takes about 8 CPU-minutes.
+
 SKOOD_DATA must hold snli/train_subset.tsv.gz, dev.tsv.gz and test.tsv.gz.
 """
 

@@ -1,5 +1,8 @@
 """`RobustClassifier` with its defaults, told less and less, on raw images, texts and frames.
 
+Its rivals get the pretrained features that it uses, under a linear head. natural.py has the same
+splits, but its own features and a network with hidden layers, so its ERM has other figures.
+
 SKOOD_DATA must hold what natural_tasks.py and photos.py read. Features are kept between runs.
 """
 

@@ -35,7 +35,9 @@ class Run(NamedTuple):
 
 
 def arguments(description: str | None, seeds: list[int]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--seeds", type=int, nargs="+", default=seeds)
     parser.add_argument(
         "--jobs", type=int, default=2, help="fits at a time; several get a thread each"

@@ -1,5 +1,8 @@
 """Time skood beside other ways to do the same work, and print the ratios beside their targets.
 
+"A / B" is A's time divided by B's. Unless a part's docstring in timing/ says otherwise, both sides
+have the same network, data and number of steps. The whole takes about an hour.
+
 Run it on an idle machine. "pretrained" needs SNLI in SKOOD_DATA, and "frozen" needs CelebA there.
 "peer" needs SPUCO_PYTHON to name the Python of an environment that has SpuCo, and "gpu" a GPU.
 """

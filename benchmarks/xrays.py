@@ -1,5 +1,9 @@
 """Chest X-rays with a planted scanner signature: NURD's worst-group accuracy with each corruption.
 
+The signature is on 95% of PneumoniaMNIST's pneumonia X-rays, and on 5% of the others. NURD has the
+default network, and each corruption its default size. Each of the 468 test X-rays is scored with
+and without the signature.
+
 SKOOD_DATA must hold pneumoniamnist/pneumoniamnist_subset.npz.
 """
 

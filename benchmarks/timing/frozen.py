@@ -1,4 +1,8 @@
-"""A frozen backbone: its pass over large JPEG files, and the head that is trained on features."""
+"""A frozen backbone: its pass over large JPEG files, and the head that is trained on features.
+
+Each side stops by its own rule. On these features, `LogisticRegression()` reaches its limit of 100
+iterations, whereas with scaling and a strong penalty it converges much sooner.
+"""
 
 import os
 import tempfile

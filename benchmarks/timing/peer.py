@@ -1,4 +1,7 @@
-"""Whole fits of GroupDRO and JTT against SpuCo's, which run in an environment of their own."""
+"""Whole fits of GroupDRO and JTT against SpuCo's, which run in an environment of their own.
+
+SpuCo's JTT draws as many rows as the training set has, so both sides take equally many steps.
+"""
 
 import os
 import subprocess
