@@ -1,11 +1,7 @@
 """Transformers that destroy what an input means and keep its shortcuts."""
 
-from skood.corruptions.image.crop import RandomResizedCrop
-from skood.corruptions.image.frequency import FrequencyFilter
-from skood.corruptions.image.intensity import IntensityFilter
-from skood.corruptions.image.noise import GaussianNoise
-from skood.corruptions.image.patches import PatchRandomization
-from skood.corruptions.image.roi import ROIMask
+from skood.corruptions.geometric import PatchRandomization, RandomResizedCrop, ROIMask
+from skood.corruptions.photometric import FrequencyFilter, GaussianNoise, IntensityFilter
 from skood.corruptions.tabular import FeatureMask, FeaturePermutation
 from skood.corruptions.text import KeepWords, NGramRandomization, PremiseMask
 

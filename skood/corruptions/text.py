@@ -1,19 +1,77 @@
 """Corruptions of texts, and of pairs of them."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import pairwise
 from numbers import Integral
+from typing import Any
 
 import numpy as np
+from sklearn.utils import Tags
 
+from skood._inputs.containers import as_container, cells_of, may_hold_objects, sample_rows
+from skood._inputs.images.detection import as_image_source
+from skood._inputs.rows import BatchTransform
+from skood._inputs.text.rows import TextRows
+from skood._inputs.text.strings import holds_text, in_form_of, read_texts
 from skood._utils.sklearn_private import Interval
 from skood._utils.warnings import warn_caller
-from skood.corruptions._base import TextCorruption
+from skood.corruptions._corruption import Corruption
 from skood.corruptions._words import finder_of, read_phrases, words_of
 
 _ROWS_TO_CHECK = 1000
 _HARDLY_ANY = 0.1
 _WORDS_TO_SHOW = 3
+
+
+class TextCorruption(Corruption, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """A corruption of texts, or of pairs of them."""
+
+    _corrupts = "text"
+
+    @abstractmethod
+    def _corrupt(self, texts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return a corrupted copy of an object array of strings, of shape (n, 1) or (n, 2).
+
+        It draws for each row independently, and only from `rng`.
+        """
+
+    def _check_texts(self, texts: np.ndarray) -> None:
+        """Raise or warn if this corruption does not suit `texts`, which are all the rows."""
+
+    def transform(self, X: Any) -> Any:
+        """Corrupt each row. There is no need to call `fit` first.
+
+        Parameters
+        ----------
+        X : list, array, series or frame of shape (n,), (n, 1) or (n, 2)
+            The texts, or pairs of them with the premise first. They are left as they are.
+
+        Returns
+        -------
+        X_corrupted : list, array, series or frame
+            New texts, in the container and layout of `X`.
+        """
+        X = as_container(X, "X")
+        return in_form_of(X, self._corrupt(self._fit(X), self._seed().numpy()))
+
+    def _fit(self, X: Any) -> np.ndarray:
+        """Return the texts, once they and the parameters have been checked."""
+        self._check_parameters()
+        texts = _texts_for(X, type(self).__name__)
+        self._check_texts(texts)
+        return texts
+
+    def _on_batches(self, rows: TextRows, name: str) -> BatchTransform:
+        self._check_texts(rows.texts)
+        return self._corrupt
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
 
 
 class NGramRandomization(TextCorruption):
@@ -54,7 +112,6 @@ class NGramRandomization(TextCorruption):
     _parameter_constraints = {
         "n": [Interval(Integral, 1, None, closed="left")],
         "tokenizer": [callable, None],
-        "random_state": ["random_state"],
     }
 
     def __init__(
@@ -192,6 +249,25 @@ class KeepWords(TextCorruption):
                 "all of them become empty. Only whole words match: list each form that the texts "
                 "use, such as the plural, as an entry of its own."
             )
+
+
+def _texts_for(X: Any, who: str) -> np.ndarray:
+    """Return the texts in `X`, or say what it holds in their place."""
+    try:
+        is_source = as_image_source(X) is not None
+    except FileNotFoundError:
+        is_source = True
+    cells = [cell for row in sample_rows(X) for cell in cells_of(row)]
+    # holds_text takes strings that all spell numbers for a table.
+    are_strings = may_hold_objects(X) and all(isinstance(cell, str) for cell in cells)
+    if not is_source and (are_strings or holds_text(X)):
+        return read_texts(X)
+    row_ndim = getattr(cells[0], "ndim", 0) if cells else getattr(X, "ndim", 0) - 1
+    if is_source or row_ndim >= 2:
+        found, fix = "images, or their paths", "Use one for images, such as PatchRandomization."
+    else:
+        found, fix = "no text, or a table", "Pass strings, or pairs of them."
+    raise ValueError(f"{who} is a corruption of text, but X holds {found}. {fix}")
 
 
 def _check_words(pieces: object) -> list[str]:

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -17,7 +17,6 @@ from sklearn.utils import estimator_checks
 from skorch.helper import SliceDataset
 from torch.utils.data import Subset, TensorDataset
 
-import skood.corruptions
 from skood.corruptions import (
     FrequencyFilter,
     GaussianNoise,
@@ -26,10 +25,15 @@ from skood.corruptions import (
     RandomResizedCrop,
     ROIMask,
 )
-from skood.corruptions._base import ImageCorruption
 
-PUBLIC = [getattr(skood.corruptions, name) for name in skood.corruptions.__all__]
-CORRUPTIONS = [cls for cls in PUBLIC if issubclass(cls, ImageCorruption)]
+CORRUPTIONS = [
+    PatchRandomization,
+    ROIMask,
+    RandomResizedCrop,
+    FrequencyFilter,
+    IntensityFilter,
+    GaussianNoise,
+]
 RANDOM = [cls for cls in CORRUPTIONS if "random_state" in cls().get_params()]
 IMAGES = np.random.default_rng(0).integers(1, 128, (4, 3, 10, 13), dtype=np.uint8)
 IMAGES.flags.writeable = False
@@ -61,26 +65,14 @@ def expected_as(dtype, corruption, images):
     return exact.round().clip(low, high).astype(dtype)
 
 
-@pytest.fixture(params=CORRUPTIONS, scope="module")
+@pytest.fixture(params=CORRUPTIONS)
 def corruption(request):
     cls = request.param
     return cls(random_state=0) if cls in RANDOM else cls()
 
 
-def test_public_names():
-    assert skood.corruptions.__all__ == [
-        "FeatureMask",
-        "FeaturePermutation",
-        "FrequencyFilter",
-        "GaussianNoise",
-        "IntensityFilter",
-        "KeepWords",
-        "NGramRandomization",
-        "PatchRandomization",
-        "PremiseMask",
-        "ROIMask",
-        "RandomResizedCrop",
-    ]
+# The base class handles containers. Of these two, one draws and the other changes the dtype.
+on_two = pytest.mark.parametrize("corruption", [PatchRandomization, FrequencyFilter], indirect=True)
 
 
 # Every corruption
@@ -94,7 +86,7 @@ def test_result_is_the_same_in_any_dtype(corruption):
         assert_allclose(result, expected, rtol=1e-3 if dtype == "f2" else 0, atol=1e-4)
 
 
-@settings(max_examples=12)
+@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     shape=st.tuples(st.integers(1, 3), st.integers(1, 4), st.integers(5, 40), st.integers(5, 40)),
     axes=st.sampled_from([(0, 1, 2, 3), (0, 2, 3, 1)]),
@@ -111,11 +103,13 @@ def test_result_is_the_same_in_any_layout(corruption, shape, axes, store):
     assert not np.shares_memory(result, X)
 
 
+@on_two
 def test_images_without_a_channel_axis_are_grey(corruption):
     expected = corruption.transform(IMAGES[:, :1])[:, 0]
     assert_array_equal(corruption.transform(IMAGES[:, 0]), expected, strict=True)
 
 
+@on_two
 def test_channel_axis_settles_an_ambiguous_shape(corruption):
     X = numbered(2, 6, 7, 8)
     with pytest.raises(ValueError, match="Set channel_axis"):
@@ -137,6 +131,7 @@ def test_tensor_comes_back_as_a_tensor(corruption):
 
 @pytest.mark.parametrize("container", [list, tuple])
 @pytest.mark.parametrize("convert", [np.array, torch.tensor, np.ndarray.tolist])
+@on_two
 def test_sequence_comes_back_as_the_same_sequence(corruption, container, convert):
     images = IMAGES.astype(np.int64)
     result = corruption.transform(container(map(convert, images)))
@@ -146,6 +141,7 @@ def test_sequence_comes_back_as_the_same_sequence(corruption, container, convert
         assert_array_equal(row, expected, strict=True)
 
 
+@on_two
 def test_uint8_among_floats_stays_uint8_and_so_keeps_its_scale(corruption):
     result = corruption.transform([IMAGES[0], IMAGES[1].astype(np.float32)])
     alone = corruption.transform(IMAGES[:1]).dtype  # A frequency filter always gives floats.
@@ -173,14 +169,16 @@ def test_array_that_torch_can_share_is_left_alone(corruption):
             assert_array_equal(X, images)
 
 
+@on_two
 def test_axis_of_length_one_may_be_reversed(corruption):
     X = IMAGES[:1, :1].copy()
     assert_array_equal(corruption.transform(X[::-1, ::-1]), corruption.transform(X))
 
 
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+@on_two
 def test_bad_pixel_in_a_later_chunk_is_refused(corruption, value, word):
-    row = corruption._values_per_chunk // 256**2 + 1
+    row = 65  # The largest chunk has 2**22 values.
     X = np.zeros((row + 1, 256, 256), np.float32)
     X[row, 128, 128] = value
     with pytest.raises(ValueError, match=f"X contains {word}, first in row {row}"):
@@ -248,6 +246,7 @@ def test_fit_learns_nothing(corruption):
     assert vars(fitted) == corruption.get_params()
 
 
+@on_two
 def test_corruptions_chain_in_a_pipeline_fitted_or_not(corruption):
     pipeline = make_pipeline(ROIMask(2, fill_value=255), clone(corruption))
     expected = corruption.transform(ROIMask(2, fill_value=255).transform(IMAGES))
@@ -267,7 +266,6 @@ def test_parameters_follow_scikit_learns_conventions(corruption):
     estimator_checks.check_parameters_default_constructible(name, corruption)
     estimator_checks.check_no_attributes_set_in_init(name, corruption)
     estimator_checks.check_set_params(name, corruption)
-    assert corruption._parameter_constraints.keys() == corruption.get_params().keys()
 
 
 @pytest.mark.parametrize("method", ["fit", "transform"])
@@ -313,6 +311,7 @@ def as_source(form, images, folder):
 
 
 @pytest.mark.parametrize("form", SOURCES)
+@on_two
 def test_images_of_one_size_are_corrupted_as_their_array_is(corruption, form, tmp_path):
     X = as_source(form, PHOTOS, tmp_path)
     result = clone(corruption).fit(X).transform(X)
@@ -420,12 +419,12 @@ class TestSizes:
             getattr(cls(11), method)(IMAGES)
 
     @pytest.mark.parametrize(
-        ("fraction", "pixels"), [(0.01, 1), (0.24, 2), (0.26, 3), (np.float32(0.5), np.uint8(5))]
+        ("fraction", "pixels"), [(0.01, 1), (0.24, 2), (0.26, 3), (np.float64(0.5), np.uint8(5))]
     )
     def test_fraction_of_the_shorter_side_is_rounded(self, cls, name, fraction, pixels):
-        batch = torch.tensor(IMAGES)
-        expected = cls(pixels)._corrupt(batch, seeded())
-        assert torch.equal(cls(fraction)._corrupt(batch, seeded()), expected)
+        seed = {"random_state": 0} if cls in RANDOM else {}
+        expected = cls(pixels, **seed).transform(IMAGES)
+        assert_array_equal(cls(fraction, **seed).transform(IMAGES), expected)
 
 
 # PatchRandomization

@@ -1,1 +1,0 @@
-"""Corruptions of images, one to a file."""
