@@ -115,7 +115,8 @@ class IntensityFilter(ImageCorruption):
     ----------
     quantile : float in [0, 1), default=0.2
         Pixels above this quantile of their own image are filled, so 0.1 keeps the darkest tenth.
-        Pixels that tie with the quantile are all kept.
+        Pixels that tie with the quantile are all kept. So an image with a larger share of black
+        becomes all black, unless you change `fill_value`.
     fill_value : int or float, default=0
         The constant, in the image's own units: white is 255 for uint8. The image's dtype must be
         able to hold it.

@@ -143,7 +143,7 @@ def load_celeba(path: StrPath, *, target: str = "Blond_Hair", environment: str =
     ----------
     path : str or path-like
         The folder that holds ``img_align_celeba``, ``list_attr_celeba.txt`` and
-        ``list_eval_partition.txt``. The two lists may be ``.csv`` copies.
+        ``list_eval_partition.txt``. The two lists may be ``.csv`` copies with a header.
     target : str, default="Blond_Hair"
         The attribute to predict.
     environment : str, default="Male"
