@@ -1,17 +1,17 @@
-from functools import partial
+import warnings
+from functools import partial, wraps
 from operator import mul
 
 import numpy as np
 import pytest
 from helpers import ALL
-from scipy.stats import entropy
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import (
     check_classifiers_train,
     check_dataframe_column_names_consistency,
-    parametrize_with_checks,
+    estimator_checks_generator,
 )
 
 from skood import (
@@ -27,9 +27,6 @@ from skood import (
     RobustClassifier,
     XRMClassifier,
 )
-from skood._fitting.outcome import Action
-from skood._fitting.weights import effective_sample_size
-from skood._methods.biased_model import BiasedModelMethod
 
 # The checks' data is tiny, and its labels are often noise.
 pytestmark = pytest.mark.filterwarnings(r"ignore:\w+Classifier (has next to no|is no better)")
@@ -58,49 +55,81 @@ ADJUSTING = [
     cls(biased_estimator=PlantedShortcut(), cv=None, **SHORT)
     for cls in (NURDClassifier, PoEClassifier, DFLClassifier)
 ]
+ERM, GROUP_DRO = ERMClassifier(**SHORT), GroupDROClassifier(n_environments=2, **SHORT)
 WITHOUT_FALLBACK = [
-    ERMClassifier(**SHORT),
-    GroupDROClassifier(n_environments=2, **SHORT),
+    ERM,
+    GROUP_DRO,
     IRMClassifier(n_environments=2, warmup_steps=0, penalty_weight=2, **SHORT),
     PIClassifier(n_environments=2, biased_max_epochs=2, **SHORT),
 ]
 # These search the checks' data for a shortcut, and seldom find one.
 ERASE = FunctionTransformer(partial(mul, 0))
+CORRUPTING_NURD = NURDClassifier(biased_transform=ERASE, biased_max_epochs=1, cv=2, **SHORT)
+ROBUST = RobustClassifier(random_state=0)
 SEARCHING = [
     JTTClassifier(biased_max_epochs=2, **SHORT),
     BLOODClassifier(n_environments=2, inner_steps=4, **SHORT),
-    NURDClassifier(biased_transform=ERASE, biased_max_epochs=1, cv=2, **SHORT),
+    CORRUPTING_NURD,
     XRMClassifier(**SHORT),
-    RobustClassifier(random_state=0),
+    ROBUST,
 ]
 ESTIMATORS = [*ADJUSTING, *WITHOUT_FALLBACK, *SEARCHING]
 
+# Every other estimator has the `fit` and `predict` of one of these, with another method inside.
+BASES = [ERM, GROUP_DRO, CORRUPTING_NURD, ROBUST]
+# These vary the form of the input, which no method sees, or test only `predict`.
+FOR_BASES = {
+    "check_classifier_data_not_an_array",
+    "check_classifiers_classes",
+    "check_dtype_object",
+    "check_estimators_dtypes",
+    "check_f_contiguous_array_estimator",
+    "check_fit2d_predict1d",
+    "check_methods_sample_order_invariance",
+    "check_methods_subset_invariance",
+    "check_n_features_in_after_fitting",
+    "check_sample_weights_list",
+    "check_sample_weights_not_an_array",
+    "check_sample_weights_pandas_series",
+    "check_supervised_y_2d",
+}
+WHY_THEY_FAIL = "Repeating a row changes the batches and the split, and weighting it does not."
+FAILING = {
+    "check_sample_weight_equivalence_on_dense_data",
+    "check_sample_weight_equivalence_on_sparse_data",
+}
+# These are slow, and the other estimators meet sparse or negative input in cheaper checks.
+FOR_ERM = FAILING | {
+    "check_estimator_sparse_array",
+    "check_estimator_sparse_matrix",
+    "check_n_features_in",
+    "check_positive_only_tag_during_fit",
+}
+# No biased model can be shown to beat chance on so few rows.
+TOO_SMALL_TO_ADJUST = {"check_fit2d_1feature", "check_sample_weights_not_overwritten"}
 
-def expected_failures(estimator):
-    reason = "Repeating a row changes the batches and the split, and weighting it does not."
-    return {
-        "check_sample_weight_equivalence_on_dense_data": reason,
-        "check_sample_weight_equivalence_on_sparse_data": reason,
-    }
+
+def is_telling(estimator, check):
+    name = check.func.__name__
+    # Its keywords make the same training data float32, or read-only.
+    if name in FOR_ERM or (name == "check_classifiers_train" and check.keywords):
+        return estimator is ERM
+    return name not in FOR_BASES or estimator in BASES
 
 
-with_checks = partial(parametrize_with_checks, expected_failed_checks=expected_failures)
-
-
-@pytest.fixture
-def actions(monkeypatch):
-    """What each fit with a biased model did. Its warning cannot tell, as many checks hide those."""
-    actions, plan = [], BiasedModelMethod.plan
-
-    def recorded(self, problem):
-        result, data = plan(self, problem), problem.data
-        # No biased model can be shown to beat chance on labels that hold so few bits.
-        if effective_sample_size(data.weight) * entropy(data.prior, base=2) > 10:
-            actions.append(result.outcome.action)
-        return result
-
-    monkeypatch.setattr(BiasedModelMethod, "plan", recorded)
-    return actions
+def with_checks(estimators):
+    cases = [
+        pytest.param(
+            instance,
+            check,
+            id=f"{type(estimator).__name__}-{check.func.__name__}",
+            marks=pytest.mark.xfail(check.func.__name__ in FAILING, reason=WHY_THEY_FAIL),
+        )
+        for estimator in estimators
+        for instance, check in estimator_checks_generator(estimator)
+        if is_telling(estimator, check)
+    ]
+    return pytest.mark.parametrize(("estimator", "check"), cases)
 
 
 def test_every_estimator_is_checked():
@@ -108,12 +137,25 @@ def test_every_estimator_is_checked():
 
 
 @with_checks(ADJUSTING)
-@may_fall_back  # Where the weight is on one class or a handful of rows.
-def test_scikit_learn_check_passes_with_the_adjustment(estimator, check, actions):
+def test_scikit_learn_check_passes_with_the_adjustment(estimator, check, monkeypatch):
+    fell_back, fit = [], type(estimator).fit
+
+    @wraps(fit)
+    def listening(*args, **kwargs):
+        """Many checks hide the warning that a fit made no adjustment."""
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            fitted = fit(*args, **kwargs)
+        for each in caught:
+            if "trains as ERM" not in str(each.message):
+                warnings.warn(each.message, stacklevel=1)
+        fell_back.append(any("trains as ERM" in str(each.message) for each in caught))
+        return fitted
+
+    monkeypatch.setattr(type(estimator), "fit", listening)
     check(estimator)
-    assert set(actions) <= {Action.ADJUSTS}
+    assert not any(fell_back) or check.func.__name__ in TOO_SMALL_TO_ADJUST
     if check.func.__name__ in ("check_classifiers_train", "check_estimators_pickle"):
-        assert actions
+        assert fell_back
 
 
 @with_checks(WITHOUT_FALLBACK)
@@ -122,7 +164,6 @@ def test_scikit_learn_check_passes(estimator, check):
 
 
 @with_checks(SEARCHING)
-@pytest.mark.usefixtures("short_fits")
 @may_fall_back
 def test_scikit_learn_check_passes_with_the_search_for_a_shortcut(estimator, check):
     check(estimator)
@@ -133,12 +174,8 @@ def test_the_default_budget_and_warm_up_learn_the_checks_data(estimator):
     check_classifiers_train(type(estimator).__name__, estimator)
 
 
-@pytest.mark.parametrize(
-    "estimator",
-    [*ADJUSTING, *WITHOUT_FALLBACK, *(pytest.param(e, marks=may_fall_back) for e in SEARCHING)],
-    ids=lambda e: type(e).__name__,
-)
-@pytest.mark.usefixtures("short_fits")
+@pytest.mark.parametrize("estimator", BASES, ids=lambda each: type(each).__name__)
+@may_fall_back
 def test_column_names_are_checked(estimator):
     check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 

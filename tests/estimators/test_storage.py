@@ -10,6 +10,7 @@ import torch
 from helpers import (
     ALL,
     BIASED,
+    MASKED,
     TESTS,
     Linear,
     fit,
@@ -44,20 +45,25 @@ def on_digits(cls, **params):
     return fit(quick(cls, **params), DIGITS)
 
 
-@pytest.mark.parametrize("cls", ALL)
+@pytest.mark.parametrize(
+    ("cls", "kind"), [*((c, "table") for c in ALL), (NURDClassifier, "images")]
+)
 @pytest.mark.filterwarnings("ignore:.*no better than chance")  # The fit is cut short.
-def test_a_pickle_opens_whole_and_names_only_public_parts(cls):
-    model = on_digits(cls, module__width=8)
+def test_a_pickle_opens_whole_and_names_only_public_parts(cls, kind):
+    if kind == "images":
+        data, model = DIGITS, on_digits(cls, module__width=8)
+    else:
+        data, model = TABLE, fit(quick(cls, **(MASKED if cls in BIASED else {})), TABLE)
     stored = pickle.dumps(model)
     rng_state = torch.get_rng_state()
     loaded = pickle.loads(stored)
     assert torch.equal(torch.get_rng_state(), rng_state)
-    assert_array_equal(loaded.predict_proba(DIGITS.X), model.predict_proba(DIGITS.X))
-    per_row = {name for name, v in vars(model).items() if np.shape(v)[:1] == DIGITS.y.shape}
+    assert_array_equal(loaded.predict_proba(data.X), model.predict_proba(data.X))
+    per_row = {name for name, v in vars(model).items() if np.shape(v)[:1] == data.y.shape}
     assert vars(loaded).keys() == vars(model).keys() - per_row
     assert repr(loaded) == repr(model)
     assert loaded.history_ == model.history_
-    assert_allclose(loaded.net_.predict_proba(DIGITS.X), model.predict_proba(DIGITS.X), atol=1e-6)
+    assert_allclose(loaded.net_.predict_proba(data.X), model.predict_proba(data.X), atol=1e-6)
     ours = {name for name in modules_named_in(stored) if not name.startswith("numpy")}
     assert ours <= {"skood", "skood.corruptions"}
 

@@ -12,12 +12,12 @@ import pandas as pd
 import pytest
 import sklearn
 import torch
-from helpers import ROOT, has_released_dropout
+from helpers import ROOT
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 from skood import DFLClassifier, ERMClassifier, JTTClassifier, NURDClassifier, PoEClassifier
-from skood.corruptions import FeatureMask
+from skood.corruptions import FeatureMask, ROIMask
 from skood.inspection import audit_shortcuts
 from skood.metrics import make_group_scorer, worst_group_accuracy
 
@@ -26,7 +26,7 @@ PAGES = {
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 # These have tests of their own, which check what the page says of the outcome too.
-TESTED_APART = {"calibration.md", "metrics.md", "tutorial.md"}
+TESTED_APART = {"calibration.md", "metrics.md", "own_loop.md", "tutorial.md"}
 
 
 def code(page, fence="python"):
@@ -65,9 +65,7 @@ def test_the_tutorial_finds_the_shortcut_and_removes_it(run):
     assert page["before"].average > 0.85
     assert page["before"].worst_score < 0.45
     assert page["audit"].is_relied_on
-    if page["search"].best_index_ == 0 and not has_released_dropout():
-        pytest.xfail("With the dropout masks of torch 2.6, the search chooses the smaller mask.")
-    assert page["search"].best_params_ == {"biased_transform__mask_size": 0.5}
+    assert isinstance(page["model"].biased_transform, ROIMask)
     assert page["after"].worst_score > 0.65
 
 
@@ -84,7 +82,9 @@ def test_the_tutorials_road_starts_from_the_raw_csv_of_adult():
 
     baseline = ERMClassifier(**quick).fit(X, y)
     audit = audit_shortcuts(X, y, all_but_sex, metadata=X[["sex"]], random_state=0, **short)
-    assert "explained by 'sex'" in " ".join(str(audit).split())
+    (view,) = audit.views.values()
+    assert view.is_available
+    assert view.tracked_by["sex"] > 0.9
 
     grid = {"biased_transform": [all_but_sex]}
     search = GridSearchCV(NURDClassifier(**short, **quick), grid, scoring=make_group_scorer(), cv=2)
