@@ -23,18 +23,22 @@ class WeightAverage:
         self.module = module
         self.n_steps = 0
         self.is_lent = False
-        self.live: list[torch.Tensor] = []
-        self.average: list[torch.Tensor] = []
+        self.average: dict[str, torch.Tensor] = {}
 
-    @torch.no_grad()
     def update(self) -> None:
         self.n_steps += 1
         if self.n_steps == 1:
-            self.live = self._tensors()
-            self.average = [tensor.clone() for tensor in self.live]
-        else:
-            rate = (1 + _RECENCY) / (self.n_steps + _RECENCY)
-            foreach("lerp_", self.average, self.live, rate)
+            # An infinite value, as in an attention mask, has no average.
+            self.average = {
+                name: tensor.detach().clone()
+                for name, tensor in self._tensors().items()
+                if tensor.is_floating_point() and not tensor.isinf().any()
+            }
+            self._find_live()
+            return
+        rate = (1 + _RECENCY) / (self.n_steps + _RECENCY)
+        with torch.no_grad():
+            foreach("lerp_", list(self.average.values()), self.live, rate)
 
     @torch.no_grad()
     def lend(self, lend: bool) -> None:
@@ -42,24 +46,24 @@ class WeightAverage:
         if lend == self.is_lent or not self.n_steps:
             return
         self.is_lent = lend
-        self.live = self._tensors()  # A module may have replaced a buffer.
-        for live, average in zip(self.live, self.average, strict=True):
-            kept = live.clone()
+        self._find_live()  # A module may have replaced a buffer.
+        for name, live in zip(self.average, self.live, strict=True):
+            average, self.average[name] = self.average[name], live.clone()
             live.copy_(average)
-            average.copy_(kept)
 
     def state_dict(self) -> dict[str, Any]:
         return {"n_steps": self.n_steps, "is_lent": self.is_lent, "average": self.average}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.n_steps, self.is_lent, self.live = state["n_steps"], state["is_lent"], self._tensors()
+        vars(self).update(state)
+        self._find_live()
         # A fused update needs both to have the same layout in memory.
-        self.average = [
-            torch.empty_like(live).copy_(saved)
-            for live, saved in zip(self.live, state["average"], strict=True)
-        ]
+        for name, live in zip(self.average, self.live, strict=True):
+            self.average[name] = torch.empty_like(live).copy_(self.average[name])
 
-    def _tensors(self) -> list[torch.Tensor]:
-        tensors = [*self.module.parameters(), *self.module.buffers()]
-        # An infinite value, as in an attention mask, has no average.
-        return [t for t in tensors if t.is_floating_point() and not t.isinf().any()]
+    def _find_live(self) -> None:
+        tensors = self._tensors()
+        self.live = [tensors[name] for name in self.average]
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        return dict(self.module.named_parameters()) | dict(self.module.named_buffers())

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 from typing import NamedTuple, TypeVar
@@ -13,9 +13,7 @@ from torch.utils.data import Dataset
 
 from skood._inputs.rows import Rows
 from skood._training.processes import ALONE, Processes
-from skood._utils.backends import backend_of
-from skood._utils.device import CPU
-from skood._utils.transfer import send
+from skood._utils.device import CPU, backend_of, send
 
 T = TypeVar("T")
 Inputs = dict[str, torch.Tensor]
@@ -125,15 +123,16 @@ class Batches:
         # One copy to the device serves the whole epoch.
         columns = self.examples.columns(np.concatenate(parts), self.device)
         slices = zip(*(column.split(sizes) for column in columns.values()), strict=True)
+        if self.processes.count > 1:
+            parts = [part[self.processes.share(len(part))] for part in parts]
 
-        def fetch(part: np.ndarray) -> list[Callable[[], torch.Tensor]]:
-            own = part[self.processes.share(len(part))]
-            return [rows.fetch(own, self.device, self.training) for rows in all_rows.values()]
+        def fetch(part: np.ndarray) -> dict[str, Callable[[], torch.Tensor]]:
+            return {k: rows.fetch(part, self.device, self.training) for k, rows in all_rows.items()}
 
         fetched = ahead(fetch, parts) if self._fetches_ahead() else map(fetch, parts)
-        names = [*all_rows, *columns]
         for pending, values in zip(fetched, slices, strict=True):
-            inputs = dict(zip(names, (*[finish() for finish in pending], *values), strict=True))
+            inputs = {name: finish() for name, finish in pending.items()}
+            inputs.update(zip(columns, values, strict=True))
             yield inputs, inputs.pop("y")
 
     def _fetches_ahead(self) -> bool:
@@ -167,9 +166,9 @@ class Batches:
 def ahead(function: Callable[[np.ndarray], T], parts: list[np.ndarray]) -> Iterator[T]:
     """Yield `function` of each part, which a thread works out a few parts ahead."""
     with ThreadPoolExecutor(1) as thread:
-        futures = deque(thread.submit(function, part) for part in parts[:_BATCHES_AHEAD])
-        for part in parts[_BATCHES_AHEAD:]:
+        futures: deque[Future[T]] = deque()
+        for part in parts:
             futures.append(thread.submit(function, part))
-            yield futures.popleft().result()
-        while futures:
-            yield futures.popleft().result()
+            if len(futures) > _BATCHES_AHEAD:
+                yield futures.popleft().result()
+        yield from map(Future.result, futures)

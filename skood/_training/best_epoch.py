@@ -3,7 +3,8 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import torch
 from skorch.callbacks import Callback
@@ -81,6 +82,7 @@ MEAN_AND_WORST_LOSS = Rule(
 WORST_GROUP = Rule("worst-group accuracy", "valid_worst_group_acc", _worst_group_accuracy)
 
 
+@dataclass(eq=False)
 class BestEpoch(Callback):
     """Keep the epoch that is best by `rule`, and among equals by the weighted validation loss.
 
@@ -89,19 +91,12 @@ class BestEpoch(Callback):
     training goes on for as long as the training rows have something left to teach.
     """
 
-    def __init__(
-        self,
-        rule: Rule | None = None,
-        patience: float = math.inf,
-        least_fall: float = 0.0,
-        solved_loss: float = 0.0,
-    ) -> None:
-        self.rule = rule
-        self.patience = patience
-        self.least_fall = least_fall
-        self.solved_loss = solved_loss
+    rule: Rule | None = None
+    patience: float = math.inf
+    least_fall: float = 0.0
+    solved_loss: float = 0.0
 
-    def initialize(self) -> "BestEpoch":
+    def initialize(self) -> Self:
         self.best_epoch_ = self.last_progress_ = 0
         self.best_ = (-math.inf, -math.inf)
         self.lowest_loss_, self.highest_accuracy_ = math.inf, -math.inf
@@ -126,24 +121,26 @@ class BestEpoch(Callback):
         loss = float(share @ F.cross_entropy(logits, y, reduction="none"))
         if not math.isfinite(loss):
             raise net.not_finite("validation loss")
-        net.history.record("valid_loss", loss)
-        net.history.record("valid_loss_best", loss < self.lowest_loss_)
-        accuracy = float(share @ (logits.argmax(dim=1) == y).float())
-        net.history.record("valid_acc", accuracy)
-        net.history.record("valid_acc_best", accuracy > self.highest_accuracy_)
+        guesses, figures = logits.argmax(dim=1), net.history[-1]
+        accuracy = float(share @ (guesses == y).float())
+        totals, right = y.bincount(weight), y.bincount(weight * (guesses == y))
+        figures.update(
+            valid_loss=loss,
+            valid_loss_best=loss < self.lowest_loss_,
+            valid_acc=accuracy,
+            valid_acc_best=accuracy > self.highest_accuracy_,
+            valid_balanced_acc=float((right / totals)[totals > 0].mean()),
+            valid_predictions=guesses.bincount(minlength=logits.shape[1]).tolist(),
+        )
         self.highest_accuracy_ = max(accuracy, self.highest_accuracy_)
-        totals, right = y.bincount(weight), y.bincount(weight * (logits.argmax(dim=1) == y))
-        net.history.record("valid_balanced_acc", float((right / totals)[totals > 0].mean()))
-        counts = logits.argmax(dim=1).bincount(minlength=logits.shape[1])
-        net.history.record("valid_predictions", counts.tolist())
         score = 0.0
         if self.rule:
-            score = self.rule.score(Validated(logits, y, weight, environment, net.history[-1]))
-            net.history.record(self.rule.key, score)
+            score = self.rule.score(Validated(logits, y, weight, environment, figures))
+            figures[self.rule.key] = score
 
         if has_fallen := loss < min(self.lowest_loss_ - _TOLERANCE, self.loss_to_beat_):
             self.loss_to_beat_ = loss * (1 - self.least_fall)
-        is_unfinished = loss < self.solved_loss and net.history[-1, "train_loss"] > _NOTHING_LEFT
+        is_unfinished = loss < self.solved_loss and figures["train_loss"] > _NOTHING_LEFT
         if score == -math.inf or score > self.best_[0] or has_fallen or is_unfinished:
             self.last_progress_ = epoch
         self.lowest_loss_ = min(loss, self.lowest_loss_)

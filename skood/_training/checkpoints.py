@@ -10,23 +10,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cloudpickle
 import numpy as np
 import torch
 from filelock import FileLock, Timeout
-from skorch.callbacks import EarlyStopping
+from skorch.callbacks import Callback, EarlyStopping
 from skorch.history import History
 
+from skood._training.callbacks import live_objects
+from skood._training.net import Net
 from skood._training.processes import Processes
-from skood._utils.cpu_copy import tensor_on
 from skood._utils.device import CPU
 from skood._utils.kept_files import keep, recall
+from skood._utils.pickling import tensor_on
 from skood._utils.seeding import Seed, rng_states, set_rng_states
-
-if TYPE_CHECKING:
-    from skood._training.net import Net
 
 
 @contextmanager
@@ -85,9 +84,9 @@ class Checkpoints:
         return Checkpoint(self.folder / f"{name}-{self.uses[name]}.pt", self.processes, generators)
 
 
-@dataclass
-class Checkpoint:
-    """All that the next epoch of one net depends on, in the file at `path`.
+@dataclass(eq=False)
+class Checkpoint(Callback):
+    """Keep all that a net's next epoch depends on at `path`, and begin from what is there.
 
     `generators` are those that its rows' corruptions draw from.
     """
@@ -96,16 +95,38 @@ class Checkpoint:
     processes: Processes
     generators: list[np.random.Generator]
 
-    def save(self, net: "Net") -> None:
+    def on_train_begin(self, net: Net, **kwargs: Any) -> None:
+        # A resumed fit goes on with these as the user has made them anew.
+        self.live_objects_ = live_objects(_other_callbacks(net))
+        content = self.processes.from_first(None if self.processes.rank else recall(self.path))
+        if content is None:
+            return
+        state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=False)
+        for part, saved in zip(net.stateful_parts(), state["parts"], strict=True):
+            part.load_state_dict(saved)
+        for each, trainable in zip(net.module_.parameters(), state["trainable"], strict=True):
+            each.requires_grad_(trainable)
+        unpickler = _Unpickler(io.BytesIO(state["callbacks"]))
+        unpickler.live, unpickler.device = self._live_parts(net), net.device
+        for callback, saved in zip(_other_callbacks(net), unpickler.load(), strict=True):
+            if saved is not None:
+                getattr(callback, "__setstate__", vars(callback).update)(saved)
+        net.epochs_resumed_ = len(state["history"]) - len(net.history)
+        net.history, net.stop_requested_ = History(state["history"]), state["has_stopped"]
+        of_torch, generators = state["random"][self.processes.rank]
+        set_rng_states(of_torch, net.device)
+        for rng, saved in zip(self.generators, generators, strict=True):
+            rng.bit_generator.state = saved
+
+    def on_epoch_end(self, net: Net, **kwargs: Any) -> None:
         generators = [rng.bit_generator.state for rng in self.generators]
         random = self.processes.from_all((rng_states(net.device), generators))
         if self.processes.rank:
             return
-        callbacks = io.BytesIO()
-        pickler = _Pickler(callbacks)
-        pickler.numbers = {id(part): number for number, part in enumerate(_live_parts(net))}
+        pickler = _Pickler(callbacks := io.BytesIO())
+        pickler.numbers = {id(part): number for number, part in enumerate(self._live_parts(net))}
         try:
-            pickler.dump([_state_of(callback) for _, callback in net.callbacks_])
+            pickler.dump(list(map(_state_of, _other_callbacks(net))))
         except (TypeError, AttributeError, pickle.PicklingError) as error:
             raise ValueError(
                 f"checkpoint_dir saves the callbacks' state, but one cannot be pickled: {error}"
@@ -120,29 +141,10 @@ class Checkpoint:
         }
         keep(self.path, lambda file: torch.save(state, file))
 
-    def restore(self, net: "Net") -> int:
-        """Bring a net that has just begun to its saved state. Return the epochs it gains."""
-        content = self.processes.from_first(None if self.processes.rank else recall(self.path))
-        if content is None:
-            return 0
-        state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=False)
-        for part, saved in zip(net.stateful_parts(), state["parts"], strict=True):
-            part.load_state_dict(saved)
-        for each, trainable in zip(net.module_.parameters(), state["trainable"], strict=True):
-            each.requires_grad_(trainable)
-        unpickler = _Unpickler(io.BytesIO(state["callbacks"]))
-        unpickler.live, unpickler.device = _live_parts(net), net.device
-        for (_, callback), saved in zip(net.callbacks_, unpickler.load(), strict=True):
-            if saved is not None:
-                getattr(callback, "__setstate__", vars(callback).update)(saved)
-        n_before = len(net.history)
-        net.history = History(state["history"])
-        net.stop_requested_ = state["has_stopped"]
-        of_torch, generators = state["random"][self.processes.rank]
-        set_rng_states(of_torch, net.device)
-        for rng, saved in zip(self.generators, generators, strict=True):
-            rng.bit_generator.state = saved
-        return len(net.history) - n_before
+    def _live_parts(self, net: Net) -> list:
+        """What a callback may refer to, and must still refer to after loading, not to a copy of."""
+        network = [*net.module_.modules(), *net.criterion_.modules(), *net.module_.parameters()]
+        return [net, net.optimizer_, *_other_callbacks(net), *network, *self.live_objects_]
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -168,15 +170,5 @@ def _state_of(callback: Any) -> Any:
     return vars(callback) if isinstance(callback, EarlyStopping) else callback.__getstate__()
 
 
-def _live_parts(net: "Net") -> list:
-    """What a callback may refer to, and must still refer to after loading, not to a copy of."""
-    modules = [*net.module_.modules(), *net.criterion_.modules()]
-    callbacks = [callback for _, callback in net.callbacks_]
-    return [
-        net,
-        net.optimizer_,
-        *callbacks,
-        *modules,
-        *net.module_.parameters(),
-        *net.live_objects_,
-    ]
+def _other_callbacks(net: Net) -> list:
+    return [callback for _, callback in net.callbacks_ if not isinstance(callback, Checkpoint)]

@@ -9,30 +9,23 @@ import numpy as np
 import torch
 from scipy.special import softmax
 from skorch import NeuralNetClassifier
-from skorch.callbacks import (
-    Callback,
-    EarlyStopping,
-    EpochTimer,
-    GradientNormClipping,
-    LRScheduler,
-    PassthroughScoring,
-)
-from skorch.utils import TeeGenerator
+from skorch.callbacks import Callback, EarlyStopping, EpochTimer, GradientNormClipping, LRScheduler
 from torch import nn
 
 from skood._inputs.rows import Rows
 from skood._training.averaging import WeightAverage
 from skood._training.batches import Batch, Batches, Examples, Inputs
 from skood._training.best_epoch import BestEpoch
-from skood._training.callbacks import live_objects
-from skood._training.checkpoints import Checkpoint
-from skood._training.execution import Execution
-from skood._training.forward_backward import ForwardBackward
+from skood._training.callbacks import AdaptiveDecay, WarmupThenDecay
+from skood._training.execution import Execution, ForwardBackward
 from skood._training.objective import Objective
-from skood._training.recipes import WarmupThenDecay
-from skood._training.weight_decay import AdaptiveDecay
 from skood._utils.attention import keeping_attention_dropout
+from skood._utils.device import backend_of
 from skood.modules._building import as_logits
+
+_BATCH_EVENTS = ("on_batch_begin", "on_grad_computed", "on_batch_end")
+# The main model is validated on its own, whatever helped it in training.
+_PLAIN = Objective()
 
 
 class _Stop(Exception):
@@ -70,10 +63,7 @@ class Net(NeuralNetClassifier):
         self.offset = np.zeros(1, dtype=np.float32)
 
     def get_default_callbacks(self) -> list:
-        return [
-            ("epoch_timer", EpochTimer()),
-            ("train_loss", PassthroughScoring(name="train_loss", on_train=True)),
-        ]
+        return [("epoch_timer", EpochTimer())]
 
     def initialize_callbacks(self) -> Self:
         self.listeners_: dict[str, list] = {}
@@ -87,35 +77,18 @@ class Net(NeuralNetClassifier):
         # Small gradients underflow in float16, unless the loss is scaled up first.
         is_half = self.execution.mixed_precision == "fp16"
         self.scaler_ = torch.GradScaler(self.device.type) if is_half else None
-        self.checkpoint_: Checkpoint | None = None
-        self.stop_requested_ = False
         return self
 
-    def train(
-        self,
-        training: Examples,
-        validation: Examples | None = None,
-        checkpoint: Checkpoint | None = None,
-    ) -> Self:
-        """Run up to `max_epochs` more epochs, less those in `checkpoint`. Ctrl-C is passed on."""
+    def train(self, training: Examples, validation: Examples | None = None) -> Self:
+        """Run up to `max_epochs` more epochs, less any that are resumed. Ctrl-C is passed on."""
         for rows in training.all_rows.values():
             rows.keep_on(self.device)
-        self.train_split: Callable | None = lambda *_: (training, validation)
-        self.checkpoint_ = checkpoint
-        # A resumed fit goes on with these as the user has made them anew.
-        self.live_objects_ = live_objects(self.callbacks_) if checkpoint else []
-        try:
-            self.notify("on_train_begin", X=training, y=None)
-            self._bind()
-            n_done = checkpoint.restore(self) if checkpoint else 0
+        self.stop_requested_, self.epochs_resumed_ = False, 0
+        self.notify("on_train_begin", X=training, y=None)
+        if not self.stop_requested_:
             with suppress(_Stop):
-                self.fit_loop(
-                    training, epochs=0 if self.stop_requested_ else self.max_epochs - n_done
-                )
-            self.stop_requested_ = False
-            self.notify("on_train_end", X=training, y=None)
-        finally:
-            self.train_split = self.checkpoint_ = None  # The net must not keep the rows alive.
+                self.fit_loop((training, validation), epochs=self.max_epochs - self.epochs_resumed_)
+        self.notify("on_train_end", X=training, y=None)
         self.module_.zero_grad()
         self.module_.eval()
         return self
@@ -126,7 +99,7 @@ class Net(NeuralNetClassifier):
         state = [module, objective, *(each.requires_grad for each in module.parameters())]
         if state == self.bound_to_:
             return
-        self.bound_to_ = state
+        self.bound_to_, self.learnable_ = state, list(self.get_all_learnable_params())
         objective.bind(module)
         self.forward_backward_ = ForwardBackward(
             module, objective, self.execution, self.device, self.batch_size, self.scaler_
@@ -136,6 +109,7 @@ class Net(NeuralNetClassifier):
 
     def stateful_parts(self) -> list:
         """Return what training changes, beside the callbacks. Each part has a `state_dict`."""
+        self._bind()
         parts = [self.module_, self.criterion_, self.optimizer_, self.average_, self.scaler_]
         return [part for part in parts if part is not None]
 
@@ -176,7 +150,8 @@ class Net(NeuralNetClassifier):
         )
 
     def notify(self, method_name: str, **kwargs: Any) -> None:
-        getattr(self, method_name)(self, **kwargs)
+        if method_name == "on_epoch_begin":
+            self.on_epoch_begin(self)  # It adds a row to the history.
         for callback in self._listeners(method_name):
             try:
                 getattr(callback, method_name)(self, **kwargs)
@@ -184,11 +159,8 @@ class Net(NeuralNetClassifier):
                 if not (isinstance(callback, EarlyStopping) and method_name == "on_epoch_end"):
                     raise
                 self.stop_requested_ = True
-        if method_name == "on_epoch_end":
-            if self.checkpoint_:
-                self.checkpoint_.save(self)
-            if self.stop_requested_:
-                raise _Stop
+        if method_name == "on_epoch_end" and self.stop_requested_:
+            raise _Stop
 
     def _listeners(self, event: str) -> list:
         """Return the callbacks that do something on `event`."""
@@ -217,40 +189,44 @@ class Net(NeuralNetClassifier):
         if iterator is None:
             return
         self._set_mode(training, always=True)
-        # Reading a loss waits for the device, so it is put off unless a callback may look at it.
-        events = ("on_batch_begin", "on_grad_computed", "on_batch_end")
-        is_watched = not all(_is_blind(each) for event in events for each in self._listeners(event))
-        losses = torch.empty(len(iterator), device=self.device)
-        records, loss_key = self.history[-1]["batches"], f"{prefix}_loss"
-        for number, batch in enumerate(iterator):
+        # Reading a loss waits for a GPU, so it is put off unless a callback may look at it.
+        reads_at_once = backend_of(self.device).is_host or not all(
+            _is_blind(callback) for event in _BATCH_EVENTS for callback in self._listeners(event)
+        )
+        row, loss_key, size_key = self.history[-1], f"{prefix}_loss", f"{prefix}_batch_size"
+        for batch in iterator:
+            record: dict[str, Any] = {}
+            row["batches"].append(record)
             self.notify("on_batch_begin", batch=batch, training=training)
             step = step_fn(batch)
-            losses[number] = step["loss"].detach()
-            records[-1][loss_key] = step["loss"].item() if is_watched else None
-            records[-1][f"{prefix}_batch_size"] = batch[1].shape[0]
+            record[loss_key] = step["loss"].item() if reads_at_once else step["loss"].detach()
+            record[size_key] = batch[1].shape[0]
             self.notify("on_batch_end", batch=batch, training=training, **step)
-        values = losses.tolist()
-        for record, loss in zip(records[-len(values) :], values, strict=True):
-            record[loss_key] = loss
-        self.history.record(f"{prefix}_batch_count", len(values))
-        if not training:
-            return
-        if not all(map(math.isfinite, values)):
-            raise self.not_finite("loss")
-        for name, figures in self.criterion_.end_epoch().items():
-            self.history.record(name, figures)
+        records = row["batches"][-len(iterator) :]
+        losses = [record[loss_key] for record in records]
+        if not reads_at_once:
+            losses = torch.stack(losses).tolist()
+            for record, loss in zip(records, losses, strict=True):
+                record[loss_key] = loss
+        row[f"{prefix}_batch_count"] = len(losses)
+        if training:
+            if not all(map(math.isfinite, losses)):
+                raise self.not_finite("loss")
+            loss = float(np.average(losses, weights=[record[size_key] for record in records]))
+            is_best = all(loss < earlier["train_loss"] for earlier in self.history[:-1])
+            row.update(self.criterion_.end_epoch(), train_loss=loss, train_loss_best=is_best)
 
     def train_step(self, batch: Batch, **params: Any) -> dict:
         steps = []
 
         def compute_gradients() -> torch.Tensor:
             # For a small network, the optimizer's zero_grad mostly runs its profiling hooks.
-            for group in self.optimizer_.param_groups:
-                for parameter in group["params"]:
-                    parameter.grad = None
+            for _, parameter in self.learnable_:
+                parameter.grad = None
             steps.append(self.train_step_single(batch))
-            parameters = TeeGenerator(self.get_all_learnable_params())
-            self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
+            self.notify(
+                "on_grad_computed", named_parameters=self.learnable_, batch=batch, training=True
+            )
             return steps[-1]["loss"]
 
         if self.scaler_:
@@ -266,7 +242,7 @@ class Net(NeuralNetClassifier):
     def train_step_single(self, batch: Batch, **params: Any) -> dict:
         assert self.forward_backward_ is not None
         self._set_mode(True)
-        with keeping_attention_dropout(torch.device(self.device)):
+        with keeping_attention_dropout(self.device):
             step = self.forward_backward_(*batch)
         if self.scaler_:
             self.scaler_.unscale_(self.optimizer_)  # Callbacks clip the true gradients.
@@ -291,7 +267,6 @@ class Net(NeuralNetClassifier):
     def get_loss(
         self, y_pred: torch.Tensor, y_true: torch.Tensor, X: Inputs, training: bool = False
     ) -> torch.Tensor:
-        # The main model is validated on its own, whatever helped it in training.
         return (self.criterion_ if training else _PLAIN)(y_pred, y_true, X)
 
     def infer(self, x: Inputs, **params: Any) -> torch.Tensor:
@@ -299,6 +274,10 @@ class Net(NeuralNetClassifier):
 
     def check_data(self, X: Any, y: Any) -> None:
         """Do nothing: the estimator has checked the data."""
+
+    def get_split_datasets(self, X: tuple, y: None = None) -> tuple:
+        """`train` passes the training and the validation rows as `X`."""
+        return X
 
     def get_dataset(self, X: Any, y: Any = None) -> Examples:
         if isinstance(X, Examples):
@@ -317,6 +296,3 @@ def _is_blind(callback: Callback) -> bool:
     if type(callback) is LRScheduler:
         return callback.step_every == "epoch"
     return type(callback) in (AdaptiveDecay, BestEpoch, WarmupThenDecay, GradientNormClipping)
-
-
-_PLAIN = Objective()

@@ -3,13 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-from skorch.callbacks import Callback, GradientNormClipping, LRScheduler
+from skorch.callbacks import GradientNormClipping, LRScheduler
 
+from skood._training.callbacks import WarmupThenDecay
 from skood.modules._building import is_default
 from skood.modules._loading.base import Pretrained
 from skood.modules._networks import LinearHead
-
-_WARMUP_SHARE = 0.1
 
 
 class Budget(NamedTuple):
@@ -73,21 +72,3 @@ def fine_tuning(callbacks: list) -> list:
         GradientNormClipping: ("clipping", GradientNormClipping(1.0)),
     }
     return [entry for job, entry in ours.items() if not any(issubclass(k, job) for k in kinds)]
-
-
-class WarmupThenDecay(Callback):
-    """Raise the rate linearly over the first tenth of the steps, then lower it to 0."""
-
-    def on_train_begin(self, net: Any, X: Any, **kwargs: Any) -> None:
-        self.n_steps_ = net.max_epochs * len(net.get_iterator(X, training=True))
-        self.step_ = 0
-        self.peaks_ = [group["lr"] for group in net.optimizer_.param_groups]
-
-    def on_batch_begin(self, net: Any, training: bool, **kwargs: Any) -> None:
-        if not training:
-            return
-        self.step_ += 1
-        warmup = math.ceil(_WARMUP_SHARE * self.n_steps_)
-        left = (self.n_steps_ + 1 - self.step_) / (self.n_steps_ + 1 - warmup)
-        for group, peak in zip(net.optimizer_.param_groups, self.peaks_, strict=True):
-            group["lr"] = peak * min(self.step_ / warmup, left)

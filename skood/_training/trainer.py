@@ -12,27 +12,23 @@ import torch
 from torch import nn
 
 from skood._inputs.rows import Rows
-from skood._training.adamw import AdamW
 from skood._training.batches import Examples
 from skood._training.best_epoch import BestEpoch, Rule
+from skood._training.callbacks import AdaptiveDecay, Progress
 from skood._training.checkpoints import Checkpoints
 from skood._training.execution import Execution
 from skood._training.net import Net
 from skood._training.objective import Objective
-from skood._training.progress import Progress
 from skood._training.recipes import Budget, Recipe, fine_tuning, recipe_for
-from skood._training.weight_decay import AdaptiveDecay
-from skood._utils.backends import backend_of
+from skood._utils.device import backend_of
 from skood._utils.seeding import Seed
-from skood._utils.torch_private import has_fused_adamw
 from skood.modules._building import build_module
 from skood.modules._networks import ConvNet, LinearHead
 from skood.modules._tables import SparseNetwork
 
 _VALUES_PER_BATCH = 2**21
-_SETTINGS_OF_KERNEL = {
-    f"optimizer__{name}" for name in ("capturable", "differentiable", "foreach", "param_groups")
-}
+_SETTINGS_OF_DECAY = {"optimizer__weight_decay", "optimizer__param_groups"}
+_SETTINGS_OF_KERNEL = {"optimizer__capturable", "optimizer__differentiable", "optimizer__foreach"}
 
 
 @dataclass(frozen=True)
@@ -102,11 +98,7 @@ class Trainer:
         self, module: nn.Module, examples: Examples, callbacks: list | None = None, **params: Any
     ) -> Net:
         """Return a net that is ready to train on `examples`."""
-        params = {
-            **self._optimizer_settings(module),
-            **copy.deepcopy(self.optimizer_params),
-            **params,
-        }
+        params = self._optimizer_settings(module) | copy.deepcopy(self.optimizer_params) | params
         callbacks = list(callbacks or ())
         if self.recipe.fine_tunes and self.optimizer == "auto":
             callbacks = fine_tuning(callbacks) + callbacks
@@ -159,20 +151,14 @@ class Trainer:
                 rule.key if rule else None, 1 + isinstance(module, ConvNet), solved_loss
             )
             own.append(("adaptive_decay", decay))
-        checkpoint = None
-        if self.checkpoints:
+        callbacks = [*own, *(callbacks or [])]
+        if self.checkpoints:  # It saves what the others have done, so it comes after them.
             checkpoint = self.checkpoints.next(stage, seed, training.generators())
+            callbacks.append(("checkpoint_dir", checkpoint))
+        params |= {"criterion": objective or Objective(), "stage": stage, "max_epochs": max_epochs}
         with self.seeding(seed.child("training")):
-            net = self.build_net(
-                module,
-                training,
-                [*own, *(callbacks or [])],
-                criterion=objective or Objective(),
-                stage=stage,
-                max_epochs=max_epochs,
-                **params,
-            )
-            net.train(training, validation and validation.ordered(), checkpoint)
+            net = self.build_net(module, training, callbacks, **params)
+            net.train(training, validation and validation.ordered())
         net.end_training()
         return net, best.best_epoch_ if validation else len(net.history)
 
@@ -187,32 +173,22 @@ class Trainer:
 
     def _may_choose_decay(self) -> bool:
         """Tell whether the network is skood's own, and the user has left its decay open."""
-        is_set = self.optimizer_params.keys() & {
-            "optimizer__weight_decay",
-            "optimizer__param_groups",
-        }
+        is_set = self.optimizer_params.keys() & _SETTINGS_OF_DECAY
         return self.recipe.is_own and self.optimizer == "auto" and not is_set
-
-    def _leaves_kernel_open(self, module: nn.Module) -> bool:
-        """Tell whether the user's optimizer is one of torch's Adams, and may take a fused step."""
-        return (
-            self.optimizer in (torch.optim.Adam, torch.optim.AdamW)
-            and not self.optimizer_params.keys() & _SETTINGS_OF_KERNEL
-            and all(each.is_floating_point() for each in module.parameters())
-        )
 
     def _optimizer_settings(self, module: nn.Module) -> dict[str, Any]:
         lr = self.recipe.lr if self.lr == "auto" else self.lr
         settings = {"lr": lr, "optimizer": self.optimizer}
-        fuses = backend_of(self.device).fuses_adamw and has_fused_adamw()
         if self.optimizer == "auto":
-            settings |= {
-                "optimizer": AdamW,
-                "optimizer__weight_decay": self.recipe.weight_decay,
-                "optimizer__fused": fuses,
-            }
+            settings["optimizer"] = torch.optim.AdamW
+            settings["optimizer__weight_decay"] = self.recipe.weight_decay
             if isinstance(module, SparseNetwork):
                 settings["optimizer__eps"] = module.adam_eps
-        elif fuses and self._leaves_kernel_open(module):
+        if (
+            settings["optimizer"] in (torch.optim.Adam, torch.optim.AdamW)
+            and backend_of(self.device).fuses_adamw
+            and not self.optimizer_params.keys() & _SETTINGS_OF_KERNEL
+            and all(each.is_floating_point() for each in module.parameters())
+        ):
             settings["optimizer__fused"] = True
         return settings

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType
 from typing import Any, TypeGuard, TypeVar
 
 import cloudpickle
@@ -18,11 +18,13 @@ from joblib.hashing import NumpyHasher
 from torch.nn.utils import parametrize
 
 from skood._utils.kept_files import digest_file, keep, locked, recall, verified, with_checksum
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 
 T = TypeVar("T")
 
 _VERSION = version("skood")
+# Where the code stands in its file is of no account.
+_PARTS_OF_CODE = ("code", "consts", "names", "varnames", "argcount", "flags", "exceptiontable")
 
 
 def cached(memory: Any, key: Any, compute: Callable[[], T]) -> T:
@@ -34,7 +36,13 @@ def cached(memory: Any, key: Any, compute: Callable[[], T]) -> T:
         return compute()
     name, folder = digest(key), folder_of(memory)
     if folder is None:
-        return _cached_by_backend(memory, name, compute)
+        stored = memory.cache(_result, ignore=["compute"])(name, compute)
+        if (content := verified(stored, name.encode())) is not None:
+            return pickle.loads(content)
+        warn_caller(
+            f"An entry of {memory!r} is damaged. It is computed again until you clear that."
+        )
+        return compute()
     if isinstance(memory, str | os.PathLike):
         with suppress(OSError):
             Memory(os.fspath(memory), verbose=0)  # It makes the folder, and tells git to ignore it.
@@ -48,14 +56,8 @@ def cached(memory: Any, key: Any, compute: Callable[[], T]) -> T:
     return result
 
 
-def digest(value: Any, *, skipping: Iterable = ()) -> str:
-    """Hash a value. An object of skood's that has a `fingerprint` is hashed by that.
-
-    The objects in `skipping` count by their types alone.
-    """
-    hasher = _ContentHasher(coerce_mmap=True)
-    hasher.skipped = set(map(id, skipping))
-    return hasher.hash((value, _VERSION))
+def _result(key: str, compute: Callable[[], Any]) -> bytes:
+    return with_checksum(pickle.dumps(compute()), key.encode())
 
 
 def folder_of(memory: Any) -> Path | None:
@@ -66,50 +68,23 @@ def folder_of(memory: Any) -> Path | None:
     return Path(memory.store_backend.location) if is_local else None
 
 
-def _cached_by_backend(memory: Any, name: str, compute: Callable[[], T]) -> T:
-    stored = memory.cache(_result, ignore=["compute"])(name, compute)
-    if (content := verified(stored, name.encode())) is not None:
-        return pickle.loads(content)
-    warn_caller(f"An entry of {memory!r} is damaged. It is computed again until you clear that.")
-    return compute()
+def digest(value: Any, *, skipping: Iterable = ()) -> str:
+    """Hash a value. An object of skood's that has a `fingerprint` is hashed by that.
 
-
-def _result(key: str, compute: Callable[[], Any]) -> bytes:
-    return with_checksum(pickle.dumps(compute()), key.encode())
-
-
-def _is_folder(module: Any) -> TypeGuard[str]:
-    return isinstance(module, str | os.PathLike) and Path(module).expanduser().is_dir()
-
-
-class _CodePickler(cloudpickle.Pickler):
-    """Pickles what a script or notebook defines with its code, and alike in every process."""
-
-    def persistent_id(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return digest(value)
-        if isinstance(value, set | frozenset):
-            return sorted(value, key=repr)
-        if isinstance(value, CodeType):
-            # Where the code stands in its file is of no account.
-            parts = ("code", "consts", "names", "varnames", "argcount", "flags", "exceptiontable")
-            return [getattr(value, f"co_{part}") for part in parts]
-        return None
-
-    def reducer_override(self, value: Any) -> Any:
-        reduced = super().reducer_override(value)
-        if not isinstance(value, type) or reduced is NotImplemented or len(reduced) < 3:
-            return reduced
-        build, arguments, (attributes, *state), *rest = reduced
-        # cloudpickle tags a class with a random id, and copying an instance adds an attribute.
-        arguments = tuple(a for a in arguments if not re.fullmatch("[0-9a-f]{32}", str(a)))
-        for name in ("__slotnames__", "__firstlineno__"):
-            attributes.pop(name, None)
-        return build, arguments, (attributes, *state), *rest
+    The objects in `skipping` count by their types alone.
+    """
+    return _ContentHasher(skipping).hash((value, _VERSION))
 
 
 class _ContentHasher(NumpyHasher):
-    skipped: set[int]
+    """joblib's hash, made to follow tensors, and the code that a script or a notebook defines."""
+
+    dispatch_table = cloudpickle.Pickler.dispatch_table
+
+    def __init__(self, skipping: Iterable) -> None:
+        super().__init__(coerce_mmap=True)
+        self.skipped = set(map(id, skipping))
+        self.reduce_code = cloudpickle.Pickler(io.BytesIO()).reducer_override
 
     def save(self, value: Any, *args: Any, **kwargs: Any) -> None:
         kind = type(value)
@@ -127,10 +102,25 @@ class _ContentHasher(NumpyHasher):
             # joblib's own hash of a tensor depends on where it lies in memory.
             data = value.detach().to_dense().cpu().reshape(-1).contiguous().view(torch.uint8)
             value = (str(value.dtype), tuple(value.shape), value.requires_grad, data.numpy())
-        elif isinstance(value, torch.device):
+        elif kind is torch.device:
             value = value.type  # Workers share results, whichever GPU each has.
-        elif isinstance(value, FunctionType | type):
-            code = io.BytesIO()
-            _CodePickler(code).dump(value)
-            value = code.getvalue()
+        elif kind is CodeType:
+            value = [getattr(value, f"co_{part}") for part in _PARTS_OF_CODE]
+        elif kind is frozenset:
+            value = set(value)  # joblib puts only this kind in order.
         super().save(value, *args, **kwargs)
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = self.reduce_code(value)
+        if not isinstance(value, type) or reduced is NotImplemented or len(reduced) < 3:
+            return reduced
+        build, arguments, (attributes, *state), *rest = reduced
+        # cloudpickle tags a class with a random id, and copying an instance adds an attribute.
+        arguments = tuple(a for a in arguments if not re.fullmatch("[0-9a-f]{32}", str(a)))
+        for name in ("__slotnames__", "__firstlineno__"):
+            attributes.pop(name, None)
+        return build, arguments, (attributes, *state), *rest
+
+
+def _is_folder(module: Any) -> TypeGuard[str]:
+    return isinstance(module, str | os.PathLike) and Path(module).expanduser().is_dir()

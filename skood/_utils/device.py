@@ -1,22 +1,26 @@
-"""Choose the device, and say what to do when its memory runs out."""
+"""Choose a device, move rows to it, and know what it can do. No other file asks for its kind."""
 
-import getpass
+import hashlib
 import multiprocessing
 import os
 import sys
 import tempfile
-import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
 
 CPU = torch.device("cpu")
 
+# The rest is for the network, and for other views of the rows.
+_SHARE_OF_FREE_MEMORY = 0.25
+_INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # Only CUDA's own allocator raises OutOfMemoryError. The rest raise a RuntimeError that says this.
 _OUT_OF_MEMORY = (
     "DefaultCPUAllocator",
@@ -25,6 +29,54 @@ _OUT_OF_MEMORY = (
     "CUDA error: out of memory",
     "_STATUS_ALLOC_FAILED",
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """What skood may do on one kind of device. The defaults are for a kind that it does not know.
+
+    - `is_host`: its tensors lie in memory that numpy can read.
+    - `has_float64`: it can hold doubles.
+    - `pins_memory`: a copy to it from pinned memory does not wait for its queue of work.
+    - `free_memory`: the bytes that it has left, if rows should be kept on it.
+    - `reads_ahead`: a second thread should bring it the next batches while it computes.
+    - `fuses_adamw`: AdamW takes its step in one kernel.
+    - `trains_channels_last`: BatchNorm and pooling train on images with their channels last.
+    - `drops_attention_without_gradients`: attention has dropout even if no gradient is needed.
+    """
+
+    is_host: bool = False
+    has_float64: bool = True
+    pins_memory: bool = False
+    free_memory: Callable[[torch.device], int] | None = None
+    reads_ahead: bool = True
+    fuses_adamw: bool = False
+    trains_channels_last: bool = True
+    drops_attention_without_gradients: bool = True
+
+
+def _free_on_cuda(device: torch.device) -> int:
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
+BACKENDS = {
+    # A thread that reads would only take a core from the network.
+    "cpu": Backend(is_host=True, reads_ahead=False, fuses_adamw=True),
+    "cuda": Backend(pins_memory=True, free_memory=_free_on_cuda, fuses_adamw=True),
+    # Apple's GPU shares the host's memory, so rows that were kept on it would be there twice.
+    "mps": Backend(
+        has_float64=False,
+        reads_ahead=False,  # Two threads that use it at once end the process: pytorch#197805.
+        trains_channels_last=False,  # pytorch#175189 and #175190.
+        drops_attention_without_gradients=False,  # pytorch#184126
+    ),
+}
+_UNKNOWN = Backend()
+
+
+def backend_of(device: torch.device) -> Backend:
+    return BACKENDS.get(device.type, _UNKNOWN)
 
 
 def resolve_device(device: str | torch.device, *, for_pretrained: bool = False) -> torch.device:
@@ -55,6 +107,29 @@ def resolve_device(device: str | torch.device, *, for_pretrained: bool = False) 
         ) from error
     # Unlike "cuda", this names the same GPU in every thread.
     return probe.device
+
+
+def send(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Return `values` on `device`, and float64 as float32 if it has no other way to hold them."""
+    tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+    backend = backend_of(device)
+    if tensor.dtype == torch.float64 and not backend.has_float64:
+        tensor = tensor.float()
+    # A copy from pageable memory would wait for a GPU to go idle.
+    if backend.pins_memory and backend_of(tensor.device).is_host:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def room_on(device: torch.device) -> float:
+    """Return how many bytes of rows may stay on `device`. The CPU has them already."""
+    free_memory = backend_of(device).free_memory
+    return _SHARE_OF_FREE_MEMORY * free_memory(device) if free_memory else 0
+
+
+def as_bits(values: torch.Tensor) -> torch.Tensor:
+    """View the same bits as integers, which torch can move and mask exactly on every device."""
+    return values.view(_INTEGER_OF_SIZE[values.dtype.itemsize])
 
 
 @contextmanager
@@ -89,12 +164,9 @@ def _seat(pid: int) -> tuple[int, BaseFileLock]:
 
     Workers know nothing of each other, but a lock on a file lasts as long as its process.
     """
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        user = str(os.getuid())
+    user = os.getuid() if os.name == "posix" else ""  # Windows has a folder for each user.
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "all")
-    name = uuid.uuid5(uuid.NAMESPACE_OID, f"{user} {gpus}").hex
+    name = hashlib.sha256(f"{user} {gpus}".encode()).hexdigest()
     for number in count():
         path = Path(tempfile.gettempdir(), f"skood-{name}-{number}.lock")
         lock = FileLock(path, timeout=0, thread_local=False)

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from filelock import FileLock
 
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 
 _Write = Callable[[BinaryIO], object]
 

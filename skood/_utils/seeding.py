@@ -15,8 +15,8 @@ from skood._utils.device import CPU
 
 # All threads share torch's generators, so networks in one process take turns to train.
 _GENERATORS = threading.RLock()
-# The state that each running fit has to put back, in the order in which the fits began.
-_STATES_BEFORE: dict[object, torch.Tensor] = {}
+# The state that each running fit found. Whichever fit ends last puts the first one back.
+_STATES_BEFORE: list[torch.Tensor] = []
 
 
 @dataclass(frozen=True)
@@ -58,20 +58,14 @@ class Seed:
 
         Other threads may go on meanwhile: a user's estimator could be waiting for them.
         """
-        fit = object()
         with _GENERATORS:
-            _STATES_BEFORE[fit] = torch.get_rng_state()
+            _STATES_BEFORE.append(torch.get_rng_state())
             torch.default_generator.manual_seed(self.value)
         try:
             yield
         finally:
             with _GENERATORS:
-                later = list(_STATES_BEFORE)[list(_STATES_BEFORE).index(fit) + 1 :]
-                before = _STATES_BEFORE.pop(fit)
-                if later:  # The next fit found this one's state, which must not outlive them both.
-                    _STATES_BEFORE[later[0]] = before
-                else:
-                    torch.set_rng_state(before)
+                torch.set_rng_state(_STATES_BEFORE.pop())
 
     def clone(self, estimator: Any) -> Any:
         """Clone a scikit-learn object, and seed each of its parts that the user left unseeded."""

@@ -1,5 +1,7 @@
 """All that skood takes from scikit-learn's private modules, so that a change there is one here."""
 
+# ruff: noqa: F401  (Most of these names are imported for other files.)
+
 import copy
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -16,17 +18,6 @@ from sklearn.utils._param_validation import (
     validate_params,
 )
 from sklearn.utils.validation import _get_feature_names, validate_data
-
-__all__ = [
-    "HasMethods",
-    "Interval",
-    "Options",
-    "RealNotInt",
-    "StrOptions",
-    "take_rows",
-    "validate_parameter_constraints",
-    "validate_params",
-]
 
 # These wrap the functions whose parameters they check, and every `transform`.
 WRAPPING_MODULES = ("sklearn.utils._param_validation", "sklearn.utils._set_output")

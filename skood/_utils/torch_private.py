@@ -1,4 +1,4 @@
-"""All that skood takes from torch's private names. Training does without any that have gone."""
+"""All that skood takes from torch's private names, so that a change there is one here."""
 
 from typing import Any
 
@@ -8,50 +8,7 @@ from torch import nn
 
 def foreach(operation: str, tensors: list[torch.Tensor], *args: Any, **kwargs: Any) -> Any:
     """Apply a tensor's method to all `tensors` in one call. A list in `args` pairs up with them."""
-    if together := getattr(torch, f"_foreach_{operation}", None):
-        return together(tensors, *args, **kwargs)
-    columns = [each if isinstance(each, list | tuple) else [each] * len(tensors) for each in args]
-    return [
-        getattr(tensor, operation)(*own, **kwargs)
-        for tensor, *own in zip(tensors, *columns, strict=True)
-    ]
-
-
-def fused_adamw(parameters: list, states: list[dict], group: dict[str, Any]) -> None:
-    """Take a step of AdamW with the settings of an optimizer's `group`."""
-    means, squares, steps = (
-        [state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step")
-    )
-    # Given a number, torch would make a tensor of it for each parameter.
-    foreach("add_", steps, [torch.ones_like(steps[0])] * len(steps))
-    torch._fused_adamw_(
-        parameters,
-        [each.grad for each in parameters],
-        means,
-        squares,
-        [],
-        steps,
-        lr=group["lr"],
-        beta1=group["betas"][0],
-        beta2=group["betas"][1],
-        weight_decay=group["weight_decay"],
-        eps=group["eps"],
-        amsgrad=False,
-        maximize=group["maximize"],
-    )
-
-
-def has_fused_adamw() -> bool:
-    """Tell whether `fused_adamw` works with this version of torch, by taking a step."""
-    parameter = torch.zeros(1)
-    parameter.grad = torch.ones(1)
-    state = {"exp_avg": torch.zeros(1), "exp_avg_sq": torch.zeros(1), "step": torch.zeros(())}
-    group = {"lr": 0.1, "betas": (0.9, 0.9), "weight_decay": 0.0, "eps": 1e-8, "maximize": False}
-    try:
-        fused_adamw([parameter], [state], group)
-    except (AttributeError, TypeError, RuntimeError):
-        return False
-    return True
+    return getattr(torch, f"_foreach_{operation}")(tensors, *args, **kwargs)
 
 
 def registered_children(module: nn.Module) -> dict[str, nn.Module | None]:

@@ -23,7 +23,7 @@ from torch.utils.backend_registration import (
 )
 from transformers import PreTrainedModel
 
-from skood._utils.backends import BACKENDS
+from skood._utils.device import BACKENDS
 
 aten, Generator, CPU = torch.ops.aten, torch.Generator, torch.device("cpu")
 

@@ -48,15 +48,15 @@ def epochs(monkeypatch):
     class Log(list):
         stop_at, stop_early_only = (), False
 
-    log, save = Log(), Checkpoint.save
+    log, save = Log(), Checkpoint.on_epoch_end
 
-    def save_and_stop(self, net):
+    def save_and_stop(self, net, **kwargs):
         save(self, net)
         log.append((net.stage, len(net.history)))
         if len(log) in log.stop_at and not (log.stop_early_only and len(net.history) > 3):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Checkpoint, "save", save_and_stop)
+    monkeypatch.setattr(Checkpoint, "on_epoch_end", save_and_stop)
     return log
 
 

@@ -15,9 +15,8 @@ from helpers import (
     small_network,
 )
 from numpy.testing import assert_allclose, assert_array_equal
-from skorch.callbacks import Callback, Freezer, LRScheduler, Unfreezer
+from skorch.callbacks import Callback
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, NURDClassifier
 
@@ -192,22 +191,3 @@ class Squeezing(Linear):
 def test_a_module_that_squeezes_its_output_predicts_one_row():
     model = fit(quick(ERMClassifier, module=Squeezing), TABLE)
     assert_allclose(model.predict_proba(TABLE.X[:1]), model.predict_proba(TABLE.X[:2])[:1], 1e-6)
-
-
-@pytest.mark.parametrize(
-    "params",
-    [{}, {"optimizer__amsgrad": True}, {"optimizer__param_groups": [("0.*", {"lr": 0.1})]}],
-)
-def test_the_default_optimizer_takes_the_steps_of_torchs_own(params):
-    callbacks = [
-        Freezer("0.bias", at=1),
-        Unfreezer("0.bias", at=2),
-        LRScheduler(step_size=1, policy="StepLR"),
-    ]
-    model = quick(ERMClassifier, module=small_network(), callbacks=callbacks, **params)
-    n_steps = []
-    with register_optimizer_step_post_hook(lambda *_: n_steps.append(1)):
-        proba = fit(model, TABLE).predict_proba(TABLE.X)
-    assert len(n_steps) == sum(model.history_[:, "train_batch_count"])
-    model.set_params(optimizer=torch.optim.AdamW, optimizer__fused=True)
-    assert_array_equal(fit(model, TABLE).predict_proba(TABLE.X), proba)

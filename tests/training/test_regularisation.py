@@ -12,15 +12,12 @@ from sklearn.metrics import log_loss
 from sklearn.utils import Bunch
 from skorch.history import History
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from skood import ERMClassifier, JTTClassifier
-from skood._fitting.problem import Problem
-from skood._fitting.settings import Settings
 from skood._methods.group_dro import GroupWeights
-from skood._methods.jtt import _slowed_down
 from skood._training.best_epoch import MEAN_AND_WORST_LOSS, Validated
-from skood._training.weight_decay import AdaptiveDecay
-from skood._utils.seeding import Seed
+from skood._training.callbacks import AdaptiveDecay
 from skood.metrics import worst_group_accuracy
 
 
@@ -109,10 +106,13 @@ def test_a_head_reaches_the_odds_of_a_rare_class():
     assert risk.mean() == pytest.approx(0.05, abs=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:JTTClassifier")  # The fit is cut short.
 def test_vanilla_jtt_learns_from_categories_as_slowly_as_from_their_one_hot_columns():
     def first_rate(X):
-        problem = Problem.read(X, np.arange(400) % 2, Settings(), Seed.of(0))
-        return _slowed_down(problem.trainer, problem.data).lr
+        rates = []
+        with register_optimizer_step_pre_hook(lambda adam, *_: rates.append(adam.defaults["lr"])):
+            JTTClassifier(max_epochs=1, random_state=0).fit(X, codes[:, 0] < 10)
+        return rates[0]
 
     codes = np.random.default_rng(0).integers(20, size=(400, 3))
     frame = pd.DataFrame(codes, columns=list("abc")).astype("category")
@@ -154,5 +154,5 @@ def test_the_worst_group_is_drawn_towards_its_class_and_has_one_classs_say():
 def test_a_tiny_group_cannot_draw_all_the_weight():
     weights = GroupWeights(np.array([0.99, 0.01]), group_lr=0.01, max_growth=10)
     for _ in range(1000):
-        q = weights.ascend(torch.tensor([0.0, 1]))
-    assert q[1].item() == pytest.approx(0.1, abs=0.002)
+        weights.ascend(torch.tensor([0.0, 1]))
+    assert weights.end_epoch()["group_weights"][1] == pytest.approx(0.1, abs=0.002)

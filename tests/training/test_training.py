@@ -249,15 +249,6 @@ def test_an_unseeded_splitter_follows_the_estimators_seed():
     assert_array_equal(fit(model, TABLE).biased_proba_.copy(), fit(model, TABLE).biased_proba_)
 
 
-@pytest.mark.parametrize("gone", ["_fused_adamw_", "_foreach_lerp_"])
-def test_a_default_fit_does_without_a_private_function_of_torch(gone, monkeypatch):
-    table = make_table()
-    expected = quick(ERMClassifier).fit(table.X, table.y).predict_proba(table.X)
-    monkeypatch.delattr(torch, gone)
-    found = quick(ERMClassifier).fit(table.X, table.y).predict_proba(table.X)
-    np.testing.assert_allclose(found, expected, atol=1e-5)
-
-
 @pytest.mark.parametrize("optimizer", [torch.optim.Adam, torch.optim.AdamW])
 def test_torchs_adams_are_fused_unless_the_user_chooses_and_learn_the_same(optimizer):
     base = quick(ERMClassifier, module=Linear(), optimizer=optimizer)

@@ -1,0 +1,32 @@
+"""Tell the user of a doubt, or of an optional dependency that is missing."""
+
+import inspect
+import warnings
+from importlib import import_module
+from typing import Any
+
+from skood._utils.sklearn_private import WRAPPING_MODULES
+
+_INSIDE = ("skood.", "contextlib", "functools", *WRAPPING_MODULES)
+
+
+def warn_caller(message: str) -> None:
+    """Issue a UserWarning that points outside this package, however deep the cause lies."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(_INSIDE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def require(module: str, *, extra: str) -> Any:
+    """Return the module, or say which of skood's extras installs it."""
+    package = module.partition(".")[0]
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if (error.name or package).partition(".")[0] != package:
+            raise
+        raise ImportError(
+            f"This needs {package}, which comes with skood's {extra!r} extra. In skood's folder, "
+            f'run: pip install ".[{extra}]"'
+        ) from error
