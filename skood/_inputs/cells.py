@@ -23,12 +23,12 @@ from skood._inputs.containers import (
 )
 from skood._inputs.spelling import (
     ABBREVIATIONS,
+    GAPS,
     Kind,
     Spelling,
     case_matters,
     days_since_1970,
     fold,
-    is_gap,
 )
 
 _DAY = np.timedelta64(1, "D")
@@ -151,17 +151,13 @@ class Cells:
         numbers = np.where(np.isnan(numbers), parsed, numbers)
         markers: Counter[str] = Counter()
         for place in np.flatnonzero(np.isnan(numbers)):
-            if not is_gap(self.keys[place]):
+            if self.keys[place] not in GAPS:
                 markers[self.keys[place]] += int(self.counts[place])
         return Quantities(self.spread(numbers), markers, convention)
 
     def spread(self, numbers: Iterable) -> np.ndarray:
         """Give each row the number of its value, from one for each of `distinct`."""
         return np.array([*numbers, np.nan], dtype=np.float64)[self.codes]
-
-    def example(self) -> Any:
-        """Return a value that is no number, if there is one."""
-        return next((v for v in self.distinct if number_in(v) is None), self.distinct[0])
 
     def not_of_kind(self, kind: str, value: Any) -> ValueError:
         return ValueError(

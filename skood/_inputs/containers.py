@@ -7,6 +7,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import torch
 from narwhals.stable.v2.dependencies import (
     is_pandas_like_dataframe,
     is_pandas_like_series,
@@ -32,6 +33,19 @@ def as_container(X: Any, name: str) -> Any:
         return X.to_pandas() if find_spec("pandas") else _listed(X)
     is_other = isinstance(X, Sequence) and not isinstance(X, str | bytes | list | tuple)
     return list(X) if is_other and not hasattr(X, "shape") and not isinstance(X, Dataset) else X
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | torch.Tensor)
+
+
+def as_numpy(X: Any) -> Any:
+    """Return a tensor, on any device, as an array. Anything else stays as it is."""
+    if not isinstance(X, torch.Tensor):
+        return X
+    if X.is_floating_point() and X.dtype not in (torch.float16, torch.float64):
+        X = X.float()  # numpy has no bfloat16.
+    return X.to_dense().numpy(force=True)
 
 
 def spread(n_rows: int) -> np.ndarray:

@@ -13,8 +13,9 @@ from skood._inputs.rows import Rows
 class Data:
     """Rows and what is known of each. `y`, `groups` and `split_groups` are codes from 0.
 
-    `weight` includes `class_factors`, which come from the `class_weight` parameter. Methods
-    share their data, so its arrays are read-only.
+    `weight` includes `class_factors`, which come from the `class_weight` parameter. `split_groups`
+    also join the copies of a row, and `given_split_groups` are the user's own. Methods share their
+    data, so its arrays are read-only.
     """
 
     rows: Rows
@@ -26,9 +27,10 @@ class Data:
     split_groups: np.ndarray | None = None
     nuisance: Nuisance | None = None
     class_factors: np.ndarray | None = None
+    given_split_groups: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        for array in (self.y, self.weight, self.groups, self.split_groups):
+        for array in (self.y, self.weight, self.groups, self.split_groups, self.given_split_groups):
             if array is not None:
                 array.setflags(write=False)
 
@@ -70,6 +72,7 @@ class Data:
         if groups is not None:
             present, groups = np.unique(groups[positions], return_inverse=True)
             labels = labels and [labels[code] for code in present]
+        given = self.given_split_groups
         return replace(
             self,
             rows=self.rows.subset(positions),
@@ -78,6 +81,7 @@ class Data:
             groups=groups,
             group_labels=labels,
             split_groups=None if self.split_groups is None else self.split_groups[positions],
+            given_split_groups=None if given is None else given[positions],
             nuisance=None if self.nuisance is None else self.nuisance.subset(positions),
         )
 

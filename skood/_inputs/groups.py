@@ -9,6 +9,7 @@ from scipy.sparse import issparse
 from skood._inputs.cells import Cells, respelled
 from skood._inputs.containers import (
     as_container,
+    as_numpy,
     columns_of,
     has_categorical_column,
     is_frame,
@@ -63,8 +64,6 @@ def as_columns(values: Any, *, n_rows: int, name: str) -> list[np.ndarray]:
     [array(['a', 'b'], dtype=object), array([0.5, 2. ])]
     """
     columns, gaps = as_columns_with_gaps(values, n_rows=n_rows, name=name)
-    if name in _NEVER_BLANK:
-        gaps = gaps | [_is_blank(column) for column in columns]
     missing = np.flatnonzero(gaps.any(axis=0))
     if missing.size:
         remedy = "Drop those rows, or fill them with a value of their own, such as 'unknown' or -1."
@@ -174,10 +173,7 @@ def _split(values: Any, name: str) -> list[np.ndarray]:
 
 
 def _as_array(values: Any) -> np.ndarray:
-    if hasattr(values, "detach"):  # a tensor, on any device
-        values = values.detach().cpu()
-        is_half = values.is_floating_point() and values.element_size() < 4
-        return (values.float() if is_half else values).numpy()  # numpy has no bfloat16
+    values = as_numpy(values)
     if issparse(values):
         return values.toarray()
     if np.ma.isMaskedArray(values) and not values.dtype.names and values.mask.any():
@@ -209,7 +205,8 @@ def _narrow(column: np.ndarray) -> np.ndarray:
 
 
 def _missing(column: np.ndarray, name: str) -> np.ndarray:
-    if column.dtype != object:
+    blanks = BLANKS if name in _NEVER_BLANK and column.dtype.kind in "OUT" else ()
+    if column.dtype != object and not blanks:
         return column != column
     items = column.tolist()
     try:
@@ -221,15 +218,8 @@ def _missing(column: np.ndarray, name: str) -> np.ndarray:
             f"{name} has rows of different lengths, or nested values. Give every row one "
             "value, or a tuple with the same number of values."
         )
-    if not any(map(is_missing, distinct)):
-        return np.zeros(len(items), dtype=bool)
-    return np.array([is_missing(item) for item in items])
-
-
-def _is_blank(column: np.ndarray) -> np.ndarray:
-    items = column.tolist() if column.dtype.kind in "OUT" else []
-    blanks = {each for each in set(items) if isinstance(each, str) and fold(each) in BLANKS}
-    return np.array([each in blanks for each in items]) if blanks else np.zeros(len(column), bool)
+    gaps = {v for v in distinct if is_missing(v) or (blanks and fold(str(v)) in blanks)}
+    return np.array([item in gaps for item in items]) if gaps else np.zeros(len(items), bool)
 
 
 def _encode(column: np.ndarray, name: str) -> tuple[np.ndarray, list]:

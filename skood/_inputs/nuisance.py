@@ -1,6 +1,8 @@
 """Nuisance values, categorical or numeric: as the user gave them, and as rows for a model."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +28,8 @@ _MIN_ROWS_FOR_AN_ID = 5
 _MAX_DENSE_COLUMNS = 256
 # More distinct whole numbers than this are amounts, such as ages, more than they are ids.
 _MAX_IDS = 20
+# So few dates do not come in more spellings than this.
+_MAX_SPELLINGS = 5 * _MAX_IDS
 _PLACEHOLDERS = {"-", "-1", "-1.0", "na", "none", "unknown"}
 
 
@@ -64,14 +68,14 @@ class Nuisance:
         for place, column in enumerate(columns):
             label = getattr(parts[place], "name", None)
             where = f"Column {label!r} of {name}" if label else name
+            model = like.columns[place] if like else column[:0]
+            is_declared = has_categorical_column(parts[place])
             cells = Cells(column[~unknown[place]], where)
-            if like:
-                reading = like.readings[place]
-            else:
-                reading = None if has_categorical_column(parts[place]) else _reading_of(cells)
-            columns[place], unknown[place] = _values(column, unknown[place], cells, reading)
-            if like:
-                columns[place] = respelled(columns[place], like.columns[place])
+            if not is_declared and (spelled := _dates_respelled(column, cells, model)) is not None:
+                column, cells = spelled, Cells(spelled[~unknown[place]], where)
+            reading = like.readings[place] if like else None if is_declared else _reading_of(cells)
+            column, unknown[place] = _values(column, unknown[place], cells, reading)
+            columns[place] = respelled(column, model) if like else column
             if is_frame(frame) and cells.has_strings and (not reading or reading.kind == "numbers"):
                 frame = _with_column(frame, place, columns[place])
             readings.append(reading)
@@ -122,8 +126,9 @@ class Nuisance:
         for column, of_training in zip(self.columns, training.columns, strict=True):
             if _is_numeric(column):
                 blocks.append(sparse.csr_matrix(column[:, None] - origins_of(of_training[:, None])))
-            if known := _categories(of_training):
-                blocks.append(_indicators(column, known))
+            # Whole numbers may be amounts (ages) or ids (scanners), so they are given both ways.
+            if of_training.dtype.kind != "b" and _is_whole(of_training):
+                blocks.append(_indicators(column, of_training))
         table, given = sparse.hstack(blocks, format="csr"), self.frame
         if given is None:
             dtype = None if all(map(_is_numeric, self.columns)) else object
@@ -186,6 +191,19 @@ def _with_column(frame: Any, place: int, values: np.ndarray) -> Any:
     return with_columns(frame, [place], [new])
 
 
+def _dates_respelled(column: np.ndarray, cells: Cells, like: np.ndarray) -> np.ndarray | None:
+    """Give each of a few dates one spelling: the first that it has in `like`, or else here."""
+    if like.dtype.kind in "OU" and cells.has_strings and len(cells.distinct) <= _MAX_SPELLINGS:
+        # Dates whose order is in doubt still name batches, just as they are written.
+        with suppress(ValueError):
+            if cells.kind in ("dates", "durations"):
+                both = np.concatenate([like, column], dtype=object)
+                days = Cells(both, cells.where).quantities(cells.kind).values
+                _, first, codes = np.unique(days, return_index=True, return_inverse=True)
+                return np.where(np.isnan(days), both, both[first[codes]])[len(like) :]
+    return None
+
+
 def _reading_of(cells: Cells) -> Column | None:
     """A few dates are batches, which a report should name. Many are a quantity."""
     if _is_numeric(cells.column) or cells.kind in ("categories", None):
@@ -241,26 +259,11 @@ def _is_whole(column: np.ndarray) -> bool:
     return column.dtype.kind != "f" or bool((column == column.round()).all())
 
 
-def _categories(column: np.ndarray) -> list:
-    """Return the values that get an indicator column.
-
-    Whole numbers may be amounts (ages) or ids (scanners), so they are given both ways.
-    """
-    if column.dtype.kind == "b" or not _is_whole(column):
-        return []
+def _indicators(column: np.ndarray, of_training: np.ndarray) -> sparse.csr_matrix:
+    """One-hot encode `column`. A value that training lacks, or a rare number, gets only zeros."""
+    codes, labels = encode_groups(of_training, n_rows=len(of_training), name="nuisance")
+    is_known = np.bincount(codes) >= (_MIN_ROWS_FOR_AN_ID if _is_numeric(of_training) else 1)
+    place_of = {label: place for place, label in enumerate(compress(labels, is_known))}
     codes, labels = encode_groups(column, n_rows=len(column), name="nuisance")
-    if not _is_numeric(column):
-        return labels
-    counts = np.bincount(codes)
-    return [label for label, n in zip(labels, counts, strict=True) if n >= _MIN_ROWS_FOR_AN_ID]
-
-
-def _indicators(column: np.ndarray, known: list) -> sparse.csr_matrix:
-    """One-hot encode `column`. A value that is not `known` gets a row of zeros."""
-    codes, labels = encode_groups(column, n_rows=len(column), name="nuisance")
-    place_of = {label: place for place, label in enumerate(known)}
-    places = np.array([place_of.get(label, -1) for label in labels])[codes]
-    rows = np.flatnonzero(places >= 0)
-    return sparse.csr_matrix(
-        (np.ones(len(rows)), (rows, places[rows])), shape=(len(column), len(known))
-    )
+    places = np.array([place_of.get(label, -1) for label in labels])
+    return sparse.eye(len(place_of) + 1, len(place_of), format="csr")[places[codes]]

@@ -161,22 +161,21 @@ class PlainRows(Rows):
 
     def _alter(self, raw: Any, device: torch.device, training: bool) -> Any:
         if training and self.augmentation:
-            # The stage has seeded torch's own generator, which a user's function draws from too.
-            raw = self._augment(raw, self._generator(int(torch.randint(2**32, ())), device))
-        return self._corrupt(raw, self._next_seed(), device) if self.corruption else raw
+            raw = self._augment(raw, device)
+        if self.corruption:
+            raw = self._apply(self.corruption.transforms, raw, self._next_seed(), device)
+        return raw
+
+    def _augment(self, raw: Any, device: torch.device) -> Any:
+        # The stage has seeded torch's own generator, which a user's function draws from too.
+        return self._apply(self.augmentation, raw, int(torch.randint(2**32, ())), device)
 
     def _next_seed(self) -> int:
         return int(self.rng.integers(2**32))
 
-    def _corrupt(self, raw: Any, seed: int, device: torch.device) -> Any:
-        assert self.corruption is not None
+    def _apply(self, transforms: tuple, raw: Any, seed: int, device: torch.device) -> Any:
         generator = self._generator(seed, device)
-        for transform in self.corruption.transforms:
-            raw = transform(raw, generator)
-        return raw
-
-    def _augment(self, raw: Any, generator: Any) -> Any:
-        for transform in self.augmentation:
+        for transform in transforms:
             raw = transform(raw, generator)
         return raw
 

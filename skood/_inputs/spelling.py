@@ -10,7 +10,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from importlib import import_module
 from itertools import compress
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,7 +21,7 @@ MIN_ROWS = 5
 
 # These never name a category. Among numbers or dates, the others mean nothing either.
 BLANKS = frozenset({"", "?", "n/a", "#n/a", "nan", "nat", "<na>", "null"})
-_GAPS = BLANKS | {"-", "--", ".", "na", "n.a.", "none", "missing", "unknown", "\\n"}
+GAPS = BLANKS | {"-", "--", ".", "na", "n.a.", "none", "missing", "unknown", "\\n"}
 
 # As in yes, no, male, female, true, left, right and positive, which people write in either case.
 ABBREVIATIONS = frozenset("ynmftlrpx")
@@ -74,16 +74,11 @@ _REWRITES: list[tuple[re.Pattern, Any]] = [
         re.compile(r"(\d{4})[- ]?q([1-4])"),
         lambda match: f"{match[1]}-{3 * int(match[2]) - 2:02}-01",
     ),
+    (re.compile(r"(\d+([-/.])\d\d?\2\d+,? \d\d?)\.(\d\d)"), r"\1:\3"),
+    (re.compile(r"(\d+([-/.])\d\d?\2\d+,? \d\d?)\.(\d\d)\.(\d\d)"), r"\1:\3:\4"),
     (re.compile(rf"({_MONTH}-\d\d)"), r"1-\1"),
     (re.compile(r"(.+:\d\d(?: ?[ap]m)?) [a-z]{3,4}"), r"\1"),
 ]
-
-
-class Parsed(NamedTuple):
-    """A number for each string, or NaN. `convention` is what the strings settle, if anything."""
-
-    values: np.ndarray
-    convention: str | None = None
 
 
 def fold(text: str) -> str:
@@ -94,15 +89,11 @@ def fold(text: str) -> str:
 
 def case_matters(folded: set[str]) -> bool:
     """Case is all that tells the genotypes AA, Aa and aa apart, or the letters of an alphabet."""
-    folded = folded - _GAPS or folded
+    folded = folded - GAPS or folded
     if len(folded) == 1:
         (text,) = folded
         return len(text) <= 2 and len(set(text)) == 1 and text not in ABBREVIATIONS
     return len(folded) > _MAX_LETTERS and all(len(text) == 1 for text in folded)
-
-
-def is_gap(text: str) -> bool:
-    return text in _GAPS
 
 
 class Spelling:
@@ -117,7 +108,7 @@ class Spelling:
         """Return what they spell, or None if they are blank. `counts` are their rows."""
         if BLANKS.issuperset(self.texts):
             return None
-        is_filled = [not is_gap(text) for text in self.texts]
+        is_filled = [text not in GAPS for text in self.texts]
         texts = list(compress(self.texts, is_filled))
         # A few strings are enough to see that names or notes are none of these.
         sample = texts[:: len(texts) // _SAMPLE + 1]
@@ -128,8 +119,8 @@ class Spelling:
                     return kind
         return "categories"
 
-    def parse(self, kind: Kind, convention: str | None = None) -> Parsed:
-        """Read them as numbers, or as days.
+    def parse(self, kind: Kind, convention: str | None = None) -> tuple[np.ndarray, str | None]:
+        """Return a number, a count of days or NaN for each, and any convention that they settle.
 
         "1,234" and "01/02/2024" can be read in two ways. They follow the strings that can be read
         in only one, and the `convention` of the training rows.
@@ -143,7 +134,7 @@ class Spelling:
                     "Write the years with four digits."
                 )
         if len(readings) == 1:
-            return Parsed(readings[""])
+            return readings[""], None
         first, second = readings.values()
         either = np.where(np.isnan(first), second, first)
         shown = {convention} if convention else set()
@@ -152,12 +143,12 @@ class Spelling:
                 shown.add(name)
         if len(shown) == 1:
             values = readings[settled := shown.pop()]
-            return Parsed(np.where(np.isnan(values), either, values), settled)
+            return np.where(np.isnan(values), either, values), settled
         doubtful = list(compress(self.texts, np.abs(first - second) > 0))
         # Where there is no comma at all, "1.234" means what it does to read_csv.
         if doubtful and (kind == "dates" or any("," in text for text in self.texts)):
             raise ValueError(f"{self.where} holds {doubtful[0]!r}, {_DOUBTS[kind]}")
-        return Parsed(either)
+        return either, None
 
     def _readings(self, kind: Kind) -> dict[str, np.ndarray]:
         if kind not in self._parsed:

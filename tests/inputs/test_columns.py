@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from readers import is_unknown_frame, read_rows
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -19,9 +20,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from skood import ERMClassifier, NURDClassifier
-from skood._inputs.cells import Cells
-from skood._inputs.reading import read_rows
-from skood._utils.sklearn_private import is_unknown_frame
 from skood.corruptions import FeatureMask, FeaturePermutation
 from skood.inspection import audit_shortcuts
 from skood.metrics import group_report, worst_group_accuracy
@@ -74,6 +72,7 @@ def read(column, later=None):
         (["2024/1/5", "2024/2/25"], [JAN_5, FEB_25]),
         (["05/01/2024", "25/02/2024"], [JAN_5, FEB_25]),
         (["05.01.24 18:00", "25.02.24 06:00"], [JAN_5 + 0.75, FEB_25 + 0.25]),
+        (["05.01.2024 18.00", "25.02.2024, 6.00.00"], [JAN_5 + 0.75, FEB_25 + 0.25]),
         (["1/5/2024 6:00 PM", "2/25/2024 6:00 AM"], [JAN_5 + 0.75, FEB_25 + 0.25]),
         (["5 January 2024", "Feb 25, 2024", "05-Jan-24", "25FEB2024"], [JAN_5, FEB_25] * 2),
         (["Fri, 05 Jan 2024 06:00:00 GMT", "Sun, 25 Feb 2024"], [JAN_5 + 0.25, FEB_25]),
@@ -312,6 +311,23 @@ def test_a_nuisance_and_metadata_are_read_like_any_column(name):
     assert finding(SPELLED) == finding(CLEAN)
 
 
+@pytest.mark.parametrize("n_dates", [2, 15])
+def test_two_spellings_of_one_date_are_one_batch(n_dates):
+    def fitted(nuisance, nuisance_val):
+        model = network(NURDClassifier, biased_estimator=LogisticRegression(), cv=2)
+        validation = {"X_val": CLEAN, "y_val": Y, "nuisance_val": nuisance_val}
+        return model.set_params(max_epochs=2).fit(CLEAN, Y, nuisance=nuisance, **validation)
+
+    batch = np.where(np.arange(N) % 5, Y, np.arange(N) // 5 % n_dates)
+    days = pd.Timestamp("2024-01-13") + pd.to_timedelta(batch, "D")
+    iso, written = days.strftime("%Y-%m-%d"), days.strftime("%d/%m/%Y")
+    expected, found = fitted(iso, iso), fitted(np.where(np.arange(N) % 3, iso, written), written)
+    assert np.ptp(expected.sample_weight_) > 0.5
+    assert_allclose(found.sample_weight_, expected.sample_weight_)
+    losses = (model.history_[:, "valid_loss"] for model in (found, expected))
+    assert_allclose(*losses, rtol=1e-5)
+
+
 def test_every_librarys_missing_nuisance_is_inferred():
     def inferred(nuisance):
         model = NURDClassifier(estimator=boosting(), biased_estimator=boosting(), random_state=0)
@@ -341,8 +357,7 @@ def lab_values(*first):
     ],
 )
 def test_strays_flags_and_rarer_spellings_leave_a_quantity_what_it_is(values, expected):
-    cells = Cells(np.array(values, dtype=object), "A column")
-    assert_allclose(cells.quantities(cells.kind).values[: len(expected)], expected)
+    assert_allclose(read(values)[: len(expected)], expected)
 
 
 @pytest.mark.parametrize("born", ["28/05/66", "28-May-66", "28/05/66 10:30"])

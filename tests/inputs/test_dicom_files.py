@@ -15,10 +15,9 @@ import torch
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 from pydicom.pixels import apply_modality_lut, apply_voi_lut, get_decoder
+from readers import as_image_source, assert_decodes, decode, peek
 
 from skood import ERMClassifier, NURDClassifier
-from skood._inputs.images.decoding import decode, peek
-from skood._inputs.images.detection import as_image_source
 from skood.corruptions import ROIMask
 from skood.feature_extraction import FrozenFeatures
 from skood.inspection import audit_shortcuts
@@ -68,14 +67,6 @@ def save(path, stored, bits=None, space="MONOCHROME2", syntax=uid.ExplicitVRLitt
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "IM000001"  # Scanners give no extension.
-
-
-def assert_decodes(path, expected, pixels, atol=0):
-    expected = np.atleast_3d(expected)
-    assert peek(path) == (*expected.shape, pixels)
-    actual = decode(path)
-    assert (actual.shape, actual.dtype) == (expected.shape, "u1" if pixels == "uint8" else "f4")
-    np.testing.assert_allclose(actual.astype(float), expected, rtol=3e-7, atol=atol)
 
 
 class TestRadiographs:

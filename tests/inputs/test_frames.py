@@ -11,13 +11,11 @@ import pytest
 import torch
 from helpers import ALL, BIASED, Linear, fit, make_table, modules_named_in, quick, robust_accuracy
 from numpy.testing import assert_allclose, assert_array_equal
+from readers import read_rows
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, NURDClassifier
-from skood._inputs.formats import MixedTableFormat
-from skood._inputs.reading import read_rows
-from skood._inputs.text.format import TextFormat
 from skood.corruptions import FeatureMask, FeaturePermutation
 from skood.inspection import audit_shortcuts
 from skood.metrics import group_report, worst_group_accuracy
@@ -203,14 +201,17 @@ def test_strings_that_are_no_categories_draw_a_warning():
 
 
 def test_text_stays_text_and_the_warning_says_how_to_make_a_category():
+    def is_text(X):
+        return hasattr(read_rows(X)[0], "texts")
+
     frame = pd.DataFrame(
         {"note": [f"seen on day {i}" for i in range(60)], "ward": ["day unit", "icu"] * 30}
     )
     with pytest.warns(UserWarning, match="Column 'ward' of X has only 2 distinct.*astype"):
-        assert isinstance(read_rows(frame)[1], TextFormat)
-    assert isinstance(read_rows(frame[["note"]].astype("category"))[1], TextFormat)
-    assert isinstance(read_rows(frame[["ward"]].astype("category"))[1], MixedTableFormat)
-    assert isinstance(read_rows(FRAME[["ward"]])[1], MixedTableFormat)
+        assert is_text(frame)
+    assert is_text(frame[["note"]].astype("category"))
+    assert not is_text(frame[["ward"]].astype("category"))
+    assert not is_text(FRAME[["ward"]])
 
 
 def test_the_audit_and_compare_take_a_raw_frame():

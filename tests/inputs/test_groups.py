@@ -8,10 +8,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from readers import as_columns, encode_groups
 from scipy.sparse import csr_array
 
 from skood import ERMClassifier
-from skood._inputs.groups import as_columns, encode_groups, warn_if_groups_are_tiny
 from skood.metrics import group_report
 
 DAYS = [datetime.datetime(2020, 1, day) for day in (1, 2)]
@@ -137,10 +137,13 @@ def test_each_column_keeps_its_own_dtype():
 
 
 def test_only_groups_that_are_both_many_and_tiny_draw_a_warning():
-    warn_if_groups_are_tiny(np.arange(8))
-    warn_if_groups_are_tiny(np.arange(200).repeat(50))
-    with pytest.warns(UserWarning, match=r"200 distinct values.*set_fit_request\(groups='site'\)"):
-        warn_if_groups_are_tiny(np.arange(200).repeat(3))
+    def fit(groups):
+        ERMClassifier(max_epochs=1).fit(groups[:, None], np.arange(len(groups)) % 2, groups=groups)
+
+    fit(np.arange(20).repeat(9))
+    fit(np.arange(30).repeat(10))
+    with pytest.warns(UserWarning, match=r"60 distinct values.*set_fit_request\(groups='site'\)"):
+        fit(np.arange(60).repeat(3))
 
 
 def test_rows_without_a_patient_are_not_told_to_share_one():

@@ -14,14 +14,21 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageFile, PngImagePlugin
+from readers import (
+    as_image_source,
+    assert_decodes,
+    decode,
+    decode_with_alpha,
+    labels_of,
+    peek,
+    pixels_seen,
+    read_rows,
+)
 from scipy import sparse
 from skorch.helper import SliceDataset
 from torch.utils.data import Dataset, IterableDataset, Subset, TensorDataset
 
-from skood._inputs.images.decoding import decode, peek
-from skood._inputs.images.detection import as_image_source, labels_of
 from skood.corruptions import GaussianNoise, ROIMask
-from skood.datasets._pasted import _as_image
 
 RGB = np.random.default_rng(0).integers(0, 256, (5, 7, 3), dtype=np.uint8)
 GREY = RGB[..., 0]
@@ -89,16 +96,6 @@ def write(tmp_path):
     return write
 
 
-def assert_decodes(image, expected, pixels="uint8", atol=0):
-    expected = np.atleast_3d(expected)
-    assert peek(image) == (*expected.shape, pixels)
-    actual = decode(image)
-    assert actual.dtype == (np.uint8 if pixels == "uint8" else np.float32)
-    assert actual.shape == expected.shape
-    # Far below one 16-bit step.
-    np.testing.assert_allclose(actual.astype(float), expected, rtol=3e-7, atol=atol)
-
-
 class TestDecoding:
     @pytest.mark.parametrize("format", ["PNG", "TIFF", "BMP", "PPM"])
     @pytest.mark.parametrize("pixels", [GREY, RGB, GREY > 127], ids=["grey", "rgb", "1-bit"])
@@ -156,7 +153,7 @@ class TestDecoding:
         assert_decodes(write(png_bytes(line, IHDR=header)), np.array([[255, second]]))
         path = write(png_bytes(line, IHDR=header, tRNS=struct.pack(">H", 2**bits - 1)))
         assert_decodes(path, np.array([[0, second]]))
-        assert np.asarray(_as_image(path, "cut-out"))[0, :, 3].tolist() == [0, 255]
+        assert decode_with_alpha(path)[1].ravel().tolist() == [0, 255]
 
     @pytest.mark.parametrize("kind", ["iCCP", "zTXt", "iTXt"])
     @pytest.mark.parametrize("place", ["before the pixels", "after them"])
@@ -170,7 +167,6 @@ class TestDecoding:
         path, limit = write(content), PngImagePlugin.MAX_TEXT_CHUNK
         expected = (samples,) if samples is RGB else (samples / 65535, "unit")
         assert_decodes(path, *expected)
-        assert _as_image(path, "scene").size == (7, 5)
         assert (limit, False) == (PngImagePlugin.MAX_TEXT_CHUNK, ImageFile.LOAD_TRUNCATED_IMAGES)
 
     def test_a_png_may_give_its_orientation_in_a_text(self, write):
@@ -543,7 +539,7 @@ class TestRecognition:
             (pl.Series(["a.png", None]), "Row 1 of X holds a missing value"),
             ([GREY, GREY, None], "Row 2 of X holds a missing value"),
             ([Image.new("L", (1, 1)), "a.png", "b.png"], "Row 0 of X holds a PIL image"),
-            (["a.png", 3], "Row 1 of X holds .* int"),
+            (["a.png", 3], "Row 1 of X holds a number"),
             ([GREY, GREY[0]], r"Row 1 of X holds an array of shape \(7,\)"),
             (["https://example.com/a.jpg?size=2"], "Row 0 of X is a URL"),
             ([Path(os.curdir)], "Row 0 of X .* is a directory"),
@@ -556,7 +552,7 @@ class TestRecognition:
             (Recorded([]), "X is empty"),
             (TensorDataset(torch.zeros(3, 8)), r"Row 0 of X .* \(8,\), which is not an image"),
             (Recorded([{"image": GREY}]), "dict, which is not an image"),
-            (Recorded([("a fine film", 1)]), "string that is not .* path.* texts in a list"),
+            (Recorded([("a fine film", 1)]), "string, which is not .* path.* texts in a list"),
             (SliceDataset(Recorded([RGB])), "SliceDataset of bare images"),
         ],
     )
@@ -590,18 +586,16 @@ class TestSurvey:
 class TestDatasets:
     def test_a_dataset_is_never_read_whole(self):
         dataset = Recorded([(GREY, 0)] * 3101)
-        source = as_image_source(SliceDataset(dataset))
-        assert len(source.survey().sizes) == 32
+        rows, _ = read_rows(SliceDataset(dataset))
         assert set(dataset.seen) == set(range(0, 3101, 100))
         dataset.seen.clear()
-        source.batch(np.array([9, 4]), (5, 7), 1, True)
+        rows.batch(np.array([9, 4]))
         assert dataset.seen == [9, 4]
 
     def test_items_may_be_any_kind_of_image(self, write):
         chw = torch.from_numpy(RGB).permute(2, 0, 1)
         items = [RGB, (chw, 0), [Image.fromarray(RGB), 0, "more"], (str(write(RGB)), 0)]
-        batch = as_image_source(Recorded(items)).batch(np.arange(4), (5, 7), 3, True)
-        np.testing.assert_array_equal(batch, np.stack([RGB] * 4))
+        np.testing.assert_allclose(pixels_seen(Recorded(items), RGB.shape), [RGB / 255] * 4, 1e-6)
 
     @pytest.mark.parametrize(
         "select", [Subset, lambda dataset, rows: SliceDataset(dataset)[np.array(rows)]]
@@ -609,8 +603,7 @@ class TestDatasets:
     def test_subsets_give_their_own_rows_and_labels(self, select):
         images = torch.arange(4, dtype=torch.bfloat16).view(4, 1, 1, 1).expand(4, 1, 5, 5)
         subset = select(TensorDataset(images.requires_grad_(), torch.arange(10, 14)), [3, 1])
-        batch = as_image_source(subset).batch(np.arange(2), (5, 5), 1, False)
-        assert batch[:, 0, 0, 0].tolist() == [3, 1]
+        assert pixels_seen(subset, (5, 5, 1))[:, 0, 0, 0].tolist() == [3, 1]
         np.testing.assert_array_equal(labels_of(subset), np.array([13, 11]), strict=True)
 
     def test_channel_axis_settles_an_ambiguous_shape(self):
@@ -630,8 +623,8 @@ class TestDatasets:
         [
             (GREY, "Row 1 .* no label"),
             ((GREY,), "Row 1 .* no label"),
-            ((GREY, None), "row 1 .* missing"),
-            ((GREY, torch.zeros(3)), r"row 1 .* shape \(3,\)"),
+            ((GREY, None), "Row 1 .* missing"),
+            ((GREY, torch.zeros(3)), r"Row 1 .* shape \(3,\)"),
         ],
     )
     def test_an_item_without_one_label_is_named(self, item, message):
@@ -668,26 +661,28 @@ class TestBatches:
             mode="bilinear",
             antialias=True,
         ).permute(0, 2, 3, 1)
-        batch = as_image_source(Recorded([image])).batch([0], (rows, columns), channels, False)
+        batch = pixels_seen(Recorded([image]), (rows, columns, channels))
         assert batch.dtype == np.float32
         np.testing.assert_allclose(batch, expected, atol=1.01 / 255 if is_uint8 else 1e-5)
 
     def test_mixed_depths_share_one_scale_and_keep_every_bit(self, write):
         deep = write(png_bytes(np.full((9, 4, 1), 30_001, dtype=np.uint16)), "deep.png")
-        source = as_image_source([write(np.full((2, 2), 51, dtype=np.uint8)), deep])
-        batch = source.batch(np.array([1, 0, 1]), (3, 5), 3, False)
+        plain = write(np.full((2, 2, 3), 51, dtype=np.uint8))
         expected = np.array([30_001 / 65535, 0.2, 30_001 / 65535]).reshape(3, 1, 1, 1)
-        np.testing.assert_allclose(batch, np.broadcast_to(expected, (3, 3, 5, 3)), rtol=1e-6)
-        with pytest.raises(ValueError, match="Row 1 of X .*deep.png.* not an 8-bit"):
-            source.batch(np.arange(2), (3, 5), 1, True)
+        found = pixels_seen([deep, plain, deep], (3, 5, 3))
+        np.testing.assert_allclose(found, np.broadcast_to(expected, (3, 3, 5, 3)), rtol=1e-6)
+        # Row 1 of this Dataset is not among those that are looked at beforehand.
+        with pytest.raises(ValueError, match="Row 1 of X is not an 8-bit"):
+            pixels_seen(Recorded([plain, deep, *[plain] * 98]), (3, 5, 3))
 
     def test_colour_becomes_luminance(self):
+        def seen(image):
+            grey = Recorded([GREY])
+            return pixels_seen(Recorded([image]), (1, 3, 1), grey, channel_axis=-1).ravel()
+
         primaries = np.eye(3)[None]
-        source = as_image_source(
-            Recorded([primaries, (primaries * 255).astype(np.uint8)]), channel_axis=-1
-        )
-        np.testing.assert_allclose(source.batch([0], (1, 3), 1, False).flat, [0.299, 0.587, 0.114])
-        assert source.batch([1], (1, 3), 1, True).ravel().tolist() == [76, 150, 29]
+        np.testing.assert_allclose(seen(primaries), [0.299, 0.587, 0.114])
+        np.testing.assert_allclose(seen((primaries * 255).astype(np.uint8)) * 255, [76, 150, 29])
 
     @pytest.mark.parametrize(
         ("image", "message"),
@@ -701,16 +696,14 @@ class TestBatches:
     )
     def test_a_faulty_array_is_named(self, image, message):
         with pytest.raises(ValueError, match=f"Row 1 of X.*{message}"):
-            as_image_source([RGB, image]).batch(np.arange(2), (4, 4), 3, False)
+            pixels_seen([RGB, image], (4, 4, 3), trained=[RGB])
 
     def test_threads_keep_the_order_the_errors_and_the_warning_filters(self, write, monkeypatch):
         monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
         paths = [write(np.full((9, 9), i, dtype=np.uint8), f"{i}.png") for i in range(12)]
-        source, filters = as_image_source([*paths, write(b"junk")]), list(warnings.filters)
-        positions = np.random.default_rng(0).permutation(12)
-        np.testing.assert_array_equal(
-            source.batch(positions, (256, 256), 1, True)[:, 0, 0, 0], positions
-        )
+        paths, filters = paths[::-1], list(warnings.filters)
+        found = pixels_seen(paths, (128, 128, 1))[:, 0, 0, 0] * 255
+        np.testing.assert_allclose(found, np.arange(12)[::-1], atol=1e-4)
         with pytest.raises(ValueError, match="Row 12 of X"):
-            source.batch(np.arange(13), (256, 256), 1, True)
+            pixels_seen([*paths, write(png_bytes(RGB)[:80])], (128, 128, 1), trained=paths)
         assert warnings.filters == filters

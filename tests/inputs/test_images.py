@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_array_equal
+from readers import check_images, find_channel_axis
 from scipy import sparse
-
-from skood._inputs.images.arrays import channels_first, check_images, find_channel_axis, row_chunks
 
 IMAGES = np.arange(2 * 3 * 5 * 6, dtype=np.uint8).reshape(2, 3, 5, 6)
 
@@ -144,20 +143,8 @@ def test_unknown_channel_axis_is_refused(channel_axis):
         find_channel_axis((9, 3, 28, 28), channel_axis)
 
 
-@pytest.mark.parametrize(
-    ("images", "axis", "expected"),
-    [
-        (IMAGES, 1, IMAGES),
-        (IMAGES.transpose(0, 2, 3, 1).copy(), 3, IMAGES),
-        (IMAGES[:, 0], None, IMAGES[:, :1]),
-    ],
-)
-def test_channels_first_is_a_view(images, axis, expected):
-    view = channels_first(images, axis)
-    assert_array_equal(view, expected, strict=True)
-    assert np.shares_memory(view, images)
-
-
-def test_an_image_larger_than_a_chunk_is_a_chunk_of_its_own():
-    images = np.broadcast_to(0, (2, 4000, 4000))
-    assert list(row_chunks(images)) == [slice(0, 1), slice(1, 2)]
+def test_an_image_larger_than_a_chunk_is_checked_too():
+    images = np.zeros((2, 1100, 1100), dtype=np.float32)
+    images[1, -1, -1] = np.nan
+    with pytest.raises(ValueError, match="NaN, first in row 1"):
+        check_images(images)

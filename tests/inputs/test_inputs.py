@@ -147,11 +147,6 @@ def test_environments_may_be_several_columns():
     assert model.environments_ == [("a", 2020), ("b", 2020)]
 
 
-def test_patients_given_as_groups_get_a_warning():
-    with pytest.warns(UserWarning, match="looks like patients"):
-        quick(ERMClassifier).fit(X, Y, groups=np.arange(600) // 2)
-
-
 def test_a_column_that_float32_would_flatten_is_centred():
     shifted = X + np.array([0, 1.7e9, 0, 0])
     model = quick(ERMClassifier).fit(shifted, Y)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from readers import decode
 from sklearn.datasets import load_sample_image
 from torch import nn
 
-from skood._inputs.images.decoding import decode
 from skood.feature_extraction import FrozenFeatures
 
 PHOTO = Image.fromarray(load_sample_image("china.jpg")[:400, :640])

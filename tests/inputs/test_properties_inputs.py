@@ -10,12 +10,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from readers import (
+    encode_groups,
+    in_form_of,
+    read_rows,
+    read_texts,
+    read_training_data,
+    read_validation_data,
+)
 from scipy import sparse
-
-from skood._inputs.arguments import read_training_data, read_validation_data
-from skood._inputs.groups import encode_groups
-from skood._inputs.reading import read_rows
-from skood._inputs.text.strings import in_form_of, read_texts
 
 few = settings(max_examples=60)
 

@@ -7,9 +7,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from readers import in_form_of, kind_of, read_texts
 from scipy import sparse
-
-from skood._inputs.text.strings import holds_text, in_form_of, read_texts
 
 Pair = namedtuple("Pair", "premise hypothesis")
 STRINGS = np.dtypes.StringDType()
@@ -76,7 +75,7 @@ def assert_same(actual, expected):
 def test_single_texts_are_read_from_and_returned_in_any_container(make):
     old, new = ["good", "", "né 😀"], ["much longer than before", "x", ""]
     X = make(old)
-    assert holds_text(X)
+    assert kind_of(X) == "text"
     texts = read_texts(X)
     assert texts.dtype == object
     assert texts.tolist() == [["good"], [""], ["né 😀"]]
@@ -90,7 +89,7 @@ def test_pairs_keep_the_premise_first_in_any_container(make):
     old = [("rain", "wet"), ("sun", ""), ("fog", "é")]
     new = [("", "much longer than before"), ("one more", "b"), ("c", "and the last")]
     X = make(old)
-    assert holds_text(X)
+    assert kind_of(X) == "text"
     texts = read_texts(X)
     assert texts.tolist() == [["rain", "wet"], ["sun", ""], ["fog", "é"]]
     assert {type(text) for text in texts.flat} == {str}
@@ -108,7 +107,7 @@ def test_pairs_keep_the_premise_first_in_any_container(make):
     ],
 )
 def test_categoricals_take_texts_outside_their_categories(X):
-    assert holds_text(X)
+    assert kind_of(X) == "text"
     result = in_form_of(X, read_texts(X) + "!")
     assert type(result) is type(X)
     assert np.asarray(result).ravel().tolist() == ["a!", "b!"]
@@ -153,14 +152,13 @@ def test_a_fixed_width_dtype_is_kept_when_the_new_texts_fit():
         (["ab", ("c", "d")], "Row 1 .* a pair, but row 0 holds a single string"),
         ([("c", "d"), "ab"], "Row 1 .* a single string, but row 0 holds a pair"),
         ([(), "ab"], "Row 0 .* no text"),
-        ("a fine film", "Pass it in a list"),
         (np.array([], dtype=str), "empty"),
         (pd.Series([], dtype=str), "empty"),
         (pl.Series([], dtype=pl.String), "empty"),
     ],
 )
 def test_faulty_text_is_recognised_as_text_and_its_fault_named(X, message):
-    assert holds_text(X)
+    assert kind_of(X) == "text"
     with pytest.raises(ValueError, match=message):
         read_texts(X, name="X_val")
 
@@ -188,11 +186,16 @@ def test_faulty_text_is_recognised_as_text_and_its_fault_named(X, message):
     ],
 )
 def test_tables_and_images_are_not_text(X):
-    assert not holds_text(X)
+    assert kind_of(X) in ("table", "array")
 
 
 @pytest.mark.parametrize(
-    ("X", "message"), [([], "X is empty"), (np.zeros((3, 2)), r"Expected text.*\(3, 2\)")]
+    ("X", "message"),
+    [
+        ([], "X is empty"),
+        ("a fine film", "Pass it in a list"),
+        (np.zeros((3, 2)), r"Expected text.*\(3, 2\)"),
+    ],
 )
 def test_reading_what_is_not_text_says_so(X, message):
     with pytest.raises(ValueError, match=message):
@@ -208,7 +211,7 @@ def test_recognising_text_looks_at_few_rows():
             return super().__getitem__(i)
 
     X = Counted(["a"] * 10_000)
-    assert holds_text(X)
+    assert kind_of(X) == "text"
     assert 0 < X.n_read <= 32
 
 

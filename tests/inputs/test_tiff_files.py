@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
+from readers import assert_decodes, decode, peek
 
 from skood import ERMClassifier
-from skood._inputs.images.decoding import decode, peek
 from skood.datasets import make_pasted_images
 
 RGB = np.random.default_rng(0).integers(0, 256, (20, 24, 3), dtype=np.uint8)
@@ -33,14 +33,6 @@ def overwrite(path, **values):
         for name, value in values.items():
             file.pages[0].tags[name].overwrite(value)
     return path
-
-
-def assert_decodes(path, expected, pixels, atol=0):
-    expected = np.atleast_3d(expected)
-    assert peek(path) == (*expected.shape, pixels)
-    actual = decode(path)
-    assert (actual.shape, actual.dtype) == (expected.shape, "u1" if pixels == "uint8" else "f4")
-    np.testing.assert_allclose(actual.astype(float), expected, rtol=3e-7, atol=atol)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "i1", "i2", "i4", "i8", "f2", "f4", "f8"])

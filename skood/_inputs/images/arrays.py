@@ -5,9 +5,9 @@ from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-import torch
 from sklearn.utils import gen_batches
 
+from skood._inputs.containers import as_numpy
 from skood._utils.sklearn_private import Options, StrOptions
 
 Pixels: TypeAlias = Literal["uint8", "unit", "other"]
@@ -40,16 +40,17 @@ def check_images(X: Any, *, name: str = "X") -> np.ndarray:
 def as_images(X: Any, *, name: str = "X") -> np.ndarray:
     """Do as `check_images` does, but leave `check_finite` to a caller that reads every row."""
     # Sparse matrices and data frames are turned away before anything converts them.
-    if getattr(X, "ndim", None) == 2:
-        raise _not_images(X.shape, name)
-    images = to_array(X, name)
-    if images.size == 0:
-        raise ValueError(
-            f"{name} is empty: its shape is {images.shape}. Pass at least one image, with at "
-            "least one pixel."
-        )
+    images = X if getattr(X, "ndim", None) == 2 else to_array(X, name)
+    if 0 in images.shape:
+        raise ValueError(f"{name} is empty: its shape is {images.shape}, which has no pixels.")
     if images.ndim not in (3, 4):
-        raise _not_images(images.shape, name)
+        flat = (
+            "If its rows are flattened images, reshape them; if it is one image, pass it in a list."
+        )
+        raise ValueError(
+            f"Expected images of shape {_LAYOUTS}, but {name} has shape {tuple(images.shape)}. "
+            + (flat if images.ndim == 2 else "Pass an array, a tensor or a list of arrays.")
+        )
     if images.dtype.kind not in "buif":
         raise ValueError(
             f"{name} has dtype {images.dtype}, but pixels must be real numbers. Convert it to "
@@ -109,14 +110,17 @@ def find_channel_axis(shape: tuple[int, ...], channel_axis: int | str) -> int | 
     )
 
 
+def may_be_images(shape: tuple[int, ...]) -> bool:
+    """Tell the shape of images, with a channel axis that could be found, from that of volumes."""
+    if len(shape) != 4:
+        return len(shape) < 4
+    _, first, middle, last = shape
+    return min(first, last) <= MAX_USUAL_CHANNELS or min(first, last) < middle == max(first, last)
+
+
 def channels_first(images: np.ndarray, axis: int | None) -> np.ndarray:
     """Return an (n, c, h, w) view of images whose channels are on `axis`."""
     return images[:, None] if axis is None else np.moveaxis(images, axis, 1)
-
-
-def is_unit(pixels: np.ndarray) -> bool:
-    """Tell floats from 0 to 1, allowing for some overshoot."""
-    return bool(pixels.dtype.kind == "f" and pixels.min() >= UNIT_LOW and pixels.max() <= UNIT_HIGH)
 
 
 def row_chunks(images: np.ndarray, n_values: int = _VALUES_PER_CHUNK) -> Iterator[slice]:
@@ -124,41 +128,26 @@ def row_chunks(images: np.ndarray, n_values: int = _VALUES_PER_CHUNK) -> Iterato
     return gen_batches(len(images), max(1, n_values // images[0].size))
 
 
-def to_array(X: Any, name: str) -> np.ndarray:
-    if isinstance(X, torch.Tensor):
-        if X.is_floating_point() and X.dtype not in (torch.float16, torch.float64):
-            X = X.float()
-        return X.to_dense().numpy(force=True)
+def chunks_of(images: np.ndarray, axis: int | None) -> Iterator[np.ndarray]:
+    return (channels_first(images[rows], axis) for rows in row_chunks(images))
 
+
+def to_array(X: Any, name: str) -> np.ndarray:
+    """Return an array, a tensor, or a sequence of either as one array."""
     if not isinstance(X, list | tuple):
-        array = np.asarray(X)
+        array = np.asarray(as_numpy(X))
         if array.dtype != object or array.ndim == 0:
             return array
         X = array.tolist()  # A column of a data frame may hold one image in each cell.
-
     rows = []
     for i, row in enumerate(X):
         try:
-            rows.append(to_array(row, name) if isinstance(row, torch.Tensor) else np.asarray(row))
+            rows.append(np.asarray(as_numpy(row)))
         except ValueError as error:
-            raise ValueError(
-                f"Row {i} of {name} is not a rectangular array. Give each line of an image the "
-                "same length."
-            ) from error
+            raise ValueError(f"Row {i} of {name} is not a rectangular array of numbers.") from error
         if rows[i].shape != rows[0].shape:
             raise ValueError(
                 f"The images in {name} differ in shape: row 0 has {rows[0].shape}, and row {i} "
                 f"has {rows[i].shape}. Resize or crop them to one shape."
             )
     return np.array(rows)
-
-
-def _not_images(shape: tuple[int, ...], name: str) -> ValueError:
-    hint = (
-        "If its rows are flattened images, reshape them; if it is one image, pass it in a list."
-        if len(shape) == 2
-        else "Pass an array, a tensor or a list of arrays."
-    )
-    return ValueError(
-        f"Expected images of shape {_LAYOUTS}, but {name} has shape {tuple(shape)}. {hint}"
-    )

@@ -12,22 +12,16 @@ from typing import IO, TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from skood._inputs.images import dicom, pillow, png, tiff
-from skood._inputs.images.picture import (
-    MAX_PIXELS,
-    Header,
-    Layers,
-    Picture,
-    Refusal,
-    Rendering,
-    too_large,
-    unsupported,
-)
+from skood._inputs.images.picture import Header, Layers, Picture, Refusal, Rendering, unsupported
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 ImageLike: TypeAlias = "str | os.PathLike | Image | Mapping[str, Any]"
 
+MAX_PIXELS = 100_000_000
+
+_TOO_LARGE = "it has more than {:,} pixels, which is the limit. Shrink it, or cut it into tiles"
 # EXIF orientation -> whether to swap the axes, and then the steps along rows and columns.
 _UPRIGHT = {
     1: (False, 1, 1),
@@ -128,11 +122,11 @@ def _opened(image: Any, rendering: Rendering) -> Iterator[Picture]:
             source = _unread_source(image) if path is None else path
             source = source if content is None else io.BytesIO(content)
             if isinstance(source, str | bytes):
-                if os.path.isdir(source):
-                    raise Refusal("it is a directory. Pass the paths of the files in it")
                 source = stack.enter_context(open(source, "rb"))
             is_own = source is None or (path is None and _was_drafted(image, source))
             picture = pillow.picture_of(image, rendering) if is_own else _open(source, rendering)
+            if not is_own and picture.header.height * picture.header.width > MAX_PIXELS:
+                raise Refusal(_TOO_LARGE.format(MAX_PIXELS))
             if 0 in picture.header[:2]:
                 raise Refusal("it has no pixels. Drop such images")
             if rendering == "units" and picture.header.pixels != "other":
@@ -155,7 +149,7 @@ def _reason(error: Exception) -> Exception | str:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, Image.DecompressionBombError):
-        return too_large(min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)))
+        return _TOO_LARGE.format(min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)))
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     detail = " ".join(str(error).split())
@@ -200,10 +194,13 @@ def _open(file: IO[bytes], rendering: Rendering) -> Picture:
     if start.startswith(tiff.SIGNATURES):
         return tiff.open_tiff(file, rendering)
     try:
-        return pillow.open_picture(file)
+        image = pillow.open_image(file)
     except UnidentifiedImageError:
         if start.startswith(dicom.BARE_STARTS):
             return dicom.open_dicom(file, rendering)
-        raise unsupported(
-            "it is not in a format that skood reads, or its header is incomplete"
-        ) from None
+        raise unsupported("it is not in a format that skood reads, or it is incomplete") from None
+    picture = pillow.picture_of(image)
+    if image.format not in ("JPEG", "MPO"):
+        return picture
+    # Unlike the caller's own image, this one may be reduced.
+    return picture._replace(reduce=lambda h, w: image.draft(None, (w, h)))

@@ -7,12 +7,11 @@ import numpy as np
 
 from skood._inputs.images.arrays import Pixels
 
-MAX_PIXELS = 100_000_000
+SEVERAL_FRAMES = "it has several frames. Save the frame that you want as a file of its own"
 
 # How files are read. "auto" applies a DICOM file's window if it has one. A model needs one scale,
 # so it takes "display", which refuses a scan that stays in its own units, or "units", which applies
-# no window and refuses a file that has a white. Models of stored formats 1 to 4 were trained on
-# "legacy": without windows, padding, presentation, further bands or inverted measurements.
+# no window and refuses a file that has a white. `_compat/inputs.py` describes "legacy".
 Rendering: TypeAlias = Literal["auto", "display", "units", "legacy"]
 
 # (h, w, c) pixels over black, and any (h, w, 1) opacity, on the same scale.
@@ -46,21 +45,6 @@ class Refusal(Exception):
 
 def unsupported(what: str) -> Refusal:
     return Refusal(f"{what}. Convert it to PNG, or pass a torch Dataset that reads it")
-
-
-def several_frames() -> Refusal:
-    return Refusal("it has several frames. Save the frame that you want as a file of its own")
-
-
-def too_large(limit: int = MAX_PIXELS) -> Refusal:
-    return Refusal(
-        f"it has more than {limit:,} pixels, which is the limit. Shrink it, or cut it into tiles"
-    )
-
-
-def check_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise too_large()
 
 
 def kind_of(bits: int | None) -> Pixels:

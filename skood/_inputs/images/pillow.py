@@ -6,17 +6,16 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from skood._inputs.images.picture import (
+    SEVERAL_FRAMES,
     Header,
     Layers,
     Picture,
     Refusal,
     Rendering,
-    check_size,
     inverted,
     kind_of,
     over_black,
     scaled,
-    several_frames,
     unsupported,
 )
 
@@ -30,25 +29,16 @@ _GREY_MODES = ("1", "L", "LA", "La", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"
 
 
 def open_image(file: IO[bytes]) -> "Image":
-    """Open a file of one frame, within the limit on size, and leave its pixels unread."""
+    """Open a file of one frame, and leave its pixels unread."""
     from PIL import Image, ImageFile
 
     image = Image.open(file)
     if isinstance(image, ImageFile.StubImageFile):
         raise unsupported(f"it is in the {image.format} format, which skood does not read")
-    check_size(image.height, image.width)
     # Cameras append previews and depth maps to a JPEG, which makes it an MPO.
     if image.format != "MPO" and getattr(image, "is_animated", False):
-        raise several_frames()
+        raise Refusal(SEVERAL_FRAMES)
     return image
-
-
-def open_picture(file: IO[bytes]) -> Picture:
-    """Unlike the caller's own image, one that is opened here may be reduced."""
-    image = open_image(file)
-    if image.format not in ("JPEG", "MPO"):
-        return picture_of(image)
-    return picture_of(image)._replace(reduce=lambda h, w: image.draft(None, (w, h)))
 
 
 def picture_of(image: "Image", rendering: Rendering = "legacy") -> Picture:
@@ -59,27 +49,12 @@ def picture_of(image: "Image", rendering: Rendering = "legacy") -> Picture:
     channels = 1 if image.mode in _GREY_MODES else 3
     header = Header(image.height, image.width, channels, kind_of(_bits(image)))
     # Pillow turns a TIFF itself.
-    orientation = 1 if image.format == "TIFF" else _orientation(image)
+    orientation = 1 if image.format == "TIFF" else orientation_of(image)
     return Picture(header, partial(_read, image, is_legacy), orientation)
 
 
-def orientation_in(info: dict) -> int:
-    """Find the orientation in EXIF or XMP data, under the keys of a PIL image's `info`."""
-    from PIL import Image
-
-    blank = Image.Image()
-    blank.info = info
-    return _orientation(blank)
-
-
-def rgb_from_ycbcr(samples: np.ndarray) -> np.ndarray:
-    from PIL import Image
-
-    height, width, _ = samples.shape
-    return np.asarray(Image.frombytes("YCbCr", (width, height), samples.tobytes()).convert("RGB"))
-
-
-def _orientation(image: "Image") -> int:
+def orientation_of(image: "Image") -> int:
+    """Find the orientation in the EXIF or XMP data of the image's `info`."""
     from PIL import Image
 
     try:

@@ -54,6 +54,7 @@ def open_png(file: IO[bytes]) -> Picture:
         # Pillow stretches the pixels to 8 bits, but not the level that is transparent.
         white = 2**bits - 1
         image.info["transparency"] = (image.info["transparency"] & white) * (255 // white)
+    image.info |= info
     picture = pillow.picture_of(image)
 
     def read() -> Layers:
@@ -67,7 +68,7 @@ def open_png(file: IO[bytes]) -> Picture:
 
     channels = 1 if colour_type in (_GREY, _GREY_WITH_ALPHA) else 3
     header = Header(image.height, image.width, channels, "unit" if bits == 16 else "uint8")
-    return Picture(header, read, pillow.orientation_in(info) if info else 1)
+    return Picture(header, read, picture.orientation)
 
 
 def _chunks(file: IO[bytes]) -> Iterator[tuple[bytes, bytes, int]]:

@@ -3,13 +3,15 @@
 import copy
 import hashlib
 import math
-from typing import Any, Self
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
-from skood._inputs.images.arrays import Pixels, channels_first
+from skood._inputs.images.arrays import channels_first
+from skood._inputs.images.decoding import readers_silenced
 from skood._inputs.images.scale import Scale
 from skood._inputs.images.sources import ImageFiles, ImageSource
 from skood._inputs.rows import KeyedBatch, TensorRows
@@ -17,7 +19,9 @@ from skood._utils.caching import digest
 from skood._utils.device import CPU
 from skood._utils.transfer import send
 
+_LUMINANCE = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601, as in Pillow and torchvision
 _VALUES_TO_RESIZE = 2**24
+_PIXELS_WORTH_THREADS = 128 * 128
 
 
 def to_unit(pixels: torch.Tensor) -> torch.Tensor:
@@ -82,8 +86,8 @@ class ImageRows(TensorRows):
         small = F.adaptive_avg_pool2d(batch, (min(self.shape[1], side), min(self.shape[2], side)))
         return super()._summarize(small, width)
 
-    def _augment(self, raw: torch.Tensor, generator: Any) -> torch.Tensor:
-        augmented = super()._augment(raw, generator)
+    def _augment(self, raw: torch.Tensor, device: torch.device) -> torch.Tensor:
+        augmented = super()._augment(raw, device)
         # A corruption's fill value is in the images' own units.
         if self.corruption and raw.dtype == torch.uint8 != augmented.dtype:
             return (augmented * 255).round().clamp(0, 255).to(torch.uint8)
@@ -126,7 +130,8 @@ class ArrayImages(ImageRows):
 class SourceImages(ImageRows):
     """Images that are decoded, and brought to `shape`, each time a batch is read.
 
-    Only then can each be held to the `scale` of the training images.
+    Only then can each be held to the `scale` of the training images. Unless they stay `as_uint8`,
+    they become float32, with uint8 divided by 255.
     """
 
     channel_axis = 3
@@ -150,11 +155,38 @@ class SourceImages(ImageRows):
 
     def load(self, positions: np.ndarray, device: torch.device) -> torch.Tensor:
         channels, height, width = self.shape
-        images = self.source.batch(
-            self.index[positions], (height, width), channels, self.as_uint8, self.reduces_jpegs
-        )
-        self.scale.check_each(images, lambda slot: self.source.where(self.index[positions[slot]]))
+        rows = self.index[positions].tolist()
+        images = np.empty((len(rows), height, width, channels), "u1" if self.as_uint8 else "f4")
+        # Decoding and resizing release the GIL, but small images are mostly Python's work. Only
+        # files are read out of order, since a Dataset may draw random numbers or share a handle.
+        n_threads = min(torch.get_num_threads(), len(rows)) if isinstance(self, FileImages) else 1
+        if n_threads > 1 and height * width >= _PIXELS_WORTH_THREADS:
+            with readers_silenced(), ThreadPoolExecutor(n_threads) as pool:
+                list(pool.map(self._fill, images, rows))
+        else:
+            list(map(self._fill, images, rows))
+        self.scale.check_each(images, lambda slot: self.source.where(rows[slot]))
         return send(images, device).permute(0, 3, 1, 2).contiguous()
+
+    def _fill(self, slot: np.ndarray, row: int) -> None:
+        height, width, channels = slot.shape
+        image = self.source.read(row, (height, width) if self.reduces_jpegs else None)
+        if self.as_uint8 and image.dtype != np.uint8:
+            raise ValueError(
+                f"{self.source.where(row)} is not an 8-bit image, but the others are, and its "
+                "pixels would be lost among them. Give all images the same bit depth."
+            )
+        if image.shape[2] != channels and {image.shape[2], channels} != {1, 3}:
+            raise ValueError(
+                f"{self.source.where(row)} has {image.shape[2]} channels, but {channels} are "
+                "expected. Only grey and RGB are converted to each other, so give all images the "
+                "same channels."
+            )
+        image = _resize(image, height, width)
+        if image.shape[2] > channels:
+            grey = (image * _LUMINANCE).sum(axis=2, keepdims=True)
+            image = (grey.round() if image.dtype == np.uint8 else grey).astype(image.dtype)
+        slot[:] = image if image.dtype == slot.dtype else image / np.float32(255)
 
 
 class FileImages(SourceImages):
@@ -180,18 +212,24 @@ class FileImages(SourceImages):
             return keys, lambda places: self.batch(positions[places], device)
 
         # What is drawn for a row depends on the seed of its batch, and on its place there.
-        seed = self._next_seed()
+        seed, transforms = self._next_seed(), self.corruption.transforms
         name = digest((settings, b"".join(checksums), seed, device))
 
         def corrupt(places: np.ndarray) -> torch.Tensor:
-            pixels = self._corrupt(self.read(positions, device), seed, device)
+            pixels = self._apply(transforms, self.read(positions, device), seed, device)
             return self.encode(pixels[places], device)
 
         return [f"{name} {place}".encode() for place in range(len(positions))], corrupt
 
 
-def rows_of(
-    source: ImageSource, shape: tuple[int, ...], pixels: Pixels, reduces_jpegs: bool, scale: Scale
-) -> SourceImages:
-    kind = FileImages if isinstance(source, ImageFiles) else SourceImages
-    return kind(source, shape, pixels == "uint8", reduces_jpegs, scale)
+def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    if image.shape[:2] == (height, width):
+        return image
+    from PIL import Image
+
+    # Pillow holds floats one channel at a time, and would take a fourth channel for alpha.
+    is_rgb = image.dtype == np.uint8 and image.shape[2] == 3
+    parts = [image] if is_rgb else list(np.moveaxis(image, 2, 0))
+    bilinear = Image.Resampling.BILINEAR
+    resized = (Image.fromarray(part).resize((width, height), bilinear) for part in parts)
+    return np.dstack([np.asarray(part) for part in resized])

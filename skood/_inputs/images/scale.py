@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
-from skood._inputs.images.arrays import FAR_ABOVE_ONE, UNIT_HIGH, UNIT_LOW, Pixels, row_chunks
+from skood._inputs.images.arrays import FAR_ABOVE_ONE, UNIT_HIGH, UNIT_LOW, row_chunks
 
 # Noise and bicubic resizing overshoot black and white by less than this share of white.
 _OVERSHOOT = 0.1
@@ -109,18 +109,6 @@ class Scale:
         ceiling = _HEADROOM * reach
         floor = min(-ceiling, _BELOW_AIR) if reach >= _BYTE else -ceiling
         return cls(low, high, floor, ceiling, reach)
-
-    @classmethod
-    def unmeasured(cls, pixels: Pixels, has_wide_range: bool) -> Self:
-        """Return a scale that takes whatever a model of stored formats 1 to 4 took."""
-        if pixels == "uint8":
-            return cls(floor=UNIT_LOW, ceiling=UNIT_HIGH)
-        if pixels == "unit":
-            return cls(floor=-math.inf, ceiling=FAR_ABOVE_ONE)
-        limit = float(np.finfo(np.float32).max)
-        return cls(
-            -math.inf, math.inf, -limit, limit, shares=(0, 1, 1, 1) if has_wide_range else ()
-        )
 
     @property
     def is_unit(self) -> bool:

@@ -1,21 +1,28 @@
-"""Read images one at a time, and gather them into batches of one size, depth and colour."""
+"""Images that are read one at a time: files, PIL images, arrays of several shapes, and Datasets."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
+from skorch.helper import SliceDataset
+from torch.utils.data import Dataset, IterableDataset
 
-from skood._inputs.images.arrays import Pixels, channels_first, find_channel_axis, is_unit
-from skood._inputs.images.decoding import decode, peek, readers_silenced
+from skood._inputs import kinds
+from skood._inputs.containers import as_numpy, is_missing, spread
+from skood._inputs.containers import is_array as is_array  # FORWARD
+from skood._inputs.images.arrays import (
+    UNIT_HIGH,
+    UNIT_LOW,
+    Pixels,
+    as_images,
+    channels_first,
+    find_channel_axis,
+)
+from skood._inputs.images.decoding import decode, peek
 from skood._inputs.images.picture import Header, Rendering
 from skood._utils.kept_files import digest_file
-
-_LUMINANCE = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601, as in Pillow and torchvision
-_PIXELS_WORTH_THREADS = 128 * 128
 
 
 class Survey(NamedTuple):
@@ -26,84 +33,11 @@ class Survey(NamedTuple):
     pixels: Pixels  # "uint8" if all are, "unit" if all are uint8 or floats within 0 to 1
 
 
-class ImageSource(ABC):
-    """Images by position. Nothing that is read is kept, so memory stays flat."""
+class ImageSource:
+    """Paths, PIL images or arrays, by position. Nothing that is read is kept, so memory is flat."""
 
-    name: str
     runs_users_code = False
     rendering: Rendering = "auto"
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def read(self, i: int, at_least: tuple[int, int] | None = None) -> np.ndarray:
-        """Return one image as finite (h, w, c) uint8 or float32. It may be the caller's memory.
-
-        A JPEG file may come reduced, to no less than the (h, w) of `at_least`.
-        """
-
-    @abstractmethod
-    def survey(self) -> Survey:
-        """Look at every image where that is cheap, and otherwise at a few."""
-
-    @abstractmethod
-    def drop_windows(self, positions: Iterable[int]) -> bool:
-        """Read all scans in their own units if only some have a window, and tell if that was so."""
-
-    def batch(
-        self,
-        positions: np.ndarray,
-        size: tuple[int, int],
-        channels: int,
-        as_uint8: bool,
-        reduces_jpegs: bool = False,
-    ) -> np.ndarray:
-        """Return (n, h, w, c) images, each stretched whole to `size`, which is (h, w).
-
-        The result is uint8 if `as_uint8`, and otherwise float32 with uint8 divided by 255.
-        """
-        height, width = map(int, size)
-        shape = (len(positions), height, width, channels)
-        batch = np.empty(shape, dtype=np.uint8 if as_uint8 else np.float32)
-
-        def fill(slot: int) -> None:
-            row = int(positions[slot])
-            image = self.read(row, (height, width) if reduces_jpegs else None)
-            if as_uint8 and image.dtype != np.uint8:
-                raise ValueError(
-                    f"{self.where(row)} is not an 8-bit image, but the others are, and its "
-                    "pixels would be lost among them. Give all images the same bit depth."
-                )
-            if self.rendering == "units" and image.dtype == np.uint8:
-                raise ValueError(
-                    f"{self.where(row)} is uint8, which is divided by 255, but the training "
-                    "images are not, so the two are on different scales. Convert all to one type."
-                )
-            if image.shape[2] != channels and {image.shape[2], channels} != {1, 3}:
-                raise ValueError(
-                    f"{self.where(row)} has {image.shape[2]} channels, but {channels} are "
-                    "expected. Only grey and RGB are converted to each other, so give all images "
-                    "the same channels."
-                )
-            image = _resize(image, height, width)
-            image = _luminance(image) if image.shape[2] > channels else image
-            batch[slot] = image if image.dtype == batch.dtype else image / np.float32(255)
-
-        self._for_each(fill, len(positions), height * width)
-        return batch
-
-    def _for_each(self, fill: Callable[[int], None], n_slots: int, n_pixels: int) -> None:
-        # In order, since a Dataset may draw random numbers or share a file handle.
-        for slot in range(n_slots):
-            fill(slot)
-
-    def where(self, i: int) -> str:
-        return f"Row {i} of {self.name}"
-
-
-class ImageItems(ImageSource):
-    """Anything with a length whose items are paths, PIL images or arrays."""
 
     def __init__(self, items: Any, channel_axis: int | str, name: str) -> None:
         self.items = items
@@ -113,34 +47,47 @@ class ImageItems(ImageSource):
     def __len__(self) -> int:
         return len(self.items)
 
+    def where(self, i: int) -> str:
+        return f"Row {i} of {self.name}"
+
     def read(self, i: int, at_least: tuple[int, int] | None = None) -> np.ndarray:
+        """Return one image as finite (h, w, c) uint8 or float32. It may be the caller's memory.
+
+        A JPEG file may come reduced, to no less than the (h, w) of `at_least`.
+        """
         image = self._item(int(i))
         with self._naming(i):
             if is_array(image):
-                return _read_array(image, self.channel_axis)
+                return self._read_array(image)
             return decode(image, at_least, self.rendering)
 
     def survey(self) -> Survey:
-        rows = list(self._surveyed())
+        """Look at every image's header, or at a few of a Dataset's images."""
+        rows = spread(len(self)).tolist() if self.runs_users_code else range(len(self))
         headers = [self._header(i) for i in rows]
-        kinds = {header.pixels: i for header, i in zip(headers, rows, strict=True)}
+        found = {header.pixels: i for header, i in zip(headers, rows, strict=True)}
         # Floats that were standardised may happen to lie near 0 to 1, but a file's never do.
-        scaled = kinds.get("uint8", kinds.get("unit") if isinstance(self, ImageFiles) else None)
-        if "other" in kinds and len(kinds) > 1 and self.drop_windows(rows):
+        scaled = found.get("uint8", found.get("unit") if isinstance(self, ImageFiles) else None)
+        if "other" in found and len(found) > 1 and self.drop_windows(rows):
             return self.survey()
-        if "other" in kinds and scaled is not None:
+        if "other" in found and scaled is not None:
             raise ValueError(
-                f"{self.where(kinds['other'])} has pixels with a range of their own, but those "
+                f"{self.where(found['other'])} has pixels with a range of their own, but those "
                 f"in row {scaled} are read as 0 to 1, so the two are on different scales. Convert "
                 "all images to one type."
             )
         return Survey(
             sizes=np.array([(header.height, header.width) for header in headers]),
             channels=max(header.channels for header in headers),
-            pixels="other" if "other" in kinds else "unit" if "unit" in kinds else "uint8",
+            pixels="other" if "other" in found else "unit" if "unit" in found else "uint8",
         )
 
+    def sample(self) -> Iterator[np.ndarray]:
+        """Yield a few of the images, each as a (1, c, h, w) array."""
+        return (np.moveaxis(self.read(i), 2, 0)[None] for i in spread(len(self)))
+
     def drop_windows(self, positions: Iterable[int]) -> bool:
+        """Read all scans in their own units if only some have a window, and tell if that was so."""
         if self.rendering != "auto":
             return False
         files = [item for item in map(self._item, positions) if not is_array(item)]
@@ -157,20 +104,40 @@ class ImageItems(ImageSource):
     def _item(self, i: int) -> Any:
         return self.items[i]
 
-    def _surveyed(self) -> Iterable[int]:
-        return range(len(self))
-
     def _header(self, i: int) -> Header:
         image = self._item(i)
         with self._naming(i):
             if not is_array(image):
                 return peek(image, self.rendering)
-            pixels = _read_array(image, self.channel_axis)
+            pixels = self._read_array(image)
         height, width, channels = pixels.shape
         if pixels.dtype == np.uint8:
             return Header(height, width, channels, "uint8")
-        was_float = "float" in str(image.dtype)
-        return Header(height, width, channels, "unit" if was_float and is_unit(pixels) else "other")
+        is_unit = (
+            "float" in str(image.dtype) and pixels.min() >= UNIT_LOW and pixels.max() <= UNIT_HIGH
+        )
+        return Header(height, width, channels, "unit" if is_unit else "other")
+
+    def _read_array(self, image: Any) -> np.ndarray:
+        images = as_images(np.asarray(as_numpy(image))[None], name="The image")
+        # Grey images without a channel axis may stand among colour ones.
+        axis = None if images.ndim == 3 else find_channel_axis(images.shape, self.channel_axis)
+        pixels = np.moveaxis(channels_first(images, axis)[0], 0, 2)
+        if pixels.dtype == np.uint8:
+            if self.rendering == "units":
+                raise ValueError(
+                    "The image is uint8, which is divided by 255, but the training images are "
+                    "not, so the two are on different scales. Convert all to one type."
+                )
+            return pixels
+        with np.errstate(over="ignore"):
+            pixels = pixels.astype(np.float32, copy=False)
+        if not np.isfinite(pixels).all():
+            raise ValueError(
+                "The image contains NaN, infinity or a value that is too large for float32. Drop "
+                "such images, or fill their pixels, for example with numpy.nan_to_num."
+            )
+        return pixels
 
     @contextmanager
     def _naming(self, i: int) -> Iterator[None]:
@@ -180,10 +147,15 @@ class ImageItems(ImageSource):
             raise ValueError(f"Row {i} of {self.name}: {error}") from error
 
 
-class ImageFiles(ImageItems):
-    def __init__(self, paths: list[str], channel_axis: int | str, name: str) -> None:
-        super().__init__(paths, channel_axis, name)
+class ImageFiles(ImageSource):
+    def __init__(self, paths: list, channel_axis: int | str, name: str) -> None:
+        super().__init__(list(map(os.fsdecode, paths)), channel_axis, name)
         self._checksums: dict[int, bytes] = {}
+        if absent := [i for i, path in enumerate(self.items) if not os.path.isfile(path)]:
+            raise self._not_a_file(absent[0], len(absent))
+
+    def where(self, i: int) -> str:
+        return f"Row {i} of {self.name} ('{self.items[i]}')"
 
     def checksums(self, positions: np.ndarray) -> list[bytes]:
         """Hash the files' bytes, since a file can change and keep its name, size and date."""
@@ -199,63 +171,103 @@ class ImageFiles(ImageItems):
             raise ValueError(f"{self.where(i)} has changed since it was first read. Try again.")
         return image
 
-    def _for_each(self, fill: Callable[[int], None], n_slots: int, n_pixels: int) -> None:
-        # Decoding and resizing release the GIL, but small images are mostly Python's work.
-        n_threads = min(torch.get_num_threads(), n_slots)
-        if n_threads < 2 or n_pixels < _PIXELS_WORTH_THREADS:
-            super()._for_each(fill, n_slots, n_pixels)
-            return
-        with readers_silenced(), ThreadPoolExecutor(n_threads) as pool:
-            list(pool.map(fill, range(n_slots)))
-
-    def where(self, i: int) -> str:
-        return f"Row {i} of {self.name} ('{self.items[i]}')"
-
-
-def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray | torch.Tensor)
-
-
-def _read_array(image: Any, channel_axis: int | str) -> np.ndarray:
-    if isinstance(image, torch.Tensor):
-        image = image.float() if image.is_floating_point() else image  # numpy has no bfloat16
-        image = image.to_dense().numpy(force=True)
-    if image.dtype.kind not in "buif":
-        raise ValueError(
-            f"The image has dtype {image.dtype}, but pixels must be real numbers. Convert it to "
-            "uint8 or float32."
+    def _not_a_file(self, row: int, n_absent: int) -> Exception:
+        path = self.items[row][: kinds.LONGEST_PATH]
+        if kinds.URL.match(path):
+            return ValueError(
+                f"Row {row} of {self.name} is a URL ('{path}'), and nothing is downloaded. Pass "
+                "the paths of downloaded images or, to classify URLs as text, remove their scheme."
+            )
+        if os.path.isdir(path):
+            return ValueError(f"{self.where(row)} is a directory. Pass the paths of image files.")
+        more = f", and neither do {n_absent - 1} more" if n_absent > 1 else ""
+        start = "" if os.path.isabs(path) else f" Relative paths start from '{os.getcwd()}'."
+        return FileNotFoundError(
+            f"The file in row {row} of {self.name} ('{path}') does not exist{more}.{start} Correct "
+            "the paths, or drop those rows."
         )
-    if image.size == 0:
-        raise ValueError(f"The image has no pixels: its shape is {image.shape}. Drop such images.")
-    images = np.asarray(image)[None]
-    # Grey images without a channel axis may stand among colour ones.
-    axis = None if images.ndim == 3 else find_channel_axis(images.shape, channel_axis)
-    pixels = np.moveaxis(channels_first(images, axis)[0], 0, 2)
-    if pixels.dtype == np.uint8:
-        return pixels
-    with np.errstate(over="ignore"):
-        pixels = pixels.astype(np.float32, copy=False)
-    if not np.isfinite(pixels).all():
+
+
+class _DatasetImages(ImageSource):
+    runs_users_code = True
+
+    def __init__(self, dataset: Any, channel_axis: int | str, name: str) -> None:
+        super().__init__(dataset, channel_axis, name)
+        _check_map_style(dataset, name)
+        is_sliced = isinstance(dataset, SliceDataset)
+        if is_sliced and kinds.content_of(dataset.dataset[int(dataset.indices_[0])]):
+            raise ValueError(
+                f"{name} is a SliceDataset of bare images, from each of which it would take one "
+                "slice. Have the Dataset return tuples, such as (image, label)."
+            )
+        self.read(0)  # Items that are not images are refused at the door.
+
+    def _item(self, i: int) -> Any:
+        item = self.items[i]
+        image = item[0] if isinstance(item, tuple | list) and item else item
+        is_image = kinds.content_of(image) in (kinds.ARRAY, kinds.PIL)
+        if is_image or kinds.looks_like_a_path(image):
+            return image
         raise ValueError(
-            "The image contains NaN, infinity or a value that is too large for float32. Drop such "
-            "images, or fill their pixels, for example with numpy.nan_to_num."
+            f"{self.where(i)} holds {kinds.describe(image)}, which is not an image or its path. A "
+            "Dataset's items must be images or (image, label) tuples, where an image is a PIL "
+            "image, a path, or an array of shape (h, w), (c, h, w) or (h, w, c). Pass a table as "
+            "an array, and texts in a list."
         )
-    return pixels
 
 
-def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    if image.shape[:2] == (height, width):
-        return image
-    from PIL import Image
+def image_source(X: Any, channel_axis: int | str, name: str) -> ImageSource:
+    """Check input whose kind is "images"."""
+    if isinstance(X, Dataset | SliceDataset):
+        return _DatasetImages(X, channel_axis, name)
+    usual = kinds.usual_content(items := kinds.image_items(X))
+    for i, item in enumerate(items):
+        if kinds.content_of(item) != usual:
+            fix = "Drop such rows" if is_missing(item) else "Pass every image in the same way"
+            raise ValueError(
+                f"Row {i} of {name} holds {kinds.describe(item)}, where other rows hold {usual}. "
+                f"{fix}."
+            )
+    if usual == kinds.FILE and all(item["bytes"] is None for item in items):
+        return ImageFiles([item["path"] for item in items], channel_axis, name)
+    return (ImageFiles if usual == kinds.STRING else ImageSource)(items, channel_axis, name)
 
-    # Pillow holds floats one channel at a time, and would take a fourth channel for alpha.
-    is_rgb = image.dtype == np.uint8 and image.shape[2] == 3
-    parts = [image] if is_rgb else list(np.moveaxis(image, 2, 0))
-    bilinear = Image.Resampling.BILINEAR
-    resized = (Image.fromarray(part).resize((width, height), bilinear) for part in parts)
-    return np.dstack([np.asarray(part) for part in resized])
+
+def as_image_source(
+    X: Any, *, channel_axis: int | str = "auto", name: str = "X"
+) -> ImageSource | None:
+    """Return a source if `X` holds images that cannot be one array as they are, or else None."""
+    return image_source(X, channel_axis, name) if kinds.kind_of(X, name) == "images" else None
 
 
-def _luminance(image: np.ndarray) -> np.ndarray:
-    grey = (image * _LUMINANCE).sum(axis=2, keepdims=True)
-    return (grey.round() if image.dtype == np.uint8 else grey).astype(image.dtype)
+def labels_of(dataset: Any) -> np.ndarray:
+    """Return the second member of each item. This reads every item, and keeps no image."""
+    _check_map_style(dataset, "The Dataset")
+    rows: Iterable = range(len(dataset))
+    if isinstance(dataset, SliceDataset):
+        dataset, rows = dataset.dataset, dataset.indices_
+    labels = []
+    for i, row in enumerate(rows):
+        item = dataset[int(row)]
+        given = item[1] if isinstance(item, tuple | list) and len(item) > 1 else None
+        label = given.tolist() if hasattr(given, "tolist") else given
+        label = label[0] if isinstance(label, list | tuple) and len(label) == 1 else label
+        if isinstance(label, list | tuple | Mapping) or is_missing(label):
+            raise ValueError(
+                f"Row {i} of the Dataset has no label, but {kinds.describe(given)}. Pass y, or "
+                "have the Dataset return (image, label) tuples, with one class for each image."
+            )
+        labels.append(label)
+    # Left to itself, numpy would turn [1, "1"] into strings.
+    is_mixed = len({isinstance(label, str) for label in labels}) > 1
+    return np.array(labels, dtype=object if is_mixed else None)
+
+
+def _check_map_style(dataset: Any, name: str) -> None:
+    if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
+        raise ValueError(
+            f"{name} is an IterableDataset, or has no length, but rows are shuffled, split and "
+            "weighted by position. Pass a map-style Dataset, with __getitem__ and __len__."
+        )
+    if len(dataset) == 0:
+        raise ValueError(f"{name} is empty. Pass at least one image.")

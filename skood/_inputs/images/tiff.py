@@ -8,16 +8,16 @@ import numpy as np
 
 from skood._inputs.images import pillow
 from skood._inputs.images.picture import (
+    SEVERAL_FRAMES,
     Header,
     Layers,
     Picture,
+    Refusal,
     Rendering,
-    check_size,
     inverted,
     kind_of,
     over_black,
     scaled,
-    several_frames,
     unsupported,
 )
 
@@ -34,7 +34,7 @@ _LIBTIFF_COMPRESSIONS = (2, 3, 4, 6, _JPEG, 32771, 32809)
 
 
 def open_tiff(file: IO[bytes], rendering: Rendering) -> Picture:
-    from tifffile import TiffFile
+    from tifffile import TIFF, TiffFile
 
     file.seek(0)
     # It leaves open a file that it was handed, so there is nothing to close.
@@ -48,7 +48,8 @@ def open_tiff(file: IO[bytes], rendering: Rendering) -> Picture:
         return picture
 
     n_colours = _n_colours(page)
-    _check_compression(page)
+    if page.compression not in TIFF.DECOMPRESSORS:
+        raise unsupported(f"its compression ({_name(page.compression)}) has no decoder here")
     if bits is None and (any(extras) or page.photometric in (_PALETTE, _CMYK)):
         raise unsupported(f"it has {page.dtype} samples, in which alpha and ink have no scale")
     is_palette = page.photometric == _PALETTE
@@ -61,10 +62,16 @@ def open_tiff(file: IO[bytes], rendering: Rendering) -> Picture:
         kind_of(bits) == "uint8" or _PHOTOMETRIC in page.tags
     )
     is_negative &= bits is not None or rendering != "legacy"
-    orientation = page.tags.valueof(_ORIENTATION) or pillow.orientation_in(
-        {"xmp": page.tags.valueof(_XMP)}
-    )
-    return Picture(header, partial(_read, page, bits, n_colours, extras, is_negative), orientation)
+    read = partial(_read, page, bits, n_colours, extras, is_negative)
+    return Picture(header, read, page.tags.valueof(_ORIENTATION) or _orientation_in_xmp(page))
+
+
+def _orientation_in_xmp(page: Any) -> int:
+    from PIL import Image
+
+    blank = Image.Image()
+    blank.info["xmp"] = page.tags.valueof(_XMP)
+    return pillow.orientation_of(blank)
 
 
 def _only_page(tiff: Any) -> Any:
@@ -73,9 +80,8 @@ def _only_page(tiff: Any) -> Any:
         raise EOFError("it ends before its header")
     whole = (p for p in tiff.pages if not (p.keyframe.is_reduced or p.keyframe.is_mask))
     page = next(whole, tiff.pages.first)
-    check_size(page.imagelength, page.imagewidth)
     if next(whole, None) is not None or _heads_a_stack(page):
-        raise several_frames()
+        raise Refusal(SEVERAL_FRAMES)
     # tifffile only logs that a page is lost, and the rest of a stack may have gone with it.
     tiff.filehandle.seek(tiff.pages.next_page_offset)
     if any(tiff.filehandle.read(tiff.tiff.offsetsize)):
@@ -126,13 +132,6 @@ def _is_plain_ycbcr(page: Any) -> bool:
     return form == (_YCBCR, _UNCOMPRESSED, 3, 8) and not page.is_subsampled
 
 
-def _check_compression(page: Any) -> None:
-    from tifffile import TIFF
-
-    if page.compression not in TIFF.DECOMPRESSORS:
-        raise unsupported(f"its compression ({_name(page.compression)}) has no decoder here")
-
-
 def _name(value: Any) -> str:
     return str(getattr(value, "name", value))
 
@@ -156,6 +155,8 @@ def _extra_samples(page: Any, rendering: Rendering) -> list[int]:
 def _read(
     page: Any, bits: int | None, n_colours: int, extras: list[int], is_negative: bool
 ) -> Layers:
+    from PIL import Image
+
     # tifffile and the JPEG decoder would fill in what is missing.
     end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0)
     is_cut = page.compression != _UNCOMPRESSED and end > page.parent.filehandle.size
@@ -172,7 +173,8 @@ def _read(
     if page.photometric == _PALETTE:
         pixels = (page.colormap.T >> 8).astype(np.uint8)[colour[..., 0]]
     elif _is_plain_ycbcr(page):
-        pixels = pillow.rgb_from_ycbcr(colour)
+        size = page.imagewidth, page.imagelength
+        pixels = np.asarray(Image.frombytes("YCbCr", size, colour.tobytes()).convert("RGB"))
     elif page.photometric == _CMYK:
         assert bits is not None
         # Black ink darkens the three colours as transparency over black does.

@@ -1,25 +1,21 @@
 """Check a table: for a module of the user's, for the default network, or for a classifier."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from numbers import Number
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
 from sklearn.utils import check_array
 
-from skood._inputs.cells import Cells, cells_by_column
-from skood._inputs.containers import columns_of, dtypes_of, has_categorical_column, is_frame
+from skood._inputs.cells import Cells, cells_by_column, number_in
+from skood._inputs.containers import as_numpy, columns_of, dtypes_of, is_frame
 from skood._inputs.images.arrays import row_chunks, to_array
-from skood._inputs.images.detection import as_image_source
+from skood._inputs.kinds import is_raw_table as is_raw_table  # FORWARD
 from skood._inputs.rows import Rows
 from skood._inputs.tables.columns import NEW_CATEGORY, Column, middles_of_narrow, origins_of
 from skood._inputs.tables.rows import SparseRows, TableRows
-from skood._inputs.text.strings import holds_text
 from skood._utils.warnings import warn_caller
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -58,7 +54,7 @@ class RawTableRows(ClassifierRows):
         if name not in ("table", "columns"):
             raise AttributeError(name)
         try:
-            rows = read_mixed_table(self.source, self.name)
+            rows = read_table(self.source, self.name)
         except ValueError as error:
             error.add_note(
                 "The biased model is a network here. To use another, set biased_estimator."
@@ -77,17 +73,6 @@ class RawTableRows(ClassifierRows):
             self.table = self.table[positions]
 
 
-def is_raw_table(X: Any) -> bool:
-    """Tell a table of any content from images, and from one or two columns of text or paths."""
-    if isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple):
-        return all(isinstance(cell, Number) for cell in X[0])
-    if isinstance(X, torch.Tensor) or len(getattr(X, "shape", ())) != 2:
-        return False
-    if X.shape[1] > 2 or has_categorical_column(X):
-        return True
-    return as_image_source(X) is None and not holds_text(X)
-
-
 def read_raw_table(X: Any, name: str) -> RawTableRows:
     if not is_frame(X):
         X = check_array(
@@ -96,24 +81,53 @@ def read_raw_table(X: Any, name: str) -> RawTableRows:
     return RawTableRows(X, name)
 
 
-def read_table(X: Any, name: str) -> TableRows:
-    """Check a training table for a module of the user's, which gets the numbers as they are."""
-    rows = read_table_like(X, _spelled_numbers(X, name, _not_numbers), name)
-    if not sparse.issparse(rows.table):
-        for place in np.flatnonzero(middles_of_narrow(rows.table, _LOST_RANGE))[:1]:
+def read_table(
+    X: Any, name: str, *, for_module: bool = False, counted: np.ndarray | None = None
+) -> TableRows:
+    """Check a training table, and settle how its columns are read.
+
+    A table `for_module` of the user's has only numbers, with none missing, which stay as they are.
+    `counted` marks the rows that count.
+    """
+    cells = cells_by_column(X, name, counted) if _needs_reading(X) else []
+    if cells and is_frame(X) and not for_module:
+        return _encoded(X, cells, _unless_plain([Column.of(e, e.kind) for e in cells]), name, False)
+    for each in cells:
+        if each.kind_of_values not in ("numbers", None):
+            example = next((v for v in each.distinct if number_in(v) is None), each.distinct[0])
+            raise _not_numbers(name, f"{each.where} holds {example!r}", for_module)
+    spelled = _unless_plain([replace(Column.of(each, "numbers"), origin=0.0) for each in cells])
+    rows = read_table_like(X, spelled, name, for_module=for_module)
+    if sparse.issparse(table := rows.table):
+        return rows
+    if for_module:
+        for place in np.flatnonzero(middles_of_narrow(table, _LOST_RANGE))[:1]:
             raise ValueError(
                 f"{_column(X, place, name)} varies too little for its size to survive in float32, "
                 "which your module gets. Centre it, for example with a StandardScaler."
             )
-    return rows
+    columns = None if for_module or spelled else _plain_columns(table, is_frame(X))
+    return read_table_like(X, columns, name) if columns else rows
 
 
-def read_table_like(X: Any, columns: list[Column] | None, name: str) -> TableRows:
-    """Check a table of numbers, with none missing. `columns` say how strings spell them."""
-    try:
-        return _read_like(X, columns, name, may_have_gaps=False)
-    except _NotNumbers as error:
-        raise _not_numbers(name, error.__cause__) from error
+def read_table_like(
+    X: Any, columns: list[Column] | None, name: str, *, for_module: bool = False
+) -> TableRows:
+    """Check a table whose `columns` are known. None means that all are plain numbers."""
+    if _needs_reading(X) or not all(column.is_plain for column in columns or ()):
+        if not is_frame(X):
+            # numpy would turn a list of strings and numbers into strings alone.
+            X = X.toarray() if sparse.issparse(X) else np.asarray(X, dtype=object)
+            X = read_raw_table(X, name).source
+        return _encoded(X, cells_by_column(X, name), columns, name, for_module)
+    table = source = _as_numbers(X, name, for_module)
+    if columns is not None:
+        check_width(table.shape[1], len(columns), name)
+        origins = [np.nan if column.kind == "empty" else column.origin for column in columns]
+        table = (table.toarray() if sparse.issparse(table) else table) - np.array(origins)
+    _check_values(table, X, name, for_module)
+    # A transformer may pick a frame's columns by name.
+    return TableRows(table, X if hasattr(X, "columns") else source, columns)
 
 
 def read_array(X: Any, name: str) -> TableRows:
@@ -130,35 +144,6 @@ def read_array(X: Any, name: str) -> TableRows:
                 "infinity or a value that is too large for float32. Drop it, or fill it."
             )
     return TableRows(array)
-
-
-def read_mixed_table(X: Any, name: str, counted: np.ndarray | None = None) -> TableRows:
-    """Check a training table of any columns. `counted` marks the rows that count."""
-    if is_frame(X) and not has_plain_numbers(X):
-        cells = cells_by_column(X, name, counted)
-        columns = _unless_plain([Column.of(each, each.kind) for each in cells])
-        return _encoded(X, cells, columns, name, may_have_gaps=True)
-    spelled = _spelled_numbers(X, name, _needs_frame)
-    rows = read_mixed_table_like(X, spelled, name)
-    if spelled or sparse.issparse(table := rows.table):
-        return rows
-    origins = origins_of(table)
-    # read_csv gives an empty column as floats, whatever later files may hold in it.
-    is_empty = np.isnan(table[0]) & is_frame(X)
-    is_empty[is_empty] = np.isnan(table[:, is_empty]).all(axis=0)
-    if not (origins.any() or is_empty.any()):
-        return rows
-    pairs = zip(origins.tolist(), is_empty, strict=True)
-    columns = [Column("empty") if empty else Column(origin=origin) for origin, empty in pairs]
-    return read_mixed_table_like(X, columns, name)
-
-
-def read_mixed_table_like(X: Any, columns: list[Column] | None, name: str) -> TableRows:
-    """Check a table whose `columns` are known. None means that all are plain numbers."""
-    try:
-        return _read_like(X, columns, name, may_have_gaps=True)
-    except _NotNumbers as error:
-        raise _needs_frame(name, error.__cause__) from error
 
 
 def warn_of_unused_columns(rows: TableRows, name: str) -> None:
@@ -195,15 +180,12 @@ def as_sparse_rows(rows: TableRows) -> SparseRows:
     return SparseRows(table, rows.source)
 
 
-def wrong_width(found: int, trained: int, name: str) -> ValueError:
-    return ValueError(
-        f"{name} has {found} features, but the training rows have {trained}. Pass the same "
-        "columns, in the same order."
-    )
-
-
-class _NotNumbers(Exception):
-    """Its cause says what is in their place."""
+def check_width(found: int, trained: int, name: str) -> None:
+    if found != trained:
+        raise ValueError(
+            f"{name} has {found} features, but the training rows have {trained}. Pass the same "
+            "columns, in the same order."
+        )
 
 
 def _column(X: Any, place: int, name: str) -> str:
@@ -216,22 +198,11 @@ def has_plain_numbers(frame: Any) -> bool:
     return 0 in frame.shape or all(isinstance(d, np.dtype) and d.kind in "buif" for d in dtypes)
 
 
-def _as_objects(X: Any) -> Any:
-    """numpy would turn a list of strings and numbers into strings alone."""
-    return X.toarray() if sparse.issparse(X) else np.asarray(X, dtype=object)
-
-
-def _not_numbers(name: str, found: Any) -> ValueError:
+def _not_numbers(name: str, found: Any, for_module: bool) -> ValueError:
+    remedy = f". {_NUMBERS_ONLY}" if for_module else ", unless it is a pandas or polars frame."
     return ValueError(
-        f"{name} must hold numbers only ({found}). {_NUMBERS_ONLY} If it holds text, pass only "
-        "the one or two columns of strings."
-    )
-
-
-def _needs_frame(name: str, found: Any) -> ValueError:
-    return ValueError(
-        f"{name} must hold numbers only ({found}), unless it is a pandas or polars frame. If it "
-        "holds text, pass only the one or two columns of strings."
+        f"{name} must hold numbers only ({found}){remedy} If it holds text, pass only the one or "
+        "two columns of strings."
     )
 
 
@@ -243,68 +214,52 @@ def _needs_reading(X: Any) -> bool:
     return is_array and any(isinstance(cell, str) for cell in X.flat)
 
 
-def _spelled_numbers(X: Any, name: str, refusal: Callable) -> list[Column] | None:
-    """Return how the strings in a table of numbers spell them."""
-    cells = cells_by_column(X, name) if _needs_reading(X) else []
-    for each in cells:
-        if each.kind_of_values not in ("numbers", None):
-            raise refusal(name, f"{each.where} holds {each.example()!r}")
-    return _unless_plain([replace(Column.of(each, "numbers"), origin=0.0) for each in cells])
+def _plain_columns(table: np.ndarray, is_from_frame: bool) -> list[Column] | None:
+    """Find the origins and the empty columns of a whole table of numbers at once."""
+    origins = origins_of(table)
+    # read_csv gives an empty column as floats, whatever later files may hold in it.
+    is_empty = np.isnan(table[0]) & is_from_frame
+    is_empty[is_empty] = np.isnan(table[:, is_empty]).all(axis=0)
+    if not (origins.any() or is_empty.any()):
+        return None
+    pairs = zip(origins.tolist(), is_empty, strict=True)
+    return [Column("empty") if empty else Column(origin=origin) for origin, empty in pairs]
 
 
 def _unless_plain(columns: list[Column]) -> list[Column] | None:
     return None if all(column == Column() for column in columns) else columns
 
 
-def _read_like(X: Any, columns: list[Column] | None, name: str, may_have_gaps: bool) -> TableRows:
-    if _needs_reading(X) or not all(column.is_plain for column in columns or ()):
-        X = X if is_frame(X) else read_raw_table(_as_objects(X), name).source
-        if columns is not None and len(columns) != X.shape[1]:
-            raise wrong_width(X.shape[1], len(columns), name)
-        return _encoded(X, cells_by_column(X, name), columns, name, may_have_gaps)
-    table = source = _as_numbers(X, name)
-    if columns is not None:
-        if len(columns) != table.shape[1]:
-            raise wrong_width(table.shape[1], len(columns), name)
-        origins = [np.nan if column.kind == "empty" else column.origin for column in columns]
-        table = (table.toarray() if sparse.issparse(table) else table) - np.array(origins)
-    _check_values(table, X, name, may_have_gaps=may_have_gaps)
-    # A transformer may pick a frame's columns by name.
-    return TableRows(table, X if hasattr(X, "columns") else source, columns)
-
-
 def _encoded(
-    X: Any, cells: list[Cells], columns: list[Column] | None, name: str, may_have_gaps: bool
+    X: Any, cells: list[Cells], columns: list[Column] | None, name: str, for_module: bool
 ) -> TableRows:
+    check_width(len(cells), len(columns or cells), name)
     table = np.empty(X.shape)
     for place, each in enumerate(cells):
         table[:, place] = (columns[place] if columns else Column()).encode(each)
-    _check_values(table, X, name, may_have_gaps=may_have_gaps)
+    _check_values(table, X, name, for_module)
     return TableRows(table, X, columns)
 
 
-def _as_numbers(X: Any, name: str) -> Any:
-    if isinstance(X, torch.Tensor):
-        X = X.float() if X.dtype == torch.bfloat16 else X
-        X = X.to_dense().numpy(force=True)
+def _as_numbers(X: Any, name: str, for_module: bool) -> Any:
     check = partial(check_array, accept_sparse="csr", ensure_all_finite=False, input_name=name)
     try:
-        table = check(X)
+        table = check(as_numpy(X))
         return table if table.dtype.kind in "buif" else check(table, dtype=np.float64)
     except (ValueError, np.exceptions.DTypePromotionError) as error:
         if isinstance(error, ValueError) and not re.search("convert|cast", str(error)):
             raise
-        raise _NotNumbers from error
+        raise _not_numbers(name, error, for_module) from error
 
 
-def _check_values(table: Any, X: Any, name: str, *, may_have_gaps: bool) -> None:
+def _check_values(table: Any, X: Any, name: str, for_module: bool) -> None:
     values = table.data if sparse.issparse(table) else table
     if not values.size or values.dtype.kind != "f":
         return
-    # Unlike max and min, these pass over NaN.
-    high, low = (np.fmax, np.fmin) if may_have_gaps else (np.maximum, np.minimum)
+    # fmax and fmin pass over NaN.
+    high, low = (np.maximum, np.minimum) if for_module else (np.fmax, np.fmin)
     extremes = np.abs([high.reduce(values, axis=None), low.reduce(values, axis=None)], dtype=float)
-    if not ((extremes > _LARGEST).any() or (np.isnan(extremes).any() and not may_have_gaps)):
+    if not ((extremes > _LARGEST).any() or (np.isnan(extremes).any() and for_module)):
         return
 
     is_large = np.abs(values, dtype=float) > _LARGEST

@@ -1,10 +1,7 @@
 """Texts and pairs of texts, in any container -> an array of strings, and back."""
 
-from collections import Counter
-from numbers import Number
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.stable.v2.dependencies import get_pandas, is_into_series, is_pandas_index
 
@@ -12,32 +9,20 @@ from skood._inputs.containers import (
     as_container,
     cells_of,
     columns_of,
-    dtypes_of,
     has_categorical_column,
     has_cells,
     is_frame,
     is_missing,
     list_rows,
     may_hold_objects,
-    sample_rows,
     series_like,
     with_columns,
 )
+from skood._inputs.kinds import describe, kind_of
 
 
-def holds_text(X: Any) -> bool:
-    """Tell text, faulty text included, from a table, by a few rows.
-
-    >>> holds_text(["a fine film", None]), holds_text([["red", 1.5], ["blue", 2.0]])
-    (True, False)
-    """
-    if isinstance(X, str | bytes):
-        return True
-    rows = [cells_of(row) for row in sample_rows(X)]
-    strings = [cell for row in rows for cell in row if isinstance(cell, str | bytes)]
-    if not strings:
-        return _has_string_dtype(X)
-    return not (all(map(_spells_a_number, strings)) or _has_numeric_column(rows))
+def holds_text(X: Any) -> bool:  # FORWARD
+    return kind_of(X) == "text"  # FORWARD
 
 
 def read_texts(X: Any, *, name: str = "X") -> np.ndarray:
@@ -96,34 +81,6 @@ def in_form_of(X: Any, texts: np.ndarray) -> Any:
     return _sequence_like(X, rows)
 
 
-def _has_string_dtype(X: Any) -> bool:
-    """Decide for a container that is empty, or whose sampled values are all missing."""
-    return may_hold_objects(X) and all(
-        isinstance(dtype, nw.String) or issubclass(getattr(dtype, "type", object), str)
-        for dtype in dtypes_of(X)
-    )
-
-
-def _spells_a_number(text: str | bytes) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
-
-
-def _has_numeric_column(rows: list[list]) -> bool:
-    """A column belongs to its majority, so that one stray value is reported as the fault."""
-    lead_of_numbers: Counter[int] = Counter()
-    for row in rows:
-        for j, cell in enumerate(row):
-            if isinstance(cell, str | bytes):
-                lead_of_numbers[j] -= 1
-            elif isinstance(cell, Number | np.bool_) and not is_missing(cell):
-                lead_of_numbers[j] += 1
-    return max(lead_of_numbers.values()) > 0
-
-
 def _as_str(value: Any, row: int, name: str) -> str:
     if isinstance(value, str):
         try:
@@ -145,10 +102,9 @@ def _as_str(value: Any, row: int, name: str) -> str:
             f"Row {row} of {name} holds bytes, but texts must be strings. Decode them first, for "
             "example with text.decode('utf-8')."
         )
-    found = f"a number ({value})" if isinstance(value, Number) else f"a {type(value).__name__}"
     raise ValueError(
-        f"Row {row} of {name} holds {found}, but texts must be strings. Drop such rows, or "
-        "convert their values with str."
+        f"Row {row} of {name} holds {describe(value)}, but texts must be strings. Drop such rows, "
+        "or convert their values with str."
     )
 
 
