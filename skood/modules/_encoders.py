@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Callable
-from inspect import getsource
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
@@ -11,10 +9,8 @@ from torch import nn
 from torch.func import functional_call
 
 from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SETTINGS, SPECIAL, Tokenizer
-from skood._utils.extras import require
-from skood.modules import _pooling
 from skood.modules._pooling import compared, encoder_of, layers_after_pooling, pooled
-from skood.modules._pretrained import PretrainedNetwork, save_with_code
+from skood.modules._pretrained import PretrainedNetwork, from_transformers, save_with_code
 from skood.modules._windows import across_windows, texts_apart
 
 
@@ -55,13 +51,12 @@ class TextNetwork(PretrainedNetwork):
             inputs["token_type_ids"] = types
         return inputs
 
-    def _save(self, folder: str | os.PathLike) -> None:
-        super()._save(folder)
-        self.tokenizer.backend.save_pretrained(folder)
-
-    def _export(self, folder: str | os.PathLike) -> None:
+    def _save_preprocessing(self, folder: str | os.PathLike) -> None:
+        self._check_can_leave()
         self.tokenizer.save_standalone(folder)
-        super()._save(folder)
+
+    def _check_can_leave(self) -> None:
+        """Refuse if the tensors of a transformers tokenizer do not hold all that it needs."""
 
     def _describe(self) -> str:
         """A row's tokens do not show how it is cut into windows."""
@@ -69,8 +64,10 @@ class TextNetwork(PretrainedNetwork):
         windows = "" if tokenizer.truncates else str((tokenizer.max_length, tokenizer.n_prompt))
         return super()._describe() + windows
 
-    def _settings(self) -> dict[str, Any]:
-        return self.tokenizer.settings
+    def _to_files(self) -> dict[str, Any]:
+        stored = super()._to_files() | self.tokenizer.settings
+        stored["files"] |= self.tokenizer.to_files()
+        return stored
 
     @classmethod
     def _around(cls, model: Any, folder: str, stored: dict[str, Any]) -> Self:
@@ -90,16 +87,9 @@ class FrozenTextNetwork(TextNetwork):
 
     kind = "frozen text"
     n_texts: ClassVar[int] = 1
-    pooling = "words"
-    sentence: dict[str, Any] | None = None
 
     def __init__(
-        self,
-        model: Any,
-        trusted: bool,
-        tokenizer: Tokenizer,
-        pooling: str,
-        sentence: dict[str, Any] | None,
+        self, model: Any, trusted: bool, tokenizer: Tokenizer, pooling: str, sentence: dict | None
     ) -> None:
         super().__init__(model, trusted, tokenizer)
         self.pooling, self.sentence = pooling, sentence
@@ -129,9 +119,8 @@ class FrozenTextNetwork(TextNetwork):
     def _means(self, batch: torch.Tensor) -> torch.Tensor:
         """Return u and v side by side."""
         texts = torch.stack(self._pooled_tokens(batch[:, 0], batch[:, 2]), dim=1)
-        return (texts / texts.sum(dim=2, keepdim=True).clamp(min=1) @ self._states(batch)).flatten(
-            1
-        )
+        shares = texts / texts.sum(dim=2, keepdim=True).clamp(min=1)
+        return (shares @ self._states(batch)).flatten(1)
 
     def _pooled_tokens(self, ids: torch.Tensor, part: torch.Tensor) -> list[torch.Tensor]:
         """Mark the tokens of u, and those of v."""
@@ -154,18 +143,15 @@ class FrozenTextNetwork(TextNetwork):
 
     def _tensors_in_use(self) -> dict[str, torch.Tensor]:
         """Leave out transformers' own head and its pooler, which `forward` has no use for."""
-        own = {k: v for k, v in self.state_dict().items() if not k.startswith("model.")}
-        tensors = self.model.base_model.state_dict() | own
+        tensors = self.model.base_model.state_dict() | self._own_tensors()
         return {name: tensor for name, tensor in tensors.items() if not name.startswith("pooler.")}
 
-    def _export(self, folder: str | os.PathLike) -> None:
-        from skood.modules._mean_head import MeanHeadClassifier
+    def _save_model(self, folder: str | os.PathLike) -> None:
+        from skood.modules._heads import TextClassifier
 
-        self.tokenizer.save_standalone(folder)
         save_with_code(
             folder,
-            MeanHeadClassifier,
-            self.auto_class,
+            TextClassifier,
             self.model.base_model,
             nn.ModuleList([self.layers if self.sentence else nn.Identity(), self.head]),
             n_texts=self.n_texts,
@@ -175,18 +161,14 @@ class FrozenTextNetwork(TextNetwork):
             pooling=self.pooling,
             sentence=self.sentence,
         )
-        # One file that needs nothing else loads wherever transformers keeps its copy.
-        code = Path(folder, "_mean_head.py")
-        before, rest = code.read_text("utf-8").split(f"from {_pooling.__name__} import (")
-        code.write_text(before + getsource(_pooling) + rest.partition(")")[2], "utf-8")
 
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"pooling": self.pooling, "sentence": self.sentence}
+    def _to_files(self) -> dict[str, Any]:
+        return super()._to_files() | {"pooling": self.pooling, "sentence": self.sentence}
 
     @classmethod
     def _around(cls, model: Any, folder: str, stored: dict[str, Any]) -> Self:
-        tokenizer, pooling = _stored_tokenizer(folder, stored), stored.get("pooling", cls.pooling)
-        return cls(model, stored["trusted"], tokenizer, pooling, stored.get("sentence"))
+        tokenizer = _stored_tokenizer(folder, stored)
+        return cls(model, stored["trusted"], tokenizer, stored["pooling"], stored["sentence"])
 
 
 class FrozenPairNetwork(FrozenTextNetwork):
@@ -195,20 +177,15 @@ class FrozenPairNetwork(FrozenTextNetwork):
     kind = "frozen pairs"
     n_texts = 2
 
-    def _export(self, folder: str | os.PathLike) -> None:
-        self._check_texts_are_marked("save")
-        super()._export(folder)
-
-    def _check_texts_are_marked(self, action: str) -> None:
+    def _check_can_leave(self) -> None:
         if not self.tokenizer.marks_second_text:
             raise ValueError(
-                f"Cannot {action} a frozen model of pairs whose tokenizer puts no special token "
-                "between the two texts, as its tensors do not tell them apart. Fine-tune the "
-                "model, or choose another encoder."
+                "This frozen model of pairs cannot leave skood, as its tokenizer puts no special "
+                "token between the two texts. Fine-tune the model, or choose another encoder."
             )
 
 
 def _stored_tokenizer(folder: str, stored: dict[str, Any]) -> Tokenizer:
-    auto = require("transformers", extra="pretrained").AutoTokenizer
+    auto = from_transformers("AutoTokenizer")
     backend = auto.from_pretrained(folder, trust_remote_code=stored["trusted"])
     return Tokenizer(backend, **{name: stored[name] for name in SETTINGS if name in stored})

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from inspect import getsource
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, Self
@@ -13,14 +14,16 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from skood._compat.networks import opening_stored, with_later_settings
+from skood._inputs.text.tokens import saved_files
 from skood._utils.backends import backend_of
 from skood._utils.device import resolve_device
 from skood._utils.extras import require
 from skood._utils.kept_files import give_usual_permissions
 from skood._utils.seeding import forked_rng
-from skood._utils.transformers_versions import opening_stored
+from skood.modules import _pooling
 from skood.modules._adapters import without_adapters
-from skood.modules._image_processor import save_image_processor
+from skood.modules._image_processor import save_processor
 
 _NAMES_ONLY = ("architectures", "dtype", "id2label", "label2id")
 # On a GPU, transformers would otherwise fetch compiled layers, which cannot run on the CPU.
@@ -43,6 +46,10 @@ def quiet_transformers() -> Iterator[Any]:
             logging.enable_progress_bar()
 
 
+def from_transformers(name: str) -> Any:
+    return getattr(require("transformers", extra="pretrained"), name)
+
+
 class PretrainedNetwork(nn.Module):
     """`model` is the transformers model. `trusted` says whether its repository's code may run."""
 
@@ -54,19 +61,26 @@ class PretrainedNetwork(nn.Module):
         self.model = model
         self.trusted = trusted
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(with_later_settings(self.kind, state))
+
     def save_pretrained(self, folder: str | os.PathLike) -> None:
         """Save the model, its label names and its preprocessing, for plain transformers to load.
 
         Adapters are merged into the saved weights.
         """
-        if os.path.isfile(folder):
-            raise NotADirectoryError(f"'{folder}' is a file. Pass a folder.")
-        self._export(folder)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        with quiet_transformers(), forked_rng():
+            self._save_preprocessing(folder)
+            self._save_model(folder)
         for weights in Path(folder).glob("model*.safetensors"):
             give_usual_permissions(weights)
 
-    def _export(self, folder: str | os.PathLike) -> None:
-        self._save(folder)
+    def _save_preprocessing(self, folder: str | os.PathLike) -> None:
+        raise NotImplementedError
+
+    def _save_model(self, folder: str | os.PathLike) -> None:
+        without_adapters(self.model).save_pretrained(folder)
 
     def _describe(self) -> str:
         """Return all that the output depends on, beside the tensors."""
@@ -76,36 +90,29 @@ class PretrainedNetwork(nn.Module):
     def _tensors_in_use(self) -> dict[str, torch.Tensor]:
         return dict(self.state_dict())
 
-    def _save(self, folder: str | os.PathLike) -> None:
-        with quiet_transformers():
-            without_adapters(self.model).save_pretrained(folder)
-
-    def _settings(self) -> dict[str, Any]:
-        """Return what to store beside the files. Older pickles lack these keys."""
-        return {}
+    def _own_tensors(self) -> dict[str, torch.Tensor]:
+        return {k: v for k, v in self.state_dict().items() if not k.startswith("model.")}
 
     def _to_files(self) -> dict[str, Any]:
         """Return plain data. The files are the form that later versions of transformers read."""
-        with TemporaryDirectory() as folder:
-            self._save(folder)
-            paths = [path for path in Path(folder).rglob("*") if path.is_file()]
-            files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-        own = {k: v for k, v in self.state_dict().items() if not k.startswith("model.")}
-        arrays = {name: tensor.numpy(force=True) for name, tensor in own.items()}
-        return {"files": files, "arrays": arrays, "trusted": self.trusted} | self._settings()
+        with quiet_transformers():
+            files = saved_files(without_adapters(self.model))
+        arrays = {name: tensor.numpy(force=True) for name, tensor in self._own_tensors().items()}
+        return {"files": files, "arrays": arrays, "trusted": self.trusted}
 
     @classmethod
     def _from_files(cls, stored: dict[str, Any]) -> Self:
+        stored = with_later_settings(cls.kind, stored)
         with (
             TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-            quiet_transformers() as transformers,
+            quiet_transformers(),
             forked_rng(),
             opening_stored(json.loads(stored["files"]["config.json"])),
         ):
             for name, content in stored["files"].items():
                 Path(folder, name).parent.mkdir(exist_ok=True, parents=True)
                 Path(folder, name).write_bytes(content)
-            auto = getattr(transformers, cls.auto_class)
+            auto = from_transformers(cls.auto_class)
             model = auto.from_pretrained(folder, trust_remote_code=stored["trusted"], **AS_WRITTEN)
             network = cls._around(detach_from_files(model), folder, stored)
         own = {name: torch.tensor(array) for name, array in stored["arrays"].items()}
@@ -118,19 +125,24 @@ class PretrainedNetwork(nn.Module):
 
 
 class ImageNetwork(PretrainedNetwork):
-    """Takes (n, c, h, w) pixels from 0 to 1, and normalises them as `matrix @ pixel + offset`."""
+    """Takes (n, c, h, w) pixels from 0 to 1, and normalises them as `matrix @ pixel + offset`.
+
+    `size` is that of the training images, for the image processor that it saves.
+    """
 
     kind = "image"
     auto_class = "AutoModelForImageClassification"
 
     matrix: torch.Tensor
     offset: torch.Tensor
-    size: tuple[int, int] | None = None  # Of the training images. Older pickles do not say.
 
-    def __init__(self, model: Any, trusted: bool, matrix: np.ndarray, offset: np.ndarray) -> None:
+    def __init__(
+        self, model: Any, trusted: bool, matrix: np.ndarray, offset: np.ndarray, size: tuple | None
+    ) -> None:
         super().__init__(model, trusted)
         self.register_buffer("matrix", torch.tensor(matrix, dtype=torch.float32))
         self.register_buffer("offset", torch.tensor(offset, dtype=torch.float32))
+        self.size = size
         self.is_convolutional = any(isinstance(m, nn.BatchNorm2d) for m in model.modules())
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -143,39 +155,54 @@ class ImageNetwork(PretrainedNetwork):
         stays = self.is_convolutional and backend_of(self.matrix.device).trains_channels_last
         return pixels if stays else pixels.contiguous()
 
-    def _export(self, folder: str | os.PathLike) -> None:
-        self._export_model(folder)
+    def _save_preprocessing(self, folder: str | os.PathLike) -> None:
         matrix, offset = self.matrix.numpy(force=True), self.offset.numpy(force=True)
-        save_image_processor(folder, matrix, offset, self.size)
+        save_processor(folder, matrix, offset, self.size)
 
-    def _export_model(self, folder: str | os.PathLike) -> None:
-        self._save(folder)
-
-    def _settings(self) -> dict[str, Any]:
-        return {"size": self.size}
+    def _to_files(self) -> dict[str, Any]:
+        return super()._to_files() | {"size": self.size}
 
     @classmethod
     def _around(cls, model: Any, folder: str, stored: dict[str, Any]) -> Self:
         arrays = stored["arrays"]
-        network = cls(model, stored["trusted"], arrays["matrix"], arrays["offset"])
-        network.size = stored.get("size")
-        return network
+        return cls(model, stored["trusted"], arrays["matrix"], arrays["offset"], stored["size"])
+
+
+class PooledImageNetwork(ImageNetwork):
+    """A linear head on a backbone that transformers has no classifier for, such as DINOv3."""
+
+    kind = "pooled image"
+    auto_class = "AutoModel"
+
+    def __init__(self, model: Any, *args: Any) -> None:
+        super().__init__(model, *args)
+        width = getattr(model.config, "hidden_size", None) or model.config.hidden_sizes[-1]
+        self.head = nn.Linear(width, model.config.num_labels)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.head(self.model(pixel_values=self._normalised(pixels)).pooler_output)
+
+    def _save_model(self, folder: str | os.PathLike) -> None:
+        from skood.modules._heads import ImageClassifier
+
+        save_with_code(folder, ImageClassifier, self.model, self.head, width=self.head.in_features)
 
 
 def save_with_code(
-    folder: str | os.PathLike, kind: Any, auto_class: str, backbone: Any, head: Any, **settings: Any
+    folder: str | os.PathLike, kind: Any, backbone: Any, head: nn.Module, **settings: Any
 ) -> None:
-    """Save `backbone` and `head` as a model of a `kind` that transformers lacks, with its file."""
+    """Save `backbone` and `head` as a model of a `kind` in `_heads.py`, with that file."""
     config = backbone.config
     names = {"id2label": config.id2label, "label2id": config.label2id}
-    with quiet_transformers(), forked_rng():
-        exported = kind(kind.config_class(backbone=config.to_dict(), **names, **settings))
-        # Some classes add a pooler that their classifiers lack. The head does not use it.
-        exported.backbone.load_state_dict(without_adapters(backbone).state_dict(), strict=False)
-        exported.head.load_state_dict(head.state_dict())
-        kind.config_class.register_for_auto_class()
-        kind.register_for_auto_class(auto_class)
-        exported.save_pretrained(folder)
+    model = kind(kind.config_class(backbone=config.to_dict(), **names, **settings))
+    # Some classes add a pooler that their classifiers lack. The head does not use it.
+    model.backbone.load_state_dict(without_adapters(backbone).state_dict(), strict=False)
+    model.head.load_state_dict(head.state_dict())
+    model.save_pretrained(folder)
+    # One file that needs nothing else loads wherever transformers keeps its copy.
+    code = Path(folder, "_heads.py")
+    before, rest = code.read_text("utf-8").split(f"from {_pooling.__name__} import (")
+    code.write_text(before + getsource(_pooling) + rest.partition(")")[2], "utf-8")
 
 
 def device_for(network: nn.Module, device: str | torch.device) -> torch.device:

@@ -13,6 +13,9 @@ from skorch.callbacks import Callback
 from tiny_models import image_proba, load, text_proba
 
 from skood import ERMClassifier
+from skood._inputs.text.rows import TextRows
+from skood._utils.caching import digest
+from skood.modules._loading.finding import find_pretrained
 
 PAIRS, IMAGES = make_pairs(40), make_images(40)
 TEXT, IMAGE = "AutoModelForSequenceClassification", "AutoModelForImageClassification"
@@ -178,19 +181,11 @@ def test_a_fit_is_resumed_only_with_the_same_model(other, epochs_left, tiny, tmp
 
 
 def test_the_fingerprint_alone_tells_such_models_apart(tiny):
-    from skood._utils.caching import digest
-    from skood.modules._loading.text import PretrainedText
-
-    models = (
-        lora(tiny),
-        lora(tiny),
-        lora(tiny, lora_alpha=3),
-        thawed(lora(tiny)),
-        nudged(lora(tiny)),
-    )
+    others = lora(tiny, lora_alpha=3), thawed(lora(tiny)), nudged(lora(tiny))
+    rows = TextRows(np.array([["a", "b"]]), None)
     keys = [
-        digest(PretrainedText(model, {}, np.arange(2), False, np.array([["a", "b"]])))
-        for model in models
+        digest(find_pretrained(model, {}, rows, np.arange(2), is_frozen=False))
+        for model in (lora(tiny), lora(tiny), *others)
     ]
     assert keys[0] == keys[1]
     assert len(set(keys)) == 4

@@ -230,7 +230,7 @@ def quantized(model):
         (lambda m: m.requires_grad_(False), {}, "no parameter to train"),
         (lambda m: altered(m, "classifier", nn.Sequential(nn.Linear(16, 2))), {}, "at classifier"),
         (lambda m: altered(m, "bert.pooler.activation", nn.ReLU()), {}, "at bert.pooler.activ"),
-        (lambda m: altered(m.bert, "encoder.layer", nn.ModuleList()), {}, "at bert.encoder.layer"),
+        (lambda m: altered(m.bert, "encoder.layer", nn.ModuleList()), {}, "at encoder.layer"),
         (lambda m: m, {"module__tokenizer": str.split}, "must be a transformers tokenizer"),
         (lambda m: m, {"module__tokenizer": t.ByT5Tokenizer()}, "has 256 tokens, but"),
         (lambda m: m, {"module__image_processor": "a"}, "For text, the other choices"),

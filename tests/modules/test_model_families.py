@@ -104,7 +104,7 @@ def test_frozen_pooling_includes_the_markers_unless_the_model_was_stored_without
 
 def test_features_of_the_two_poolings_are_cached_apart(tiny, tmp_path):
     model = fitted(tiny["bert"], freeze_backbone=True, memory=tmp_path)
-    del model.module_.pooling  # as in a network that was pickled on its own
+    model.module_.pooling = "words"  # as in a network that the first release stored
     cached = model.predict_proba(TEXTS)
     assert_array_equal(cached, model.set_params(memory=None).predict_proba(TEXTS))
 

@@ -142,6 +142,7 @@ def test_fine_tuning_warms_up_decays_and_clips_unless_the_user_schedules(tiny):
     [
         ("bert", {}, X, "X holds images.*a bert model"),
         ("resnet", {}, make_table(120).X, "X is a table"),
+        ("bare resnet", {}, X, "as module__image_processor"),
         ("resnet", {}, X.astype(float), "normalises pixels itself"),
         ("resnet", {}, X / 64 - 2, "leave out any normalisation of your own"),
         ("resnet", {}, X / 255 - 0.5, "leave out any normalisation of your own"),
@@ -172,7 +173,6 @@ def test_a_folder_without_a_model_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("name", "params", "images", "message"),
     [
-        ("bare resnet", {}, X, "ImageNet's normalisation is assumed"),
         ("resnet", {}, X / 255 / 16, "almost black"),
         ("vit", {"module__num_hidden_layers": 2}, X, "start at random"),
     ],

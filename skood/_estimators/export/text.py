@@ -6,7 +6,7 @@ from torch import nn
 from skood._estimators.export.tracing import without_skood
 from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SPECIAL
 from skood._utils.torch_private import require_all_in_graph
-from skood.modules._encoders import FrozenPairNetwork, TextNetwork
+from skood.modules._encoders import TextNetwork
 
 # transformers takes a limit as high as this for none.
 _NO_LIMIT = int(1e30)
@@ -54,8 +54,7 @@ class _FromTokens(nn.Module):
 
         markers = torch.tensor(network.tokenizer.markers(n_texts), dtype=torch.int64)
         self.register_buffer("markers", markers)
-        if isinstance(network, FrozenPairNetwork):
-            network._check_texts_are_marked("export")
+        network._check_can_leave()
 
     def _probabilities(
         self, ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor

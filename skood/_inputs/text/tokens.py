@@ -135,10 +135,10 @@ class Tokenizer:
     @property
     def fingerprint(self) -> tuple:
         """The files hold all that decides a text's tokens."""
-        with TemporaryDirectory() as folder:
-            files = [Path(path) for path in self.backend.save_pretrained(folder)]
-            contents = [path.read_bytes() for path in files if path.is_file()]
-        return self.max_length, self.settings, contents
+        return self.max_length, self.settings, self.to_files()
+
+    def to_files(self) -> dict[str, bytes]:
+        return saved_files(self.backend)
 
     def standalone(self) -> Any:
         """Return a copy of `backend` that puts in the prompt itself, for use outside skood."""
@@ -217,6 +217,14 @@ class Tokenizer:
             )
             for marks in encoded.special_tokens_mask
         ]
+
+
+def saved_files(saver: Any) -> dict[str, bytes]:
+    """Return what a transformers tokenizer or model writes, by the name of each file."""
+    with TemporaryDirectory() as folder:
+        saver.save_pretrained(folder)
+        paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def _normalize_first(backend: Any, step: str, *args: str) -> None:

@@ -8,10 +8,14 @@ import numpy as np
 from skood._inputs.images.rows import ImageRows
 from skood._inputs.rows import Rows
 from skood._inputs.text.rows import TextRows
+from skood._utils.device import CPU
+from skood._utils.seeding import Seed
 from skood.modules._loading.base import Pretrained
 from skood.modules._loading.images import PretrainedImages
-from skood.modules._loading.loaded import is_loaded_model
+from skood.modules._loading.loaded import LoadedModel, is_loaded_model
+from skood.modules._loading.source import NamedModel
 from skood.modules._loading.text import DEFAULT_ENCODER, PretrainedText
+from skood.modules._pretrained import quiet_transformers
 
 
 def find_pretrained(
@@ -34,13 +38,26 @@ def find_pretrained(
                 f"module='{DEFAULT_ENCODER}'."
             )
         module = DEFAULT_ENCODER if module is None else module
-        return PretrainedText(module, params, classes, is_frozen, rows.texts)
-    if not is_pretrained:
+    elif not is_pretrained:
         return None
-    if not isinstance(rows, ImageRows):
+    elif not isinstance(rows, ImageRows):
         shown = f"'{module}'" if is_name else f"{type(module).__name__}(...)"
         raise ValueError(f"module={shown} is for images or text, but X is a table.")
-    return PretrainedImages(module, params, classes, is_frozen)
+
+    kind = LoadedModel if is_loaded_model(module) else NamedModel
+    source = kind(module, params, "text" if isinstance(rows, TextRows) else "images", is_frozen)
+    # Layers that the files lack, such as a pooler, are the same in every fit.
+    with quiet_transformers(), Seed(0).seeding_torch(CPU):
+        try:
+            if isinstance(rows, TextRows):
+                return PretrainedText(source, classes, rows.texts)
+            return PretrainedImages(source, classes)
+        except ImportError as error:
+            # transformers' own message names the package, but not the model that needs it.
+            cause = " ".join(str(error).split())
+            raise ImportError(
+                f"{source.label} needs a package that skood does not install. {cause}"
+            ) from error
 
 
 def _are_categories(texts: np.ndarray) -> bool:

@@ -9,32 +9,24 @@ from typing import Any
 import numpy as np
 
 from skood.modules._loading.source import Source
-from skood.modules._pretrained import quiet_transformers
+from skood.modules._pretrained import from_transformers
 
-_ADVICE = "Pass one, or its name or folder, as module__tokenizer."
 _SAMPLE = "The cat  runs, a Café's 42 dogs don't."
 # T5's placeholders for its training task, which its tokenizer makes special whatever its files say.
 _SENTINEL = re.compile(r"<extra_id_\d+>")
 
 
-def load_tokenizer(source: Source, given: Any, config: Any) -> Any:
-    """Return a new transformers tokenizer. `given` is `module__tokenizer`."""
+def load_tokenizer(source: Source, config: Any) -> Any:
+    """Return a new transformers tokenizer: `module__tokenizer`, or else the model's own."""
+    given = source.params.get("tokenizer")
     if given is None or isinstance(given, str | os.PathLike):
-        location, hub = source.locate(given)
-        if not location:
-            raise ValueError(
-                f"{source.label} was not loaded from a name or a folder, so it has no tokenizer. "
-                f"{_ADVICE}"
-            )
-        backend = _load(location, hub)
-    else:
-        location, backend = (
-            "module__tokenizer",
-            _copy(given, source.hub["trust_remote_code"], config),
+        return source.read_preprocessor("tokenizer", _load)
+    if not hasattr(type(given), "convert_ids_to_tokens"):
+        raise ValueError(
+            "module__tokenizer must be a transformers tokenizer, or the name or folder of one. "
+            f"Got {given!r:.100}."
         )
-    if len(backend) <= len(backend.all_special_ids):
-        raise ValueError(f"'{location}' has no tokenizer. {_ADVICE}")
-    return backend
+    return _copy(given, source.trusted, config)
 
 
 def with_own_tokens(backend: Any, source: Source, config: Any, texts: np.ndarray) -> Any:
@@ -86,7 +78,7 @@ def with_own_tokens(backend: Any, source: Source, config: Any, texts: np.ndarray
     key = "additional" if hasattr(backend, "additional_special_tokens") else "extra"
     key += "_special_tokens"
     setattr(backend, key, [each for each in getattr(backend, key) if str(each) not in names])
-    return _copy(backend, source.hub["trust_remote_code"], config)
+    return _copy(backend, source.trusted, config)
 
 
 def set_padding(backend: Any, config: Any, is_decoder: bool, label: str) -> None:
@@ -112,30 +104,21 @@ def set_padding(backend: Any, config: Any, is_decoder: bool, label: str) -> None
     backend.padding_side = backend.init_kwargs["padding_side"] = side
 
 
-def _load(location: str, settings: dict[str, Any]) -> Any:
-    with quiet_transformers() as transformers:
-        try:
-            # A user's text that spells a special token, such as "[SEP]", stays text.
-            return transformers.AutoTokenizer.from_pretrained(
-                location, split_special_tokens=True, **settings
-            )
-        except (OSError, ValueError, TypeError) as error:
-            raise ValueError(
-                f"Cannot load the tokenizer of '{location}': {error} {_ADVICE}"
-            ) from error
+def _load(location: str, **settings: Any) -> Any:
+    # A user's text that spells a special token, such as "[SEP]", stays text.
+    auto = from_transformers("AutoTokenizer")
+    backend = auto.from_pretrained(location, split_special_tokens=True, **settings)
+    if len(backend) <= len(backend.all_special_ids):
+        raise ValueError("The tokenizer has no vocabulary.")
+    return backend
 
 
 def _copy(tokenizer: Any, trusted: bool, config: Any) -> Any:
     """Go through files, as a stored model will, so that it cannot read text in another way."""
-    if not hasattr(type(tokenizer), "convert_ids_to_tokens"):
-        raise ValueError(
-            "module__tokenizer must be a transformers tokenizer, or the name or folder of one. "
-            f"Got {tokenizer!r:.100}."
-        )
     tokenizer = copy.deepcopy(tokenizer)  # Even encoding changes its settings.
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         tokenizer.save_pretrained(folder)
-        backend = _load(folder, {"config": config, "trust_remote_code": trusted})
+        backend = _load(folder, config=config, trust_remote_code=trusted)
     if backend.encode(_SAMPLE, verbose=False) != tokenizer.encode(_SAMPLE, verbose=False):
         raise ValueError(
             "module__tokenizer gives other tokens once it is saved and loaded again, so it could "

@@ -1,4 +1,4 @@
-"""All that differs between the versions of transformers that skood supports."""
+"""Open the Hugging Face networks of earlier releases, and those of another transformers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,11 +6,19 @@ from typing import Any
 
 from skood._utils.extras import require
 
+# For each kind of network, the settings that it has gained, as it behaved without them. Images of
+# an unknown size are not resized by a saved processor, and "words" pools without [CLS] and [SEP].
+_BEFORE = {
+    "image": {"size": None},
+    "pooled image": {"size": None},
+    "frozen text": {"pooling": "words", "sentence": None},
+    "frozen pairs": {"pooling": "words", "sentence": None},
+}
 
-def pillow_vit_processor() -> Any:
-    """Return the class of ViT's image processor that needs no torchvision. 5.4 renamed it."""
-    transformers = require("transformers", extra="pretrained")
-    return getattr(transformers, "ViTImageProcessorPil", None) or transformers.ViTImageProcessor
+
+def with_later_settings(kind: str, state: dict[str, Any]) -> dict[str, Any]:
+    """Complete a network's stored form, or the attributes of one that was pickled alone."""
+    return _BEFORE.get(kind, {}) | state
 
 
 @contextmanager

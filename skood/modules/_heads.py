@@ -1,4 +1,4 @@
-"""A linear head on an encoder's pooled token states, for transformers.
+"""Linear heads that transformers has no class for, on the backbones that it has.
 
 `save_pretrained` copies this file beside the weights, with `_pooling.py` in place of its import.
 So it imports nothing else but torch and transformers.
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 from transformers import AutoConfig, AutoModel, PretrainedConfig, PreTrainedModel
-from transformers.modeling_outputs import SequenceClassifierOutput
+from transformers.modeling_outputs import ImageClassifierOutput, SequenceClassifierOutput
 
 from skood.modules._pooling import (
     compared,
@@ -21,41 +21,39 @@ from skood.modules._pooling import (
 )
 
 
-class MeanHeadConfig(PretrainedConfig):
-    """`n_leading` of the tokens in `marker_ids` come before a text, and `n_trailing` after it.
+class HeadConfig(PretrainedConfig):
+    """`backbone` is the backbone's configuration. Each model describes its other settings."""
 
+    model_type = "linear_head"
+
+
+class ImageClassifier(PreTrainedModel):
+    """The head sees the backbone's pooled output, of the configuration's `width`."""
+
+    config_class = HeadConfig
+    main_input_name = "pixel_values"
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.backbone = AutoModel.from_config(AutoConfig.for_model(**config.backbone))
+        self.head = nn.Linear(config.width, config.num_labels)
+        self.post_init()
+
+    def forward(self, pixel_values: torch.Tensor, **inputs: Any) -> ImageClassifierOutput:
+        features = self.backbone(pixel_values=pixel_values, **inputs).pooler_output
+        return ImageClassifierOutput(logits=self.head(features))
+
+
+class TextClassifier(PreTrainedModel):
+    """The head sees a text's embedding u or, if `n_texts` is 2, u, v, |u - v| and u * v.
+
+    `n_leading` of the tokens in `marker_ids` come before a text, and `n_trailing` after it.
     `pooling` is "tokens" for the mean over all of a text's tokens, "words" to leave out the
     markers, or "last" for the last token alone. `sentence` takes its place for a
     sentence-transformers model, and describes that model's own pooling and the layers after it.
     """
 
-    model_type = "mean_head"
-
-    def __init__(
-        self,
-        backbone: dict | None = None,
-        n_texts: int = 1,
-        marker_ids: list[int] | None = None,
-        n_leading: int = 1,
-        n_trailing: int = 1,
-        pooling: str = "words",
-        sentence: dict | None = None,
-        **settings: Any,
-    ) -> None:
-        self.backbone = backbone
-        self.n_texts = n_texts
-        self.marker_ids = marker_ids
-        self.n_leading = n_leading
-        self.n_trailing = n_trailing
-        self.pooling = pooling
-        self.sentence = sentence
-        super().__init__(**settings)
-
-
-class MeanHeadClassifier(PreTrainedModel):
-    """The head sees a text's embedding u or, for a pair, u, v, |u - v| and u * v."""
-
-    config_class = MeanHeadConfig
+    config_class = HeadConfig
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -106,3 +104,8 @@ class MeanHeadClassifier(PreTrainedModel):
         # The marker that ends the first text belongs to it.
         is_later = is_marker.cumsum(dim=1) - is_marker.long() > self.config.n_leading
         return [counts & ~is_later, counts & is_later]
+
+
+HeadConfig.register_for_auto_class()
+ImageClassifier.register_for_auto_class("AutoModelForImageClassification")
+TextClassifier.register_for_auto_class("AutoModelForSequenceClassification")
