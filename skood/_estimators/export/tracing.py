@@ -1,12 +1,44 @@
-"""Replace skood's modules with torch.fx graphs of their `forward`, which pickle as source code.
+"""Record skood's code as torch.fx graphs, which pickle as source code.
 
-Tracing runs `forward` once on placeholders, so it may not branch on its input. It may compute with
-the input's dtype and shape, which the graph then reads at each call.
+The code runs once, on placeholders, so it may not branch on its input. It may compute with the
+input's dtype and shape, which the graph then reads at each call.
 """
 
+from typing import Any
+
+import torch
 from torch import fx, nn
 
 from skood._utils.torch_private import has_forward_hooks, registered_children
+
+
+class Recorder(fx.proxy.GraphAppendingTracer):
+    """Records what is computed from its inputs. Any other tensor in that becomes a buffer."""
+
+    def __init__(self) -> None:
+        super().__init__(fx.Graph())
+        self.parts: dict[str, nn.Module | torch.Tensor] = {}
+
+    def input(self, name: str) -> Any:
+        return self.proxy(self.graph.placeholder(name))
+
+    def call(self, network: nn.Module, batch: torch.Tensor) -> Any:
+        """Record a call of `network`, which is taken apart."""
+        name = self._hold("network", _without_skood(network))
+        return self.create_proxy("call_module", name, (batch,), {})
+
+    def module_for(self, output: Any) -> fx.GraphModule:
+        self.graph.output(self.create_arg(output))
+        return fx.GraphModule(self.parts, self.graph, "Classifier")
+
+    def create_arg(self, a: Any) -> Any:
+        if isinstance(a, torch.Tensor):
+            return self.graph.get_attr(self._hold("constant", a.clone()))
+        return super().create_arg(a)
+
+    def _hold(self, kind: str, part: nn.Module | torch.Tensor) -> str:
+        self.parts[name := f"{kind}_{len(self.parts)}"] = part
+        return name
 
 
 class _OneLevel(fx.Tracer):
@@ -16,10 +48,10 @@ class _OneLevel(fx.Tracer):
         return True
 
 
-def without_skood(module: nn.Module) -> nn.Module:
+def _without_skood(module: nn.Module) -> nn.Module:
     """Return an equivalent of `module`, which is taken apart, with no class of skood's in it."""
     for name, child in registered_children(module).items():
-        if child is not None and (plain := without_skood(child)) is not child:
+        if child is not None and (plain := _without_skood(child)) is not child:
             setattr(module, name, plain)
     if not any(kind.__module__.partition(".")[0] == "skood" for kind in type(module).__mro__):
         return module

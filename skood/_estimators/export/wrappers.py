@@ -1,10 +1,12 @@
 """See through scikit-learn's wrappers to the networks, calibrations and threshold inside them."""
 
+from collections.abc import Iterator
 from inspect import getattr_static
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
@@ -16,16 +18,14 @@ from sklearn.model_selection import (
 from sklearn.pipeline import Pipeline
 from torch import nn
 
-from skood._estimators.export.assembly import export_network, plain_label
-from skood._estimators.export.calibration import calibration_module
-from skood._estimators.export.heads import Calibrated, Decided, Thresholded, Uncalibrated
-from skood._estimators.export.joining import joined
+from skood._estimators.export.calibration import calibrated
+from skood._estimators.export.networks import record_networks
+from skood._estimators.export.tracing import Recorder
 from skood._estimators.shell import Shell
 from skood._utils.sklearn_private import CalibratedFold, tuned_pos_label
+from skood._utils.torch_private import require_all_in_graph
 
 _PREDICTING = ("predict", "predict_proba", "decision_function")
-# By the id of their estimators, since the folds around a frozen model share it.
-_Networks = dict[int, nn.Module]
 
 
 def export(model: Any, *, decisions: bool = False) -> nn.Module:
@@ -66,46 +66,63 @@ def export(model: Any, *, decisions: bool = False) -> nn.Module:
     >>> decisions.tolist() == cautious.predict(X).tolist()
     True
     """
-    model = _unwrapped(model)
-    networks: _Networks = {}
+    model, recorder = _unwrapped(model), Recorder()
+    # By id, since the folds around a frozen model share it.
+    estimators = {id(each): each for each in _estimators_in(model)}
+    softmaxes, attributes = record_networks(recorder, list(estimators.values()))
+    output: Any = _probabilities(model, dict(zip(estimators, softmaxes, strict=True)))
     if _has_threshold(model):
-        head = _thresholded(model, networks)
-    else:
-        head = _probabilities(model, networks)
-        if decisions:  # skood's own go by the logits without their offset.
-            head = Decided(head, Uncalibrated(0, np.zeros(1)) if _is_skoods(model) else None)
-    exported = joined(list(networks.values()), head)
-    exported.classes = list(map(plain_label, model.classes_))
+        output = _with_decisions(output, _thresholded(output, model))
+    elif decisions:  # skood's own go by the logits without their offset.
+        scores = softmaxes[0] if isinstance(model, Shell) else output
+        output = _with_decisions(output, scores.argmax(dim=1))
+
+    # A stock container holds the graph, since a copy of a graph loses its attributes.
+    graph = recorder.module_for(output)
+    exported: Any = nn.Sequential(graph)
+    if "tokenizer" in attributes:  # Sequential passes on one argument only.
+        exported = nn.Module()
+        exported.classifier, exported.forward = graph, graph.forward
+    vars(exported).update(attributes, classes=list(map(_plain_label, model.classes_)))
     return exported.eval()
 
 
-def _probabilities(model: Any, networks: _Networks) -> nn.Module:
-    """Return the head for `model.predict_proba`, and add the networks that it reads."""
-    model = _unwrapped(model)
-    if _has_threshold(model):
-        return _probabilities(_under_threshold(model), networks)
-    if _is_skoods(model):
+def _estimators_in(model: Any) -> Iterator[Any]:
+    """Yield the skood estimators whose networks `model.predict_proba` runs."""
+    model = _without_thresholds(model)
+    if isinstance(model, Shell):
+        yield model._with_network()
+    else:
+        for fold in _fitted(model, "calibrated_classifiers_"):
+            yield from _estimators_in(CalibratedFold(fold).estimator)
+
+
+def _probabilities(model: Any, softmaxes: dict[int, torch.Tensor]) -> torch.Tensor:
+    """Return `model.predict_proba`, given the softmax of each estimator's network."""
+    model = _without_thresholds(model)
+    if isinstance(model, Shell):
         model = model._with_network()
-        if id(model) not in networks:
-            networks[id(model)] = export_network(model)
-        return Uncalibrated(list(networks).index(id(model)), model.logit_offset_)
+        if not model.logit_offset_.any():
+            return softmaxes[id(model)]
+        shifted = softmaxes[id(model)] * torch.tensor(model.logit_offset_).float().exp()
+        return shifted / shifted.sum(dim=1, keepdim=True)
 
     folds = []
-    for fold in map(CalibratedFold, _fitted(model, "calibrated_classifiers_")):
-        source = _probabilities(fold.estimator, networks)
+    for fold in map(CalibratedFold, model.calibrated_classifiers_):
         if hasattr(fold.estimator, "decision_function"):
             raise ValueError(
                 "Cannot export a calibration of decision_function, as only predict_proba is "
                 "exported. Calibrate a model that has no decision_function."
             )
-        folds.append(nn.Sequential(source, calibration_module(fold, model.classes_)))
-    if not folds:
-        raise _not_fitted(model)
-    return Calibrated(folds)
+        source = _probabilities(fold.estimator, softmaxes)
+        folds.append(calibrated(source, fold, model.classes_))
+    # An isotonic curve has a value even for NaN.
+    is_refused = source.isnan().any(dim=1, keepdim=True)
+    return (sum(folds[1:], folds[0]) / len(folds)).masked_fill(is_refused, torch.nan)
 
 
-def _thresholded(model: Any, networks: _Networks) -> nn.Module:
-    source = _probabilities(model, networks)
+def _thresholded(probabilities: torch.Tensor, model: Any) -> torch.Tensor:
+    """Return the position of the class that `model.predict` names."""
     name, classes = type(model).__name__, _under_threshold(model).classes_
     if model.response_method not in ("auto", "predict_proba"):
         raise ValueError(
@@ -126,12 +143,39 @@ def _thresholded(model: Any, networks: _Networks) -> nn.Module:
     positive = [1] if label is None else np.flatnonzero(classes == label).tolist()
     if not positive:
         raise ValueError(f"pos_label must be one of {classes.tolist()}, not {label!r}.")
-    return Thresholded(source, threshold, positive[0])
+    # numpy rounds a Python float, but not a float64 of its own, to the scores' precision.
+    scores = np.float32 if isinstance(_without_thresholds(model), Shell) else np.float64
+    rounded = float(np.asarray(threshold, np.result_type(scores, threshold)))
+    bound = torch.tensor([rounded], dtype=torch.float64)
+    is_positive = (probabilities[..., positive[0]].double() >= bound).long()
+    return is_positive if positive[0] else 1 - is_positive
+
+
+def _with_decisions(probabilities: torch.Tensor, decisions: torch.Tensor) -> tuple:
+    """ONNX drops the check, and is left with a position that no class has. Python would take -1."""
+    is_nan = probabilities.isnan().any(dim=1)
+    require_all_in_graph(
+        ~is_nan, "A row's probability is NaN, so it has no decision. Check its values."
+    )
+    return probabilities, decisions.masked_fill(is_nan, probabilities.shape[1])
+
+
+def _plain_label(label: Any) -> Any:
+    if isinstance(label, np.datetime64 | np.timedelta64) and isinstance(label.item(), int):
+        # Python has no nanoseconds, for which numpy would give a bare count.
+        label = label.astype(f"{label.dtype.kind}8[us]")
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def _without_thresholds(model: Any) -> Any:
+    """Return the skood classifier or the calibration that gives `model` its probabilities."""
+    model = _unwrapped(model)
+    return _without_thresholds(_under_threshold(model)) if _has_threshold(model) else model
 
 
 def _unwrapped(model: Any) -> Any:
     """Pass over the wrappers that change no prediction, and refuse those that are not known."""
-    if _is_skoods(model):
+    if isinstance(model, Shell):
         _fitted(model, "classes_")
         return model
     if _is(model, CalibratedClassifierCV) or _has_threshold(model):
@@ -162,10 +206,6 @@ def _unwrapped(model: Any) -> Any:
     )
 
 
-def _is_skoods(model: Any) -> bool:
-    return isinstance(model, Shell)
-
-
 def _is(model: Any, kind: type) -> bool:
     return isinstance(model, kind) and _predicts_as(model, kind)
 
@@ -189,12 +229,10 @@ def _under_threshold(model: Any) -> Any:
 
 
 def _fitted(model: Any, attribute: str) -> Any:
-    if not hasattr(model, attribute):
-        raise _not_fitted(model)
-    return getattr(model, attribute)
-
-
-def _not_fitted(model: Any) -> NotFittedError:
-    return NotFittedError(
-        f"Cannot export {type(model).__name__}, which is not fitted. Call its fit first."
-    )
+    value = getattr(model, attribute, None)
+    # A calibration whose fit failed has an empty list.
+    if value is None or (isinstance(value, list) and not value):
+        raise NotFittedError(
+            f"Cannot export {type(model).__name__}, which is not fitted. Call its fit first."
+        )
+    return value
