@@ -6,6 +6,7 @@ from types import ModuleType
 
 # The released path, and today's.
 MOVED = {
+    "skood.inspection._findings:Audit": "skood.inspection._audit:Audit",
     # A text model's `module_` that was saved on its own.
     "skood._inputs.tokens:Tokenizer": "skood._inputs.text.tokens:Tokenizer",
     # A Pipeline in `estimator_` that joins pairs of texts.

@@ -1,17 +1,16 @@
 """What `RobustClassifier` knew, found, tried and chose, in plain words."""
 
+import math
 import textwrap
 from dataclasses import dataclass, field
-from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from skood._utils.display import as_html, html_table, plain, text_table
-from skood._utils.extras import require
+from skood._utils.plots import as_label, draw_estimates, with_rows
+from skood._utils.reports import Block, Report, Section, Table, interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_WIDTH = 88
 _MAX_GROUPS_SHOWN = 12
 _METHODS = {
     "ERM": "ERM is plain training, here with the classes counted equally.",
@@ -20,11 +19,9 @@ _METHODS = {
     "XRM": "XRM gives more say to the rows that contradict the easiest pattern.",
 }
 
-_Table = tuple[list[str], list[list[str]]]
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class RobustReport:
+class RobustReport(Report):
     """The `report_` of a :class:`~skood.RobustClassifier`. Print it, or call `plot`.
 
     Accuracies are on held-out rows. An estimate is a tuple of a value and the ends of its 95%
@@ -75,52 +72,32 @@ class RobustReport:
         """
         if not (groups := self.groups[:_MAX_GROUPS_SHOWN]):
             raise ValueError("There is nothing to plot, as too few rows could be held out.")
-        pyplot = require("matplotlib.pyplot", extra="plot")
-        figure, ax = pyplot.subplots(figsize=(8, 1.8 + 0.45 * len(groups)), layout="constrained")
-        series = self._series()
+        names = [f"{textwrap.shorten(g['name'], 80)} ({g['rows']:,})" for g in groups]
+        ax, series = with_rows(None, list(map(as_label, names)), margin=1.8), self._series()
         for number, (key, label) in enumerate(series.items()):
-            value, low, high = ([100 * group[key][k] for group in groups] for k in range(3))
             shift = 0.24 * (number - (len(series) - 1) / 2)
-            places = [place + shift for place in range(len(groups))]
+            rows = [row + shift for row in range(len(groups))]
+            percents = [[100 * each for each in group[key]] for group in groups]
             color = "tab:blue" if number == len(series) - 1 else "0.55"
-            ax.hlines(places, low, high, color=color)
-            ax.plot(value, places, "o", color=color, label=label)
-        names = [f"{textwrap.fill(g['name'], 40, max_lines=2)} ({g['rows']:,})" for g in groups]
-        ax.set_yticks(range(len(groups)), list(map(plain, names)))
-        ax.set(ylim=(len(groups) - 0.5, -0.5), ylabel="Group (held-out rows)")
+            draw_estimates(ax, rows, percents, color=color, label=label)
+        ax.set_ylabel("Group (held-out rows)")
         ax.set_xlabel("Held-out accuracy in percent, with its 95% interval")
         ax.grid(axis="x", alpha=0.3)
+        figure = cast("Figure", ax.figure)
         figure.legend(loc="outside upper center", ncols=2, frameon=False)
         return figure
 
-    def __repr__(self) -> str:
-        def as_text(part: str | _Table) -> str:
-            if isinstance(part, str):
-                return textwrap.indent(textwrap.fill(part, _WIDTH), "  ")
-            return textwrap.indent(text_table(*part), "    ")
+    def _blocks(self) -> list[Section]:
+        sections = [
+            Section("What was known", self.knowledge),
+            Section("What was found", self.findings),
+            Section("What was tried", self._tried()),
+            Section("What was chosen", self._chosen()),
+            Section("What would help most", [self.advice]),
+        ]
+        return [section for section in sections if section.blocks]
 
-        sections = self._sections().items()
-        return "\n\n".join("\n".join([title, *map(as_text, parts)]) for title, parts in sections)
-
-    def _repr_html_(self) -> str:
-        def tagged(part: str | _Table) -> str:
-            return f"<p>{escape(part)}</p>" if isinstance(part, str) else html_table(*part)
-
-        sections = self._sections().items()
-        body = "".join(f"<h4>{title}</h4>{''.join(map(tagged, p))}" for title, p in sections)
-        return as_html(body)
-
-    def _sections(self) -> dict[str, list[str | _Table]]:
-        sections: dict[str, list[str | _Table]] = {
-            "What was known": [*self.knowledge],
-            "What was found": [*self.findings],
-            "What was tried": self._tried(),
-            "What was chosen": self._chosen(),
-            "What would help most": [self.advice],
-        }
-        return {title: parts for title, parts in sections.items() if parts}
-
-    def _tried(self) -> list[str | _Table]:
+    def _tried(self) -> list[Block | str]:
         if not self.candidates:
             return []
         keys = ["score", "worst_group", "accuracy"]
@@ -132,13 +109,13 @@ class RobustReport:
         ]
         names = dict.fromkeys(each["method"].split()[0] for each in self.candidates)
         return [
-            (["method", "model", *(key.replace("_", " ") for key in keys)], rows),
+            Table(["method", "model", *(key.replace("_", " ") for key in keys)], rows),
             f"The score is {self.criterion}.",
             *(_METHODS[name] for name in names),
         ]
 
-    def _chosen(self) -> list[str | _Table]:
-        parts: list[str | _Table] = [f"{self.method}, training the {self.model}."]
+    def _chosen(self) -> list[Block | str]:
+        parts: list[Block | str] = [f"{self.method}, training the {self.model}."]
         if self.candidates and not self._is_guess:
             parts[0] = f"{parts[0]} It is the simplest candidate that no other clearly beat."
         if self.worst_group_gain and self.accuracy_change:
@@ -157,7 +134,7 @@ class RobustReport:
                 [group["name"], f"{group['rows']:,}", *(_in_percent(group[key]) for key in series)]
                 for group in self.groups[:_MAX_GROUPS_SHOWN]
             ]
-            parts.append((["group", "rows", *series.values()], rows))
+            parts.append(Table(["group", "rows", *series.values()], rows))
         if (n_more := len(self.groups) - _MAX_GROUPS_SHOWN) > 0:
             parts.append(f"{n_more:,} more groups, on which ERM does better, are in groups.")
         return [*parts, *self.notes]
@@ -172,8 +149,9 @@ class RobustReport:
 
 def _in_points(estimate: tuple[float, float, float]) -> str:
     value, low, high = (f"{100 * each:+.1f}" for each in estimate)
-    return f"{value} points (95% interval {low} to {high})"
+    ends = "no interval" if math.isnan(estimate[1]) else f"95% interval {low} to {high}"
+    return f"{value} points ({ends})"
 
 
 def _in_percent(estimate: tuple[float, float, float]) -> str:
-    return "{:.0%} [{:.0%}, {:.0%}]".format(*estimate)
+    return f"{estimate[0]:.0%} {interval(*estimate[1:], '.0%')}"

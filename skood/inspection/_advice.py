@@ -1,11 +1,9 @@
 """The step that should follow an audit, in words and as code."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from skood._utils.display import listed
-
-if TYPE_CHECKING:
-    from skood.inspection._findings import Audit
+from skood._utils.reports import listed
+from skood.inspection._findings import Findings
 
 Step = tuple[str, list[str]]
 
@@ -15,7 +13,7 @@ _NAMED = 3
 _THEN = "fit this on your training rows:"
 
 
-def next_step(audit: "Audit") -> Step:
+def next_step(audit: Findings) -> Step:
     """Return the advice that ends the audit, and the lines of code that go with it."""
     columns = {n: c for n, c in audit.columns.items() if n not in audit.confounded}
     for name, column in columns.items():
@@ -58,13 +56,13 @@ def next_step(audit: "Audit") -> Step:
     return "There is nothing to fix in what was examined.", []
 
 
-def _is_unsure(finding: Any, audit: "Audit") -> bool:
+def _is_unsure(finding: Any, audit: Findings) -> bool:
     if finding.is_available:
         return finding._may_hide_reliance
     return finding.accuracy.high > audit.chance + _LARGE_LEAD
 
 
-def _by_corruption(audit: "Audit") -> Step | None:
+def _by_corruption(audit: Findings) -> Step | None:
     views = [view for view in audit.views.values() if view.is_relied_on]
     if audit.words and not (views and audit._has_own_corruptions):
         advice = (
@@ -82,7 +80,7 @@ def _by_corruption(audit: "Audit") -> Step | None:
     return advice, _repair(audit, imports, f"biased_transform={code}")
 
 
-def _repair(audit: "Audit", imports: list[str], parameters: str, arguments: str = "") -> list[str]:
+def _repair(audit: Findings, imports: list[str], parameters: str, arguments: str = "") -> list[str]:
     arguments += ", split_groups=split_groups" * audit._has_split_groups
     fit = f"model = RobustClassifier({parameters}).fit(X, y{arguments})"
     return [*imports, "from skood import RobustClassifier", fit]

@@ -2,10 +2,10 @@
 
 import copy
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from numbers import Real
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from torch import nn
@@ -21,16 +21,40 @@ from skood._inputs.rows import PlainRows
 from skood._inputs.tables.reading import is_raw_table
 from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
+from skood._utils.reports import Block, Code, Paragraph, Report
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import HasMethods, Interval, StrOptions, validate_params
+from skood.inspection._advice import next_step
 from skood.inspection._columns import Outcomes, examine_columns
-from skood.inspection._findings import Audit, Finding
+from skood.inspection._findings import Finding, Findings
 from skood.inspection._metadata import read_metadata
 from skood.inspection._model import predict
 from skood.inspection._pictures import Pictures
+from skood.inspection._plot import plot_audit
 from skood.inspection._views import default_transforms, examine_views
+from skood.inspection._wording import sections
 from skood.inspection._words import Vocabulary
 from skood.metrics._biased_models import check_biased_model_params, fit_biases
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Audit(Findings, Report):
+    """The result of :func:`audit_shortcuts`, which describes the attributes."""
+
+    def plot(self) -> "Figure":
+        """Draw each interval against its threshold, with pictures if the rows are images."""
+        return plot_audit(self)
+
+    def _blocks(self) -> Iterator[Block | str]:
+        yield from sections(self)
+        if self._pictures:
+            yield self._pictures
+        advice, code = next_step(self)
+        yield Paragraph(advice, is_strong=True)
+        if code:
+            yield Code(code)
 
 
 @validate_params(

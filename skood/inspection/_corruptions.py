@@ -32,7 +32,7 @@ from skood.corruptions import (
 )
 from skood.corruptions._base import ImageCorruption
 from skood.corruptions._forms import image_source_for, read_arrays
-from skood.inspection._display import to_screen
+from skood.inspection._pictures import to_screen
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

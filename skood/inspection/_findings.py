@@ -1,20 +1,13 @@
-"""The result of an audit. Stored audits name these classes by this module's path."""
+"""What an audit finds, as data. Stored audits name these classes by this module's path."""
 
 from dataclasses import dataclass, field
-from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from skood._utils.display import as_html, html_table, text_table, wrapped
-from skood.inspection._advice import next_step
+from skood._compat.results import set_state
 from skood.inspection._pictures import Pictures
-from skood.inspection._plot import plot_audit
 from skood.inspection._statistics import Estimate
-from skood.inspection._wording import sections
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def _no_rows() -> np.ndarray:
@@ -38,8 +31,7 @@ class Finding:
     _fades: bool = field(default=False, repr=False)
     _code: str = field(default="biased_transforms", repr=False)  # How a program can name it.
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"typical_rows": _no_rows()} | state)
+    __setstate__ = set_state
 
 
 @dataclass(eq=False)
@@ -65,8 +57,8 @@ class ColumnFinding:
 
 
 @dataclass(eq=False, repr=False)
-class Audit:
-    """The result of :func:`audit_shortcuts`, which describes the attributes."""
+class Findings:
+    """All that an audit found. :func:`audit_shortcuts` describes the attributes."""
 
     views: dict[str, Finding]
     chance: float
@@ -94,38 +86,13 @@ class Audit:
         verdicts = [finding.is_relied_on for finding in self._in_verdict]
         return None if None in verdicts else any(verdicts)
 
-    def plot(self) -> "Figure":
-        """Draw each interval against its threshold, with pictures if the rows are images."""
-        return plot_audit(self)
-
     @property
     def _in_verdict(self) -> list[Finding | ColumnFinding]:
         """A user who names corruptions has said where the shortcut is."""
         return [*self.views.values(), *(() if self._has_own_corruptions else self.columns.values())]
 
-    def __repr__(self) -> str:
-        parts = [
-            wrapped(part) if isinstance(part, str) else text_table(*part) for part in sections(self)
-        ]
-        advice, code = next_step(self)
-        return "\n\n".join(
-            [*parts, wrapped(advice), *["\n".join(f"    {c}" for c in code)] * bool(code)]
-        )
-
-    def _repr_html_(self) -> str:
-        parts = [
-            f"<p>{escape(part)}</p>" if isinstance(part, str) else html_table(*part)
-            for part in sections(self)
-        ]
-        advice, code = next_step(self)
-        parts += [self._pictures.html()] if self._pictures else []
-        parts += [f"<p><strong>{escape(advice)}</strong></p>"]
-        parts += [f"<pre>{escape(chr(10).join(code))}</pre>"] if code else []
-        return as_html("".join(parts))
-
     def __getstate__(self) -> dict[str, Any]:
         """The pictures may be of patients, so they are never stored."""
         return vars(self) | {"_pictures": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"columns": {}, "words": []} | state)
+    __setstate__ = set_state

@@ -1,13 +1,12 @@
 """An audit as a figure: each interval beside the threshold that it must clear."""
 
 import math
-import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skood._utils.display import plain
-from skood._utils.extras import require
+from skood._utils.plots import as_label, draw_estimates, pyplot, with_rows
+from skood.inspection._findings import Findings
 from skood.inspection._statistics import MARGIN_OVER_CHANCE, Estimate
 from skood.inspection._wording import columns_to_show
 
@@ -15,13 +14,18 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from skood.inspection._findings import Audit
+_STYLES = {
+    True: {"color": "tab:red", "marker": "D", "label": "yes"},
+    False: {"color": "0.35", "marker": "o", "label": "no evidence"},
+}
+_THRESHOLD: dict[str, Any] = {
+    "color": "black",
+    "linestyle": ":",
+    "label": "threshold for the whole interval",
+}
 
-_STYLES = {True: ("tab:red", "D"), False: ("0.35", "o")}
 
-
-def plot_audit(audit: "Audit") -> "Figure":
-    pyplot = require("matplotlib.pyplot", extra="plot")
+def plot_audit(audit: Findings) -> "Figure":
     columns, pictures = columns_to_show(audit), audit._pictures
     names = [*(f"column {name!r}" for name in columns), *audit.views]
     if not names:
@@ -29,7 +33,7 @@ def plot_audit(audit: "Audit") -> "Figure":
     has_model = audit.is_relied_on is not None
     inches = [1.6 + 0.45 * len(names), *([pictures.inches] if pictures else [])]
     width = 10 if has_model or pictures else 6.5
-    figure = pyplot.figure(figsize=(width, sum(inches)), layout="constrained")
+    figure = pyplot().figure(figsize=(width, sum(inches)), layout="constrained")
     top, *bottom = figure.subfigures(len(inches), height_ratios=inches, squeeze=False)[:, 0]
     (axes,) = top.subplots(1, 1 + has_model, sharey=True, squeeze=False)
 
@@ -46,15 +50,14 @@ def plot_audit(audit: "Audit") -> "Figure":
 
     level = f"with {100 * audit.confidence_level:g}% interval"
     axes[0].set(title="Does it predict the label?", xlabel=f"balanced accuracy alone, {level}")
-    axes[0].set_yticks(range(len(names)), [plain(textwrap.fill(name, 32)) for name in names])
-    axes[0].set(
-        ylim=(len(names) - 0.5, -0.5), xlim=(min(axes[0].get_xlim()[0], audit.chance - 0.05), 1.02)
-    )
+    axes[0].set_xlim(min(axes[0].get_xlim()[0], audit.chance - 0.05), 1.02)
+    with_rows(axes[0], [as_label(name, width=32) for name in names])
     for ax in axes[1:]:
         ax.axvline(0, color="0.85", linewidth=1, zorder=0)
         ax.set(title="Do the model's errors follow it?", xlabel=f"fall in accuracy, {level}")
         ax.set_xlim(min(ax.get_xlim()[0], -0.05), 1.02)
-    _add_legend(top, pyplot)
+    handles = [pyplot().Line2D([], [], **style) for style in (*_STYLES.values(), _THRESHOLD)]
+    top.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False)
     if pictures:
         pictures.draw(bottom[0])
     return figure
@@ -63,23 +66,6 @@ def plot_audit(audit: "Audit") -> "Figure":
 def _draw(
     ax: "Axes", row: int, estimate: Estimate, threshold: float | None, is_found: bool
 ) -> None:
-    colour, marker = _STYLES[bool(is_found)]
-    ax.plot([estimate.value], [row], marker, color=colour)
-    ax.hlines(row, estimate.low, estimate.high, color=colour, linewidth=2)
+    draw_estimates(ax, [row], [estimate], **_STYLES[bool(is_found)])
     if threshold is not None:
-        ax.vlines(threshold, row - 0.5, row + 0.5, color="black", linestyle=":", linewidth=1.2)
-
-
-def _add_legend(figure: Any, pyplot: Any) -> None:
-    handles = [
-        *(
-            pyplot.Line2D(
-                [], [], color=colour, marker=marker, label="yes" if is_found else "no evidence"
-            )
-            for is_found, (colour, marker) in _STYLES.items()
-        ),
-        pyplot.Line2D(
-            [], [], color="black", linestyle=":", label="threshold for the whole interval"
-        ),
-    ]
-    figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False)
+        ax.vlines(threshold, row - 0.5, row + 0.5, linewidth=1.2, **_THRESHOLD)

@@ -1,24 +1,19 @@
 """An audit in words and tables."""
 
-import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from skood._utils.display import listed
+from skood._utils.reports import Block, Table, interval, listed, number
+from skood.inspection._findings import ColumnFinding, Finding, Findings
 from skood.inspection._metadata import OTHER_VALUES
 from skood.inspection._statistics import Estimate
-
-if TYPE_CHECKING:
-    from skood.inspection._findings import Audit, ColumnFinding, Finding
-
-Table = tuple[list[str], list[list[str]]]
 
 # A column that explains less than this share of a view is not named as tracking it.
 _TRACKS = 0.1
 _ROWS_SHOWN, _COLUMNS_SHOWN, _COLUMNS_DESCRIBED, _WORDS_SHOWN = 5, 8, 3, 15
 
 
-def sections(audit: "Audit") -> Iterator[str | Table]:
+def sections(audit: Findings) -> Iterator[Block | str]:
     """Yield paragraphs and tables. The columns lead, as they are evidence about a named thing."""
     yield from audit._notes
     if audit.confounded:
@@ -36,7 +31,7 @@ def sections(audit: "Audit") -> Iterator[str | Table]:
         yield _of_words(audit)
 
 
-def columns_to_show(audit: "Audit") -> dict[str, "ColumnFinding"]:
+def columns_to_show(audit: Findings) -> dict[str, ColumnFinding]:
     """Of many columns, return the first of those that show something, or else the first of all."""
     columns = {name: column for name, column in audit.columns.items() if column._is_examined}
     if len(columns) > _COLUMNS_SHOWN:
@@ -44,7 +39,7 @@ def columns_to_show(audit: "Audit") -> dict[str, "ColumnFinding"]:
     return dict(list(columns.items())[:_COLUMNS_SHOWN])
 
 
-def _of_columns(audit: "Audit") -> Iterator[str | Table]:
+def _of_columns(audit: Findings) -> Iterator[Block | str]:
     has_model = audit.is_relied_on is not None
     others = {
         n: c for n, c in audit.columns.items() if c._is_examined and n not in audit.confounded
@@ -74,14 +69,7 @@ def _of_columns(audit: "Audit") -> Iterator[str | Table]:
         )
 
     if shown := columns_to_show(audit):
-        header, rows = _table("column", shown, audit)
-        labels = ["-" if each.gap is None else str(each._label) for each in shown.values()]
-        if has_model:
-            header, rows = (
-                [*header, "in class"],
-                [[*r, k] for r, k in zip(rows, labels, strict=True)],
-            )
-        yield header, rows
+        yield _table("column", shown, audit)
         units = "split_groups" if audit._has_split_groups else "rows"
         text = f"The intervals take the {units} as independent."
         text += " If a patient or an author has several, pass split_groups." * (units == "rows")
@@ -90,7 +78,7 @@ def _of_columns(audit: "Audit") -> Iterator[str | Table]:
         yield text
 
 
-def _describe_column(name: str, column: "ColumnFinding", audit: "Audit") -> Iterator[str]:
+def _describe_column(name: str, column: ColumnFinding, audit: Findings) -> Iterator[str]:
     assert column.sides is not None
     yield f"The model's errors follow your column {name!r}."
     others = [label for label in column.accuracy_by_class if label != column._label]
@@ -114,7 +102,7 @@ def _describe_column(name: str, column: "ColumnFinding", audit: "Audit") -> Iter
         yield f"This is from the {column.n_rows:,} rows that have a value."
 
 
-def _of_views(audit: "Audit") -> Iterator[str | Table]:
+def _of_views(audit: Findings) -> Iterator[Block | str]:
     available = {name: view for name, view in audit.views.items() if view.is_available}
     for name, view in available.items():
         yield " ".join(_describe_view(name, view, audit.confounded))
@@ -126,15 +114,15 @@ def _of_views(audit: "Audit") -> Iterator[str | Table]:
         )
     yield _table("corruption", audit.views, audit)
     rows = [
-        [name, str(label), *("-" if math.isnan(mean) else f"{mean:.3f}" for mean in means)]
+        [name, str(label), *map(number, means)]
         for name, view in available.items()
         for label, means in view.accuracy_by_class.items()
     ]
     if rows:
-        yield ["corruption", "class", "model on typical rows", "on contradicting rows"], rows
+        yield Table(["corruption", "class", "model on typical rows", "on contradicting rows"], rows)
 
 
-def _describe_view(name: str, view: "Finding", confounded: list[str]) -> Iterator[str]:
+def _describe_view(name: str, view: Finding, confounded: list[str]) -> Iterator[str]:
     yield f"What is left after {name} predicts the label."
     if view.is_relied_on:
         is_reversed = view.gap is not None and view.gap.value < 0
@@ -166,7 +154,7 @@ def _describe_view(name: str, view: "Finding", confounded: list[str]) -> Iterato
         yield f"The most contradicting rows are {', '.join(map(str, rows))}."
 
 
-def _of_words(audit: "Audit") -> str:
+def _of_words(audit: Findings) -> str:
     words = ", ".join(map(repr, audit.words[:_WORDS_SHOWN]))
     words += f", and {n} more" if (n := len(audit.words[_WORDS_SHOWN:])) else ""
     if audit._words_follow is not None:
@@ -178,20 +166,21 @@ def _of_words(audit: "Audit") -> str:
     )
 
 
-def _table(kind: str, findings: dict[str, Any], audit: "Audit") -> Table:
-    interval = f"{100 * audit.confidence_level:g}% interval"
-    header = [kind, "accuracy alone", interval, "chance"]
-    rows = [[name, *_cells(f.accuracy), f"{audit.chance:.3f}"] for name, f in findings.items()]
-    if audit.is_relied_on is None:
-        return header, rows
-    gaps = (_cells(finding.gap) for finding in findings.values())
-    return [*header, "model's fall", interval], [a + b for a, b in zip(rows, gaps, strict=True)]
+def _table(kind: str, findings: dict[str, Any], audit: Findings) -> Table:
+    level = f"{100 * audit.confidence_level:g}% interval"
+    header = [kind, "accuracy alone", level, "chance"]
+    rows = [[name, *_cells(f.accuracy), number(audit.chance)] for name, f in findings.items()]
+    if audit.is_relied_on is not None:
+        header += ["model's fall", level, *["in class"] * (kind == "column")]
+        for row, finding in zip(rows, findings.values(), strict=True):
+            row += _cells(finding.gap)
+            if kind == "column":
+                row.append(str(finding._label) if finding.gap else "-")
+    return Table(header, rows)
 
 
 def _cells(estimate: Estimate | None) -> list[str]:
-    if estimate is None:
-        return ["-", "-"]
-    return [f"{estimate.value:.3f}", f"[{estimate.low:.3f}, {estimate.high:.3f}]"]
+    return [number(estimate.value), interval(*estimate[1:])] if estimate else ["-", "-"]
 
 
 def _columns(names: list[str]) -> str:

@@ -21,7 +21,7 @@ from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import Interval, validate_params
 from skood._utils.warnings import warn_caller
 from skood.corruptions._words import fold, read_phrases
-from skood.inspection._display import to_screen
+from skood.inspection._pictures import to_screen
 from skood.modules._pretrained import AS_WRITTEN, quiet_transformers
 
 _IMAGES, _TEXTS = "zero-shot-image-classification", "zero-shot-classification"

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from html import escape
 from numbers import Integral, Real
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,9 +12,8 @@ from sklearn.utils import check_scalar
 
 from skood._inputs.containers import as_container
 from skood._inputs.labelling import check_indexes, in_class_order
-from skood._utils.display import as_html, html_table
-from skood._utils.extras import require
-from skood.metrics._display import as_label, describe_size, height_of, name_group
+from skood._utils.plots import as_label, draw_estimates, with_rows
+from skood._utils.reports import Block, Report, Table, interval, number
 from skood.metrics._grouping import Grouping
 from skood.metrics._intervals import group_interval
 from skood.metrics._metric import Metric
@@ -26,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class GroupReport:
+class GroupReport(Report):
     """The result of :func:`group_report`, which describes the attributes."""
 
     metric: str
@@ -63,60 +61,38 @@ class GroupReport:
 
         This needs matplotlib, from the `plot` extra. With `ax=None` it makes a new figure.
         """
-        table, ticks = self.to_dict(), list(map(self._tick, self.counts))
-        if ax is None:
-            pyplot = require("matplotlib.pyplot", extra="plot")
-            height = 1.3 + 0.2 * len(self._notes) + (0.18 + height_of(ticks)) * len(ticks)
-            ax = pyplot.subplots(figsize=(7, height), layout="constrained")[1]
+        table = self.to_dict()
+        ax = with_rows(ax, list(map(self._tick, self.counts)), 1.3 + 0.2 * len(self._notes))
         ax.axvline(self.average, color="0.6", linestyle="--", linewidth=1, zorder=0)
-        for i, label in enumerate(self.counts):
-            is_worst = label == self.worst_group
-            colour, marker = ("tab:red", "D") if is_worst else ("tab:blue", "o")
-            ax.hlines(i, table["low"][i], table["high"][i], color=colour, linewidth=2)
-            ax.plot(table["score"][i], i, marker, color=colour)
-        ax.set_yticks(range(len(ticks)), ticks)
-        ax.set_ylim(len(ticks) - 0.5, -0.5)
-        interval = f"{100 * self.confidence_level:g}% interval"
+        for row, label in enumerate(self.counts):
+            color, marker = ("tab:red", "D") if label == self.worst_group else ("tab:blue", "o")
+            estimate = [table[key][row] for key in ("score", "low", "high")]
+            draw_estimates(ax, [row], [estimate], color=color, marker=marker)
+        key = f"with {100 * self.confidence_level:g}% interval (dashed: average)"
         notes = (f"{name}: {value}" for name, value in self._notes)
-        ax.set_xlabel(as_label(self.metric, f"with {interval} (dashed: average)", *notes, width=50))
+        ax.set_xlabel(as_label(self.metric, key, *notes, width=50))
         return ax
 
-    def __repr__(self) -> str:
-        header, rows = self._table()
-        # Numbers that name a group or a class are labels, so they are aligned to the left.
-        pads = [*[str.ljust] * (1 + self.by_class), *[str.rjust] * len(header)]
-        pads[len(header) - 1] = str.ljust
-        columns = map(_pad, zip(header, *rows, strict=True), pads)
-        lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
-        summary = [f"{name:<18}{value}" for name, value in self._summary().items()]
-        return "\n".join([*lines, "", *summary])
-
-    def _repr_html_(self) -> str:
-        summary = "<br>".join(escape(f"{name}: {value}") for name, value in self._summary().items())
-        return as_html(f"{html_table(*self._table())}<p>{summary}</p>")
-
-    def _table(self) -> tuple[list[str], list[list[str]]]:
+    def _blocks(self) -> list[Block | str]:
         table = self.to_dict()
         names = [key for key in ("group", "class", "count", "positives") if key in table]
         header = [*names, self.metric, f"{100 * self.confidence_level:g}% interval", ""]
-        bounds = zip(self.counts, table["low"], table["high"], strict=True)
-        return header, [
+        rows = [
             [
-                *(str(table[key][i]) for key in names),
-                _format_score(table["score"][i]),
-                "-" if math.isnan(low) else f"[{low:.3f}, {high:.3f}]",
+                *(str(table[key][row]) for key in names),
+                number(table["score"][row]),
+                interval(table["low"][row], table["high"][row]),
                 self._remark(label),
             ]
-            for i, (label, low, high) in enumerate(bounds)
+            for row, label in enumerate(self.counts)
         ]
-
-    def _summary(self) -> dict[str, str]:
-        return {
-            "average": f"{self.average:.3f}",
-            "balanced average": f"{self.balanced_average:.3f}",
-            "worst group": f"{self.worst_score:.3f}  {self.worst_group!r}",
-            **dict(self._notes),
-        }
+        summary = [
+            ("average", number(self.average)),
+            ("balanced average", number(self.balanced_average)),
+            ("worst group", f"{number(self.worst_score)}  {self.worst_group!r}"),
+            *self._notes,
+        ]
+        return [Table(header, rows, 1 + self.by_class), Table(None, summary, 2)]
 
     def _tick(self, label: Any) -> str:
         name = f"{name_group(label[0])}, class {label[1]}" if self.by_class else name_group(label)
@@ -147,13 +123,13 @@ def count_positives(
     return {label: int(np.sum(part.y_true == positive)) for label, part in parts.items()}
 
 
-def _pad(cells: tuple[str, ...], justify: Callable[[str, int], str]) -> list[str]:
-    width = max(map(len, cells))
-    return [justify(cell, width) for cell in cells]
+def name_group(group: Any) -> Any:
+    # A tuple of mixed types cannot be a cell of every kind of frame.
+    return ", ".join(map(str, group)) if isinstance(group, tuple) else group
 
 
-def _format_score(score: float) -> str:
-    return "-" if math.isnan(score) else f"{score:.3f}"
+def describe_size(count: int, positives: int | None) -> str:
+    return f"n={count}" + ("" if positives is None else f", {positives} positive")
 
 
 def group_report(

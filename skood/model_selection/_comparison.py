@@ -1,21 +1,19 @@
 """The result of `compare`: a table, a verdict and a plot."""
 
 import math
-import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
-from html import escape
 from typing import TYPE_CHECKING, Any
 
-from skood._utils.display import as_html, html_table, listed, text_table
-from skood._utils.extras import require
-from skood.metrics._display import as_label, height_of
+from skood._utils.plots import as_label, draw_estimates, height_of, with_rows
+from skood._utils.reports import Block, Paragraph, Report, Section, Table, interval, listed
 from skood.model_selection._group_table import GroupTable, Score
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 CONFIDENCE_LEVEL = 0.95
-_COLOURS = {"better": "tab:blue", "worse": "tab:red"}
+_STYLES = {"baseline": ("0.35", "s"), "better": ("tab:blue", "o"), "worse": ("tab:red", "o")}
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Row:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Report):
     """The result of :func:`compare`, which describes the attributes."""
 
     metric: str
@@ -104,17 +102,12 @@ class Comparison:
         rows = self._rows
         ticks = [as_label(row.estimator, f"labels: {row.labels}") for row in rows]
         title = as_label(self.by_metric[self.metric].verdict, width=50)
-        if ax is None:
-            size = (8, 1.2 + height_of([title]) + (0.2 + height_of(ticks)) * len(rows))
-            pyplot = require("matplotlib.pyplot", extra="plot")
-            ax = pyplot.subplots(figsize=size, layout="constrained")[1]
+        ax = with_rows(ax, ticks, 1.2 + height_of([title]))
         ax.axvline(0, color="0.75", linewidth=1, zorder=0)
-        for i, row in enumerate(rows):
-            colour = _COLOURS.get(row.outcome, "0.35")
-            ax.hlines(i, row.low, row.high, color=colour, linewidth=2)
-            ax.plot(row.difference, i, "s" if row.outcome == "baseline" else "o", color=colour)
-        ax.set_yticks(range(len(rows)), ticks)
-        ax.set_ylim(len(rows) - 0.5, -0.5)
+        for place, row in enumerate(rows):
+            color, marker = _STYLES.get(row.outcome, ("0.35", "o"))
+            estimate = row.difference, row.low, row.high
+            draw_estimates(ax, [place], [estimate], color=color, marker=marker)
         scores = [f"worst {row.worst:.3f}\naverage {row.average:.3f}" for row in rows]
         ax.secondary_yaxis("right").set_ticks(range(len(rows)), scores, size="small")
         label = f"worst-group {self.metric} minus {self.baseline}'s"
@@ -122,22 +115,12 @@ class Comparison:
         ax.set_title(title, size="medium")
         return ax
 
-    def __repr__(self) -> str:
-        notes = (textwrap.fill(note, 100) for note in self._notes())
-        parts = [
-            f"{name}\n" * bool(self._others) + f"{text_table(*each._table())}\n\n{each.verdict}\n"
-            for name, each in self.by_metric.items()
-        ]
-        return "\n".join([*parts, *notes])
-
-    def _repr_html_(self) -> str:
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self._notes())
-        parts = [
-            f"<p>{escape(name)}</p>" * bool(self._others)
-            + f"{html_table(*each._table())}<p><strong>{escape(each.verdict)}</strong></p>"
-            for name, each in self.by_metric.items()
-        ]
-        return as_html("".join(parts) + notes)
+    def _blocks(self) -> Iterator[Block | str]:
+        for name, each in self.by_metric.items():
+            blocks = [each._table(), Paragraph(each.verdict, is_strong=True)]
+            yield from [Section(name, blocks)] if self._others else blocks
+        yield self._note_on_method()
+        yield from self._cautions()
 
     def _all_scores(self) -> list[Score]:
         return [score for each in self.by_metric.values() for score in each._scores or []]
@@ -145,23 +128,24 @@ class Comparison:
     def _with_outcome(self, outcome: str) -> list[str]:
         return [row.estimator for row in self._rows if row.outcome == outcome]
 
-    def _table(self) -> tuple[list[str], list[list[str]]]:
+    def _table(self) -> Table:
         header = ["estimator", "worst group", "average", "difference"]
         header += [f"{CONFIDENCE_LEVEL:.0%} interval", "fit (s)", "labels"]
-        return header, [
+        rows = [
             [
                 row.estimator,
                 _with_spread(row.worst, row.worst_std),
                 _with_spread(row.average, row.average_std),
                 "-" if row.outcome == "baseline" else f"{row.difference:+.3f}",
-                "-" if math.isnan(row.low) else f"[{row.low:+.3f}, {row.high:+.3f}]",
+                interval(row.low, row.high, "+.3f"),
                 f"{row.fit_time:.2f}",
                 row.labels,
             ]
             for row in self._rows
         ]
+        return Table(header, rows)
 
-    def _notes(self) -> list[str]:
+    def _note_on_method(self) -> str:
         n_seeds, n_others = len(self.seeds), len(self._rows) - 1
         if n_seeds > 1:
             scores = f"Mean ± standard deviation over {n_seeds} seeds."
@@ -174,10 +158,12 @@ class Comparison:
             intervals = f"The {n_others} intervals{which} hold together. They cover"
         else:
             intervals = "Each interval covers" if self._others else "The interval covers"
-        notes = [
-            f"{scores} Differences are in the worst group's score, from {self.baseline}'s.",
-            f"{intervals} the draw of test {covered}, not {left}.",
-        ]
+        return (
+            f"{scores} Differences are in the worst group's score, from {self.baseline}'s. "
+            f"{intervals} the draw of test {covered}, not {left}."
+        )
+
+    def _cautions(self) -> Iterator[str]:
         lacking = (each._with_outcome("no interval") for each in self.by_metric.values())
         if unknown := list(dict.fromkeys(name for names in lacking for name in names)):
             if any(each.of.label is None for each in self._all_scores()):
@@ -187,12 +173,10 @@ class Comparison:
                 lack = f"only one of the {self._unit}"
                 fix = "Merge small groups, or pass by_class=False."
             cause = f"a group that may be the worst has {lack}"
-            notes.append(f"No interval for {listed(unknown)}: {cause}. {fix}")
-        return notes + [
-            f"{name} warned in {count} of {self._n_fits} fits: {text}"
-            for name, counts in self.warnings.items()
-            for text, count in counts.items()
-        ]
+            yield f"No interval for {listed(unknown)}: {cause}. {fix}"
+        for name, counts in self.warnings.items():
+            for text, count in counts.items():
+                yield f"{name} warned in {count} of {self._n_fits} fits: {' '.join(text.split())}"
 
 
 def _with_spread(mean: float, spread: float) -> str:

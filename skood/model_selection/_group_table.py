@@ -1,17 +1,15 @@
 """Every group's score and interval, for several estimators and metrics: a table and a plot."""
 
 import math
-import textwrap
 from dataclasses import dataclass
-from html import escape
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skood._utils.display import as_html, html_table, text_table
-from skood._utils.extras import require
-from skood.metrics._display import as_label, describe_size, height_of, name_group
+from skood._utils.plots import as_label, draw_estimates, height_of, pyplot, with_rows
+from skood._utils.reports import Block, Report, Table, interval, number
+from skood.metrics._report import describe_size, name_group
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +37,7 @@ class Score:
 
 
 @dataclass(frozen=True, repr=False)
-class GroupTable:
+class GroupTable(Report):
     """Each group's score and interval. It is the `by_group` of :func:`compare`'s result."""
 
     _scores: list[Score]
@@ -57,30 +55,29 @@ class GroupTable:
 
     def plot(self) -> "Figure":
         """Draw a panel for each metric, and return the figure. This needs the `plot` extra."""
-        blocks, estimators = self._blocks(), self._distinct("estimator")
-        ticks = [list(map(_tick, block._distinct("of"))) for block in blocks]
+        parts, estimators = self._parts(), self._distinct("estimator")
+        ticks = [list(map(_tick, part._distinct("of"))) for part in parts]
         heights = [len(t) * (0.2 + max(height_of(t), 0.13 * len(estimators))) for t in ticks]
         names = [as_label(name, width=30) for name in estimators]
-        n_panels = max(len(block._distinct("metric")) for block in blocks)
+        n_panels = max(len(part._distinct("metric")) for part in parts)
         n_keys = min(len(names), n_panels + 1)
         legend = math.ceil(len(names) / n_keys) * (0.1 + height_of(names))
-        figure, grid = require("matplotlib.pyplot", extra="plot").subplots(
-            len(blocks),
+        figure, grid = pyplot().subplots(
+            len(parts),
             n_panels,
-            figsize=(3.2 * (n_panels + 1), legend + len(blocks) + sum(heights)),
+            figsize=(3.2 * (n_panels + 1), legend + len(parts) + sum(heights)),
             height_ratios=heights,
             sharey="row",
             squeeze=False,
             layout="constrained",
         )
-        for block, axes, labels in zip(blocks, grid, ticks, strict=True):
-            axes[0].set_yticks(range(len(labels)), labels)
-            axes[0].set_ylim(len(labels) - 0.5, -0.5)
-            for ax, metric in zip_longest(axes, block._distinct("metric")):
+        for part, axes, labels in zip(parts, grid, ticks, strict=True):
+            with_rows(axes[0], labels)
+            for ax, metric in zip_longest(axes, part._distinct("metric")):
                 if metric is None:
                     ax.remove()
                 else:
-                    block._draw(ax, metric)
+                    part._draw(ax, metric)
         key = figure.legend(
             grid[0, 0].lines, [""] * len(names), loc="outside upper right", ncols=n_keys
         )
@@ -89,15 +86,10 @@ class GroupTable:
             text.set_text(name)
         return figure
 
-    def __repr__(self) -> str:
-        tables = (text_table(*block._table()) for block in self._blocks())
-        return "\n\n".join([*tables, textwrap.fill(self._note, 100)])
+    def _blocks(self) -> list[Block | str]:
+        return [*(part._table() for part in self._parts()), self._note]
 
-    def _repr_html_(self) -> str:
-        tables = "".join(html_table(*block._table()) for block in self._blocks())
-        return as_html(f"{tables}<p>{escape(self._note)}</p>")
-
-    def _blocks(self) -> list["GroupTable"]:
+    def _parts(self) -> list["GroupTable"]:
         """Set the metrics of whole groups apart from those by class, as they share no row."""
         kinds: dict[bool, list[Score]] = {}
         for each in self._scores:
@@ -111,8 +103,8 @@ class GroupTable:
         for i, estimator in enumerate(estimators):
             own = [s for s in self._scores if (s.metric, s.estimator) == (metric, estimator)]
             heights = [places[each.of] + offsets[i] for each in own]
-            ax.hlines(heights, [s.low for s in own], [s.high for s in own], color=f"C{i}")
-            ax.plot([s.score for s in own], heights, _MARKERS[i % len(_MARKERS)], color=f"C{i}")
+            estimates, marker = [(s.score, s.low, s.high) for s in own], _MARKERS[i % len(_MARKERS)]
+            draw_estimates(ax, heights, estimates, color=f"C{i}", marker=marker)
         ax.set_title(as_label(metric, width=32), size="medium")
         ax.set_xlabel("score, with 95% interval")
         ax.grid(axis="x", color="0.9")
@@ -120,11 +112,11 @@ class GroupTable:
     def _distinct(self, field: str) -> list:
         return list(dict.fromkeys(getattr(each, field) for each in self._scores))
 
-    def _table(self) -> tuple[list[str], list[list[str]]]:
+    def _table(self) -> Table:
         metrics, estimators, groups = map(self._distinct, ("metric", "estimator", "of"))
         cells = {(each.of, each.estimator, each.metric): _cell(each) for each in self._scores}
         columns = _describe(groups)
-        return [*columns, "estimator", *metrics], [
+        rows = [
             [
                 *(
                     "" if i or values[row] is None else str(values[row])
@@ -136,6 +128,7 @@ class GroupTable:
             for row, group in enumerate(groups)
             for i, estimator in enumerate(estimators)
         ]
+        return Table([*columns, "estimator", *metrics], rows, 1 + ("class" in columns))
 
 
 def _describe(groups: list[Group]) -> dict[str, list]:
@@ -154,8 +147,4 @@ def _tick(group: Group) -> str:
 
 
 def _cell(each: Score) -> str:
-    if math.isnan(each.score):
-        return "-"
-    return f"{each.score:.3f}" + (
-        "" if math.isnan(each.low) else f" [{each.low:.3f}, {each.high:.3f}]"
-    )
+    return f"{number(each.score)} {interval(each.low, each.high)}".removesuffix(" -")
