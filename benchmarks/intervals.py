@@ -23,11 +23,11 @@ from runner import print_table
 from scipy.special import expit, ndtri
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer, roc_curve
-
-from skood.metrics import group_report
-from skood.metrics._metric import Metric
-from skood.metrics._predictions import Predictions
 from skood.metrics._resampling import resample
+
+from skood._evaluation.metric import Metric
+from skood._evaluation.predictions import Predictions
+from skood.metrics import group_report
 from skood.model_selection import compare
 
 POSITIVES, ROWS_OF_PATIENT, CORRELATION = 30, 3, 0.6

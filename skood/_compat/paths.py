@@ -6,6 +6,12 @@ from types import ModuleType
 
 # The released path, and today's.
 MOVED = {
+    "skood.model_selection._group_table:Score": "skood.model_selection._group_table:GroupScore",
+    "skood.metrics._hans:hans_accuracy": "skood.metrics:hans_accuracy",
+    "skood.metrics._sensitivity:sensitivity_at_specificity": (
+        "skood.metrics:sensitivity_at_specificity"
+    ),
+    "skood.inspection._statistics:Estimate": "skood._evaluation.intervals:Estimate",
     "skood.inspection._findings:Audit": "skood.inspection._audit:Audit",
     # A text model's `module_` that was saved on its own.
     "skood._inputs.tokens:Tokenizer": "skood._inputs.text.tokens:Tokenizer",

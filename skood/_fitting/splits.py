@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
+from skood._evaluation.folds import Fold, deal, rank_clusters
 from skood._inputs.data import Data
 
 # With fewer validation rows, the choice of epoch would be a lottery.
 MIN_VALIDATION_ROWS = 10
 # A split group with more than this share of the rows is too much to lose from training.
 _LARGEST_SPLIT_GROUP = 0.35
-
-Split = tuple[np.ndarray, np.ndarray]
 
 
 def hold_out(
@@ -24,13 +23,13 @@ def hold_out(
     rng: np.random.Generator,
     strata: np.ndarray | None = None,
     keep: np.ndarray | None = None,
-) -> Split:
+) -> Fold:
     """Split `positions` for training and validation. The second part is empty on tiny data.
 
     Classes are kept in proportion, and `strata` within each class. Every class stays in training,
     and so does every value of `keep`.
     """
-    group, rank = _rank_split_groups(data, positions, rng, strata)
+    group, rank = rank_clusters(*_strata_and_clusters(data, positions, strata), rng)
     small = np.bincount(group) <= max(_LARGEST_SPLIT_GROUP, fraction) * len(positions)
     ranks = np.sort(rank[small])
     n_held = min(max(round(fraction * len(rank)), 1), len(rank) - 1, len(ranks))
@@ -49,38 +48,23 @@ def hold_out(
 
 def make_folds(
     data: Data, cv: Any, rng: np.random.Generator, strata: np.ndarray | None = None
-) -> list[Split]:
+) -> list[Fold]:
     """Return (training, held-out) positions in which each active row is held out once."""
     positions = data.active
     if not isinstance(cv, Integral):
         return _check_folds(data, cv, rng)
-    group, rank = _rank_split_groups(data, positions, rng, strata)
-    n_folds = min(int(cv), len(rank))
-    fold = rank[group] % n_folds
-    return [(positions[fold != k], positions[fold == k]) for k in range(n_folds)]
+    fold = deal(*_strata_and_clusters(data, positions, strata), int(cv), rng)
+    return [(positions[fold != k], positions[fold == k]) for k in range(fold.max() + 1)]
 
 
-def _rank_split_groups(
-    data: Data, positions: np.ndarray, rng: np.random.Generator, strata: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's split group, and each group's rank: by stratum, then at random.
-
-    scikit-learn's StratifiedGroupKFold loops over groups in Python, which is slow for the tens
-    of thousands of patients that are usual here.
-    """
-    group = positions if data.split_groups is None else data.split_groups[positions]
-    group = np.unique(group, return_inverse=True)[1]
-    stratum = data.y[positions]
-    if strata is not None:
-        stratum = stratum * (strata.max() + 1) + strata[positions]
-    # A group stands in the rarest stratum among its rows, as that is the one to spread evenly.
-    rarest_first = np.argsort(np.bincount(stratum)[stratum], kind="stable")
-    first_row = rarest_first[np.unique(group[rarest_first], return_index=True)[1]]
-    order = np.lexsort((rng.random(len(first_row)), stratum[first_row]))
-    return group, np.argsort(order)
+def _strata_and_clusters(
+    data: Data, positions: np.ndarray, strata: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    stratum = data.y if strata is None else data.y * (strata.max() + 1) + strata
+    return stratum[positions], None if data.split_groups is None else data.split_groups[positions]
 
 
-def _check_folds(data: Data, cv: Any, rng: np.random.Generator) -> list[Split]:
+def _check_folds(data: Data, cv: Any, rng: np.random.Generator) -> list[Fold]:
     """Check the folds of the user's splitter, or list of splits."""
     splitter = copy.deepcopy(check_cv(cv))
     if getattr(splitter, "random_state", 0) is None:

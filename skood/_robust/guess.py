@@ -9,22 +9,48 @@ from dataclasses import replace
 
 import numpy as np
 
+from skood._evaluation.gains import Worst, gain
 from skood._methods.xrm.method import CAUTIOUS_STRENGTH
+from skood._robust.criteria import Criterion
 from skood._robust.proposals import Proposal
 from skood._robust.scoring import CLEAR, plainest_unbeaten
 from skood._robust.trials import Candidate, Trials
 
-MAX_COST = 0.01
+_MAX_COST = 0.01
 _STEP = 0.1
 _MAX_TRIALS = 3
 
 
-def try_guess(guess: Proposal, trials: Trials) -> None:
-    """Add the strongest candidate that is affordable to the `trials` of ERM, if there is one."""
+def choose_on_a_guess(guess: Proposal, trials: Trials, criteria: list[Criterion]) -> int:
+    """Try the guess beside the `trials` of ERM, and return the best affordable candidate."""
+    if guess.acts:
+        _add_strongest_affordable(guess, trials)
+    held_out = trials.held_out().for_choice()
+    accuracy = held_out.accuracy(held_out.data.weight)
+    return plainest_unbeaten(
+        held_out.score(criteria), accuracy, trials.ranks, _affordable(accuracy)
+    )
+
+
+def note_on_the_guess(chosen: Candidate) -> str:
+    if chosen.proposal is None:
+        return (
+            "Leaning less on the pattern would cost over a point of balanced accuracy, or gain "
+            "nothing clear. If you know that it is a shortcut, pass it as nuisance=."
+        )
+    return (
+        f"XRM goes {chosen.proposal.params['strength']:.0%} of the way to cancelling the pattern, "
+        "which costs at most one point of balanced accuracy. Nothing here shows that this helps, "
+        "as the pattern may be real signal. To see what it is, look at the rows that "
+        "best_estimator_.inferred_groups_ marks."
+    )
+
+
+def _add_strongest_affordable(guess: Proposal, trials: Trials) -> None:
     weight = trials.problem.data.weight
-    accuracy = trials.scores().accuracy(weight)
-    plain = plainest_unbeaten(accuracy, accuracy, trials.ranks, affordable(accuracy))
-    budget = MAX_COST - (accuracy[:, 0].max() - accuracy[plain, 0])
+    accuracy = trials.held_out().for_choice().accuracy(weight)
+    plain = plainest_unbeaten(accuracy, accuracy, trials.ranks, _affordable(accuracy))
+    budget = _MAX_COST - (max(each.value for each in accuracy) - accuracy[plain].value)
     model, plain_logits = trials.candidates[plain].model, trials.logits[plain]
 
     strength = CAUTIOUS_STRENGTH
@@ -32,20 +58,20 @@ def try_guess(guess: Proposal, trials: Trials) -> None:
         candidate = Candidate(model, replace(guess, params={"strength": strength}))
         (logits,) = trials.logits_of([candidate])
         shares = np.linspace(0, 1, round(strength / _STEP) + 1)
-        blends = trials.scores([(1 - s) * plain_logits + s * logits for s in shares])
-        accuracy = blends.accuracy(weight)
-        costs = accuracy[0] - accuracy
+        blends = trials.held_out([(1 - s) * plain_logits + s * logits for s in shares])
+        unblended, *blended = blends.for_choice().accuracy(weight)
+        costs = [gain(unblended, each, CLEAR) for each in blended]
         # A strength that was chosen for a cost that is low by luck would cost more on new rows.
-        is_safe = np.maximum(costs[:, 0], np.quantile(costs, CLEAR, axis=1)) <= budget
-        if is_safe[-1] or (number > 0 and costs[-1, 0] <= budget):
+        is_safe = [cost.high <= budget for cost in costs]
+        if is_safe[-1] or (number > 0 and costs[-1].value <= budget):
             trials.add([candidate], [logits])
             return
-        n_steps = int(np.logical_and.accumulate(is_safe[1:]).sum())
-        if not n_steps:
+        if not (n_steps := is_safe.index(False)):
             return
         strength = round(n_steps * _STEP, 1)
 
 
-def affordable(accuracy: np.ndarray) -> np.ndarray:
-    """Tell which candidates are within the cost of the best balanced accuracy."""
-    return accuracy[:, 0] >= accuracy[:, 0].max() - MAX_COST
+def _affordable(accuracy: list[Worst]) -> list[int]:
+    """Return the candidates that are within the cost of the best balanced accuracy."""
+    best = max(each.value for each in accuracy)
+    return [k for k, each in enumerate(accuracy) if each.value >= best - _MAX_COST]

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import mutual_info_score
 
 from skood._estimators.base import BaseClassifier
 from skood._estimators.diagnostics import has_too_few_contradicting
@@ -14,13 +15,14 @@ from skood._fitting.bias.missing_nuisance import infer_nuisance
 from skood._fitting.outcome import Action
 from skood._fitting.plan import Plan
 from skood._fitting.problem import Problem
+from skood._inputs.containers import is_frame
 from skood._inputs.groups import encode_groups
+from skood._inputs.tables.rows import TableRows
 from skood._methods.blood.classifier import BLOODClassifier
 from skood._methods.blood.method import BLOOD
 from skood._methods.nurd import NURD, NURDClassifier
 from skood._methods.xrm.classifier import XRMClassifier
 from skood._methods.xrm.method import CAUTIOUS_STRENGTH, XRM
-from skood._robust.columns import columns_behind
 from skood._robust.criteria import Criterion, Group, absent, by_flag, by_value, distinct, first_few
 from skood.corruptions import KeepWords
 
@@ -35,6 +37,9 @@ _LABEL_WHAT_IT_KEEPS = (
 )
 # Below this, more labels are likely to sharpen the inferred values.
 _GOOD_INFERENCE = 0.9
+# The columns of a wider table, such as an embedding, mean little to a reader.
+_MAX_COLUMNS = 100
+_MAX_NAMED, _N_BINS = 3, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,7 +198,7 @@ def _from_nothing(problem: Problem) -> Proposal:
         groups = by_flag(minority, "follows the pattern", "contradicts the pattern", data)
         criterion = Criterion(list(groups), are_inferred=True)
         finding += ", and they can be learned. The pattern may be a shortcut, or real signal."
-        if columns := columns_behind(minority, problem):
+        if columns := _columns_behind(minority, problem):
             finding += f" It depends most on column {' and column '.join(columns)}."
     else:
         finding += ", but they may just be hard or mislabelled. There is no sign of a shortcut."
@@ -207,6 +212,26 @@ def _from_nothing(problem: Problem) -> Proposal:
         advice=_LABEL_SOME_ROWS,
         is_a_guess=True,
     )
+
+
+def _columns_behind(minority: np.ndarray, problem: Problem) -> list[str]:
+    """Return the columns that say most, within the classes, about which rows are in `minority`."""
+    data, rows = problem.data, problem.data.rows.plain
+    if type(rows) is not TableRows or len(rows.shape) != 1 or rows.shape[0] > _MAX_COLUMNS:
+        return []
+    table = rows.load(data.active, problem.trainer.device).numpy(force=True)
+    y, minority = data.y[data.active], minority[data.active]
+    gains = []
+    for place, column in enumerate(table.T):
+        if place not in rows.categorical and len(np.unique(column)) > _N_BINS:
+            edges = np.nanquantile(column, np.linspace(0, 1, _N_BINS + 1))
+            column = np.digitize(column, edges)
+        cells = np.unique(column, return_inverse=True)[1] * data.n_classes + y
+        by_luck = len(np.unique(cells)) / (2 * len(cells))
+        gains.append(mutual_info_score(cells, minority) - mutual_info_score(y, minority) - by_luck)
+    names = list(rows.source.columns) if is_frame(rows.source) else range(len(gains))
+    best = np.argsort(gains)[::-1][:_MAX_NAMED]
+    return [repr(names[place]) for place in best if gains[place] > max(*gains, 0) / 2]
 
 
 def _collect(empty: list[str]) -> str | None:

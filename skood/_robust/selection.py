@@ -3,23 +3,18 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from skood._evaluation.gains import gain
+from skood._evaluation.intervals import estimate
 from skood._fitting.problem import Problem
 from skood._robust.criteria import Criterion, Group, by_class, distinct, first_few, scorable
-from skood._robust.guess import affordable, try_guess
+from skood._robust.guess import choose_on_a_guess, note_on_the_guess
 from skood._robust.main_models import main_models
 from skood._robust.proposals import Proposal
 from skood._robust.report import RobustReport
-from skood._robust.scoring import (
-    HeldOutScores,
-    estimate,
-    has_few_units,
-    is_clearly_ahead,
-    plainest_unbeaten,
-)
+from skood._robust.scoring import HeldOut, is_clearly_ahead, plainest_unbeaten, worst_of
 from skood._robust.trials import Candidate, Trials, held_out_folds
 
+_LEVEL = 0.95
 # On fewer rows, no candidate could be shown to beat another.
 _MIN_ROWS, _MIN_HELD_OUT_ROWS = 100, 20
 
@@ -36,12 +31,12 @@ def select(
     problem: Problem, proposals: list[Proposal], n_jobs: int | None, verbose: int | str
 ) -> Selection:
     data, models = problem.data, main_models(problem)
-    guess = next((each for each in proposals if each.is_a_guess), None)
-    methods = [None, *(each for each in proposals if each.acts)]
-    candidates = [Candidate(model, each) for each in methods for model in models]
+    acting = [each for each in proposals if each.acts]
+    known = [each for each in acting if not each.is_a_guess]
+    candidates = [Candidate(model, each) for each in [None, *known] for model in models]
     criteria = [each.criterion for each in proposals if each.criterion] or [by_class(data)]
     groups = [group for each in criteria for group in each.groups]
-    folds = held_out_folds(problem, groups, is_guessing=bool(guess and guess.acts))
+    folds = held_out_folds(problem, groups, is_guessing=len(known) < len(acting))
     if len(data.active) < _MIN_ROWS or sum(map(len, folds)) < _MIN_HELD_OUT_ROWS:
         notes = ["Too few rows could be held out to compare any candidates."]
         doubt = (
@@ -49,29 +44,23 @@ def select(
             f"least {_MIN_ROWS} in all. To use one untested, fit its own estimator."
         )
         report = _report(candidates[0], proposals, notes=notes)
-        return Selection(candidates[0], report, [doubt] if len(methods) > 1 else [])
+        return Selection(candidates[0], report, [doubt] if acting else [])
 
     trials = Trials(problem, folds, n_jobs, verbose)
-    known = [each for each in candidates if not (each.proposal and each.proposal.is_a_guess)]
-    trials.add(known, trials.logits_of(known))
-    if guess and guess.acts:
-        try_guess(guess, trials)
-    candidates, held_out = trials.candidates, trials.scores()
-
-    scores = np.mean([held_out.score(each) for each in criteria], axis=0)
-    accuracy = held_out.accuracy(data.weight)
-    allowed = affordable(accuracy) if guess else None
-    winner = plainest_unbeaten(scores, accuracy, trials.ranks, allowed)
-    if guess:  # A gain on groups that the method drew for itself would prove nothing.
-        figures = _figures(held_out, candidates, winner, [by_class(data)], accuracy)
-        figures["worst_group_gain"] = None
-        if guess.acts:
-            figures["notes"].insert(0, _on_the_guess(candidates[winner]))
+    trials.add(candidates, trials.logits_of(candidates))
+    if (guess := proposals[0]).is_a_guess:
+        winner = choose_on_a_guess(guess, trials, criteria)
+        # A gain on groups that the method drew for itself would prove nothing.
+        figures = _figures(trials, winner, [by_class(data)]) | {"worst_group_gain": None}
+        figures["notes"][:0] = [note_on_the_guess(trials.candidates[winner])] * guess.acts
     else:
-        figures = _figures(held_out, candidates, winner, criteria, scores)
-    doubts = list(_doubts(held_out, candidates, winner, criteria))
+        held_out = trials.held_out().for_choice()
+        scores, accuracy = held_out.score(criteria), held_out.accuracy(data.weight)
+        winner = plainest_unbeaten(scores, accuracy, trials.ranks)
+        figures = _figures(trials, winner, criteria)
+    chosen, doubts = trials.candidates[winner], list(_doubts(trials, winner, criteria))
     figures["notes"] += [f"It {doubt}" for doubt in doubts]
-    return Selection(candidates[winner], _report(candidates[winner], proposals, **figures), doubts)
+    return Selection(chosen, _report(chosen, proposals, **figures), doubts)
 
 
 def _report(chosen: Candidate, proposals: list[Proposal], **figures: Any) -> RobustReport:
@@ -91,73 +80,48 @@ def _report(chosen: Candidate, proposals: list[Proposal], **figures: Any) -> Rob
     )
 
 
-def _figures(
-    held_out: HeldOutScores,
-    candidates: list[Candidate],
-    winner: int,
-    criteria: list[Criterion],
-    scores: np.ndarray,
-) -> dict[str, Any]:
+def _figures(trials: Trials, winner: int, criteria: list[Criterion]) -> dict[str, Any]:
+    candidates, held_out, baseline = trials.candidates, trials.held_out(), trials.erm_beside(winner)
     chosen, data = candidates[winner], held_out.data
-    baseline = _erm_beside(chosen, candidates)
     # Each corruption marks out other rows, so only one of them gives its groups.
     own = chosen.proposal.criterion if chosen.proposal else None
     shown = [each for each in criteria if each.is_worst_group or each is own] or criteria[:1]
     divided = [scorable(each.groups, held_out.held, data) for each in shown]
     groups = distinct([group for kept, _ in divided for group in kept])
 
-    worst = held_out.worst(groups)
-    accuracy = held_out.accuracy(data.without_class_weights().weight)
-    before, after = (map(estimate, held_out.by_group(groups, k)) for k in (baseline, winner))
+    by_group = held_out.by_group(groups)
+    scores, worst, accuracy = held_out.score(criteria), worst_of(by_group), held_out.accuracy()
     rows: list[dict[str, Any]] = [
-        {"name": group.name, "rows": held_out.n_rows(group), "baseline": old, "chosen": new}
-        for group, old, new in zip(groups, before, after, strict=True)
+        {"name": group.name, "rows": len(old.data)}
+        | {"baseline": tuple(estimate([old], _LEVEL)), "chosen": tuple(estimate([new], _LEVEL))}
+        for group, old, new in zip(groups, by_group[baseline], by_group[winner], strict=True)
     ]
     names = " and ".join(dict.fromkeys(each.name for each in criteria))
     figures: dict[str, Any] = {
         "candidates": [
             {"method": each.method_name, "model": each.model.name}
-            | {"score": float(scores[k, 0]), "worst_group": float(worst[k, 0])}
-            | {"accuracy": float(accuracy[k, 0])}
+            | {"score": scores[k].value, "worst_group": worst[k].value}
+            | {"accuracy": accuracy[k].value}
             for k, each in enumerate(candidates)
         ],
         "criterion": names + ", averaged over the pieces of knowledge" * (len(criteria) > 1),
         "groups": sorted(rows, key=lambda row: row["baseline"][0]),
         "notes": list(_notes(held_out, shown, [g for _, left_out in divided for g in left_out])),
     }
+    best = max(range(len(worst)), key=lambda k: worst[k].value)
     if chosen.proposal:
-        figures["worst_group_gain"] = estimate(worst[winner] - worst[baseline])
-        figures["accuracy_change"] = estimate(accuracy[winner] - accuracy[baseline])
-    elif not shown[0].is_worst_group and is_clearly_ahead(
-        worst[worst[:, 0].argmax()], worst[winner]
-    ):
+        figures["worst_group_gain"] = tuple(gain(worst[winner], worst[baseline], _LEVEL))
+        figures["accuracy_change"] = tuple(gain(accuracy[winner], accuracy[baseline], _LEVEL))
+    elif not shown[0].is_worst_group and is_clearly_ahead(worst[best], worst[winner]):
         figures["notes"].append(
-            f"{candidates[worst[:, 0].argmax()].method_name} does better on the worst group, as it "
+            f"{candidates[best].method_name} does better on the worst group, as it "
             "also would if the corruption kept real signal. If you are sure that it keeps only the "
             "shortcut, pass it to NURDClassifier yourself."
         )
     return figures
 
 
-def _on_the_guess(chosen: Candidate) -> str:
-    if chosen.proposal is None:
-        return (
-            "Leaning less on the pattern would cost over a point of balanced accuracy, or gain "
-            "nothing clear. If you know that it is a shortcut, pass it as nuisance=."
-        )
-    return (
-        f"XRM goes {chosen.proposal.params['strength']:.0%} of the way to cancelling the pattern, "
-        "which costs at most one point of balanced accuracy. Nothing here shows that this helps, "
-        "as the pattern may be real signal. To see what it is, look at the rows that "
-        "best_estimator_.inferred_groups_ marks."
-    )
-
-
-def _erm_beside(candidate: Candidate, candidates: list[Candidate]) -> int:
-    return next(k for k, each in enumerate(candidates) if each.model is candidate.model)
-
-
-def _notes(held_out: HeldOutScores, shown: list[Criterion], left_out: list[Group]) -> Iterator[str]:
+def _notes(held_out: HeldOut, shown: list[Criterion], left_out: list[Group]) -> Iterator[str]:
     yield (
         f"These figures are from {len(held_out.held):,} held-out rows. The same rows helped to "
         "find the shortcut and made the choice, so they flatter it a little. The chosen candidate "
@@ -170,20 +134,16 @@ def _notes(held_out: HeldOutScores, shown: list[Criterion], left_out: list[Group
         yield f"These groups have too few held-out rows to be scored: {names}."
 
 
-def _doubts(
-    held_out: HeldOutScores,
-    candidates: list[Candidate],
-    winner: int,
-    criteria: list[Criterion],
-) -> Iterator[str]:
-    if has_few_units(held_out.data):
+def _doubts(trials: Trials, winner: int, criteria: list[Criterion]) -> Iterator[str]:
+    if trials.held_out().has_few_clusters:
         yield (
-            "has too few distinct split_groups to resample, so its intervals treat the rows as "
-            "independent, and may be too narrow. split_groups is for small units, such as "
-            "patients. Sites belong in groups alone, or a shortcut between them can be missed."
+            "has too few distinct split_groups to choose by, so its choice treats the rows as "
+            "independent. Its report does not, and may show no clear gain. split_groups is for "
+            "small units, such as patients. Sites belong in groups alone, or a shortcut between "
+            "them can be missed."
         )
-    held_back = candidates[winner].proposal is None and len(criteria) > 1
-    if held_back and (name := _best_by_own_criterion(held_out, candidates)):
+    held_back = trials.candidates[winner].proposal is None and len(criteria) > 1
+    if held_back and (name := _best_by_own_criterion(trials)):
         yield (
             f"trains as ERM, because the pieces of knowledge disagree: {name} beats ERM by its own "
             "score, but not on average over them all. A corruption may keep the real signal. Pass "
@@ -191,11 +151,11 @@ def _doubts(
         )
 
 
-def _best_by_own_criterion(held_out: HeldOutScores, candidates: list[Candidate]) -> str | None:
+def _best_by_own_criterion(trials: Trials) -> str | None:
     """Name a method that clearly beats ERM on the criterion that its own knowledge gives."""
-    for k, each in enumerate(candidates):
+    for k, each in enumerate(trials.candidates):
         if each.proposal and each.proposal.criterion:
-            scores = held_out.score(each.proposal.criterion)
-            if is_clearly_ahead(scores[k], scores[_erm_beside(each, candidates)]):
+            pair = trials.held_out([trials.logits[k], trials.logits[trials.erm_beside(k)]])
+            if is_clearly_ahead(*pair.for_choice().score([each.proposal.criterion])):
                 return each.method_name
     return None

@@ -2,12 +2,13 @@
 
 import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
 
 from skood._estimators.base import BaseClassifier
+from skood._evaluation.folds import on_each_fold
 from skood._fitting.features import FeatureRows
 from skood._fitting.learners.classifier import ClassifierLearner
 from skood._fitting.learners.network import NetworkLearner
@@ -20,8 +21,7 @@ from skood._methods.xrm.method import weakened
 from skood._robust.criteria import Group
 from skood._robust.main_models import ModelChoice
 from skood._robust.proposals import Proposal, without_groups
-from skood._robust.scoring import HeldOutScores
-from skood._utils.display import progress_bar
+from skood._robust.scoring import HeldOut
 
 _N_FOLDS = 3
 # Folds are used until this many rows have been held out, in all and of each essential group.
@@ -106,21 +106,24 @@ class Trials:
 
     def logits_of(self, candidates: list[Candidate]) -> list[np.ndarray]:
         """Fit each candidate without each fold. No model is kept."""
-        problem, folds = self.problem, self.folds
-        fits = (delayed(_trial)(*each.task(problem), held) for each in candidates for held in folds)
-        done = Parallel(self.n_jobs, return_as="generator")(fits)
-        n_fits = len(candidates) * len(folds)
-        parts = list(progress_bar("Trying candidates", n_fits, "fit", self.verbose, over=done))
-        return np.split(np.concatenate(parts), len(candidates))
+        job, title = partial(_trial, problem=self.problem), "Trying candidates"
+        done = on_each_fold(job, candidates, self.folds, title, self.n_jobs, self.verbose)
+        return list(map(np.concatenate, done))
 
-    def scores(self, logits: list[np.ndarray] | None = None) -> HeldOutScores:
-        """Score the candidates, or other `logits` for the same rows."""
-        predictions = np.stack([each.argmax(axis=1) for each in logits or self.logits])
-        seed = self.problem.seed.child("bootstrap")
-        return HeldOutScores(predictions, np.concatenate(self.folds), self.problem.data, seed)
+    def held_out(self, logits: list[np.ndarray] | None = None) -> HeldOut:
+        """Return the candidates' predictions, or those of other `logits` for the same rows."""
+        predictions = [each.argmax(axis=1) for each in logits or self.logits]
+        seed = self.problem.seed.child("bootstrap").value
+        return HeldOut(predictions, np.concatenate(self.folds), self.problem.data, seed)
+
+    def erm_beside(self, number: int) -> int:
+        """Return the number of the candidate that trains the same model by ERM."""
+        model = self.candidates[number].model
+        return next(k for k, each in enumerate(self.candidates) if each.model is model)
 
 
-def _trial(problem: Problem, plan: Plan, held: np.ndarray) -> np.ndarray:
+def _trial(candidate: Candidate, held: np.ndarray, problem: Problem) -> np.ndarray:
+    problem, plan = candidate.task(problem)
     # Rows of weight 0 count as absent, so the plan keeps its positions and no row is copied.
     data = problem.data
     weight = data.weight.copy()

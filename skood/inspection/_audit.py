@@ -3,6 +3,7 @@
 import copy
 import textwrap
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from torch import nn
 
+from skood._evaluation.copies import with_copies
 from skood._fitting.problem import labels_or_own
 from skood._inputs.arguments import read_training_data
 from skood._inputs.containers import as_container
@@ -261,7 +263,8 @@ def _read_labels(X: Any, y: Any, split_groups: Any) -> Data:
         raise ValueError("y is None. Pass the label of each row.")
     sized = y if X is None else X
     rows = TableRows(np.empty((sized.shape[0] if hasattr(sized, "shape") else len(sized), 0)))
-    return read_training_data(rows, y, groups=None, sample_weight=None, split_groups=split_groups)
+    data = read_training_data(rows, y, groups=None, sample_weight=None, split_groups=split_groups)
+    return replace(data, split_groups=with_copies(data.split_groups, X))
 
 
 def _read_images_or_text(X: Any, params: dict[str, Any]) -> PlainRows | None:

@@ -5,21 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skood._evaluation.folds import deal
+from skood._evaluation.intervals import Estimate, contrast
 from skood._utils.seeding import Seed
-from skood.inspection._findings import ColumnFinding
+from skood.inspection._findings import LARGE_GAP, MARGIN_OVER_CHANCE, MIN_ROWS, ColumnFinding
 from skood.inspection._metadata import Column, Split
-from skood.inspection._statistics import (
-    LARGE_GAP,
-    MARGIN_OVER_CHANCE,
-    MIN_ROWS,
-    Estimate,
-    contrast,
-    difference,
-    sets_a_class_apart,
-)
 
 _FOLDS = 5
 _RANGE_OF_MIN_GAP = (0.01, 0.05)
+_COINCIDES = 0.99
+# With fewer rows to a value, a column is an identifier, which may well have one label throughout.
+_MIN_ROWS_A_LEVEL = 20
 
 
 class Outcomes(NamedTuple):
@@ -68,6 +64,15 @@ def examine_columns(
     return dict(sorted(findings.items(), key=lambda item: _strength(item[1]), reverse=True)), sides
 
 
+def balanced_accuracy(
+    right: np.ndarray, y: np.ndarray, clusters: np.ndarray | None, risk: float, inflation: float = 1
+) -> Estimate:
+    classes = [np.flatnonzero(y == label) for label in range(y.max() + 1)]
+    return contrast(
+        right, classes, [1 / len(classes)] * len(classes), clusters, 1 - risk, inflation
+    )
+
+
 def _strength(finding: ColumnFinding) -> tuple:
     fall = finding.gap.low if finding.gap and finding.is_relied_on else 0
     verdicts = bool(finding.is_relied_on), finding.is_available, finding._is_examined
@@ -93,14 +98,13 @@ def _examine(
     pooled = column.pooled(outcomes.clusters)
     guesses = _guess_out_of_fold(pooled, outcomes, seed.numpy())
     # Each row both teaches and tests, which doubles the variance if the column tells nothing.
-    equally = np.full(n_classes, 1 / n_classes)
-    accuracy = contrast(guesses == y, y, equally, outcomes.clusters, risk, inflation=2)
+    accuracy = balanced_accuracy(guesses == y, y, outcomes.clusters, risk, inflation=2)
     finding = ColumnFinding(
         accuracy,
         is_available=accuracy.low > 1 / n_classes + MARGIN_OVER_CHANCE,
         is_relied_on=None if outcomes.right is None else False,
         n_rows=len(rows),
-        _coincides=sets_a_class_apart(column, pooled, y),
+        _coincides=_sets_a_class_apart(column, pooled, y),
     )
     if not (splits := list(column.splits(pooled, y))):
         finding._is_examined = finding._coincides
@@ -147,8 +151,7 @@ def _guess_out_of_fold(
 ) -> np.ndarray:
     """Guess the class of which a row's value holds the largest share, in the other folds."""
     y = outcomes.y
-    clusters = np.arange(len(y)) if outcomes.clusters is None else outcomes.clusters
-    folds = rng.permutation(clusters.max() + 1)[clusters] % _FOLDS
+    folds = deal(y, outcomes.clusters, _FOLDS, rng)
     levels = np.unique(levels, return_inverse=True)[1]
     counts = np.zeros((_FOLDS, levels.max() + 1, y.max() + 1))
     np.add.at(counts, (folds, levels, y), 1)
@@ -174,7 +177,7 @@ def _surest_fall(
         first, second = (np.flatnonzero((y == label) & (split.side == side)) for side in (0, 1))
         if is_turned := right[first].mean() < right[second].mean():
             first, second = second, first
-        gap = difference(right, first, second, clusters, risk / len(trials))
+        gap = contrast(right, [first, second], [1, -1], clusters, 1 - risk / len(trials))
         # Where errors are rare, it is enough that they double.
         usual = float(np.clip(1 - right[first].mean(), *_RANGE_OF_MIN_GAP))
         falls.append((Fall(split, label, gap, usual if min_gap is None else min_gap), is_turned))
@@ -193,7 +196,7 @@ def _may_hide_reliance(split: Split, outcomes: Outcomes, risk: float) -> bool:
     for first, second in _cells(split, y):
         if not (len(first) and len(second)):
             return True
-        gap = difference(right, first, second, clusters, risk)
+        gap = contrast(right, [first, second], [1, -1], clusters, 1 - risk)
         if max(gap.high, -gap.low) > LARGE_GAP:
             return True
     return False
@@ -207,3 +210,22 @@ def _cells(split: Split, y: np.ndarray) -> list[list[np.ndarray]]:
 
 def _shares_on_second_side(split: Split, y: np.ndarray) -> np.ndarray:
     return np.bincount(y, split.side == 1) / np.maximum(np.bincount(y, split.side >= 0), 1)
+
+
+def _sets_a_class_apart(column: Column, levels: np.ndarray, y: np.ndarray) -> bool:
+    """Tell whether the column gives next to every row of some class, and next to no other row."""
+    levels = np.unique(levels, return_inverse=True)[1]
+    is_identifier = len(y) < _MIN_ROWS_A_LEVEL * (levels.max() + 1)
+    for inside in np.eye(y.max() + 1, dtype=bool)[y].T:
+        guesses = []
+        if not is_identifier:
+            own, others = (np.bincount(levels, rows) / rows.sum() for rows in (inside, ~inside))
+            guesses.append((own > others)[levels])
+        if column.numbers is not None and np.isfinite(values := column.numbers[inside]).any():
+            guesses += [column.numbers >= np.nanmin(values), column.numbers <= np.nanmax(values)]
+        for guess in guesses:
+            # A tiny class may lie within a hundredth of the rows by luck.
+            is_exact = min(guess[inside].mean(), 1 - guess[~inside].mean()) >= _COINCIDES
+            if is_exact and inside[guess].sum() >= max(MIN_ROWS, guess.sum() / 2):
+                return True
+    return False

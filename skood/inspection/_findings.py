@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 
 from skood._compat.results import set_state
+from skood._evaluation.intervals import Estimate
 from skood.inspection._pictures import Pictures
-from skood.inspection._statistics import Estimate
+
+# Two accuracies are compared only if each is over this many rows.
+MIN_ROWS = 5
+# On many rows, a column that tells next to nothing still beats chance.
+MARGIN_OVER_CHANCE = 0.02
+# An interval that reaches this fall in accuracy cannot rule out heavy reliance.
+LARGE_GAP = 0.4
 
 
 def _no_rows() -> np.ndarray:

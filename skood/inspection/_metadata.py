@@ -10,8 +10,6 @@ from skood._inputs.cells import Cells
 from skood._inputs.containers import as_container, columns_of, has_categorical_column, is_frame
 
 _BINS = 10
-# With fewer rows to a value, a column is an identifier, which may well have one label throughout.
-MIN_ROWS_A_LEVEL = 20
 # Values with fewer rows are examined together.
 _RARE = 10
 OTHER_VALUES = "anything else"

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from skood._evaluation.intervals import Estimate
 from skood._utils.plots import as_label, draw_estimates, pyplot, with_rows
-from skood.inspection._findings import Findings
-from skood.inspection._statistics import MARGIN_OVER_CHANCE, Estimate
+from skood.inspection._findings import MARGIN_OVER_CHANCE, Findings
 from skood.inspection._wording import columns_to_show
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from skood._inputs.containers import as_container
 from skood._inputs.data import Data
 from skood._inputs.groups import as_columns
 from skood._inputs.labelling import in_class_order
-from skood.inspection._statistics import MARGIN_OVER_CHANCE
+from skood.inspection._findings import MARGIN_OVER_CHANCE
 
 # A model that names a class less often than this, for each row of it, makes too few false alarms.
 _SELDOM = 1 / 3

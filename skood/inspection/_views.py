@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from skood._evaluation.intervals import contrast
 from skood._fitting.bias.result import Bias
 from skood._inputs.images.rows import ImageRows
 from skood._inputs.rows import PlainRows
 from skood._inputs.text.rows import TextRows
 from skood.corruptions import NGramRandomization, PatchRandomization, PremiseMask, ROIMask
-from skood.inspection._findings import Finding
+from skood.inspection._columns import balanced_accuracy
+from skood.inspection._findings import LARGE_GAP, MIN_ROWS, Finding
 from skood.inspection._metadata import Column
-from skood.inspection._statistics import LARGE_GAP, MIN_ROWS, contrast, share_explained
 from skood.metrics._biased_models import name_transforms
 
 # The paper's largest mask, which leaves a frame a sixteenth of the side wide.
@@ -79,7 +80,7 @@ def _examine(
         # Calibration has flattened such a model, so its own guesses give the accuracy.
         assert bias.logits is not None
         errors = (bias.logits - bias.logits.mean(axis=0)).argmax(axis=1) != data.y
-    accuracy = contrast(~errors, data.y, np.full(n_classes, 1 / n_classes), data.split_groups, risk)
+    accuracy = balanced_accuracy(~errors, data.y, data.split_groups, risk)
     finding = Finding(accuracy, not bias.at_chance and accuracy.low > 1 / n_classes)
 
     if finding.is_available:
@@ -87,7 +88,7 @@ def _examine(
         finding.contradicting_rows = order[errors[order]]
         finding.typical_rows = order[~errors[order]][::-1]
         scores = bias.log_proba - bias.log_proba.mean(axis=1, keepdims=True)
-        shares = {name: share_explained(scores, c.levels, data.y) for name, c in columns.items()}
+        shares = {name: _share_explained(scores, c.levels, data.y) for name, c in columns.items()}
         finding.tracked_by = dict(sorted(shares.items(), key=lambda item: -item[1]))
     if right is None:
         return finding
@@ -103,9 +104,32 @@ def _examine(
     )
     finding._may_hide_reliance = True
     if (has_both := counts.min(axis=1) >= MIN_ROWS).any():
-        factors = np.outer(has_both / has_both.sum(), [1, -1]).ravel()
-        finding.gap = contrast(right, cell, factors, data.split_groups, risk)
+        cells = [np.flatnonzero(cell == k) for k in np.flatnonzero(has_both.repeat(2))]
+        factors = np.tile([1, -1], has_both.sum()) / has_both.sum()
+        finding.gap = contrast(right, cells, factors, data.split_groups, 1 - risk)
         # On rows where the shortcut is reversed, a model that leans on it fails where it holds.
         finding.is_relied_on = finding.gap.low > min_gap or finding.gap.high < -min_gap
         finding._may_hide_reliance = max(finding.gap.high, -finding.gap.low) > LARGE_GAP
     return finding
+
+
+def _share_explained(scores: np.ndarray, levels: np.ndarray, y: np.ndarray) -> float:
+    """Return the share of the variance of `scores`, within each class, that `levels` explain.
+
+    It is adjusted for the number of levels, so that an identifier explains nothing.
+    """
+    within_cells = _mean_square(scores, levels * (y.max() + 1) + y)
+    within_classes = _mean_square(scores, y)
+    return (
+        max(0.0, 1 - within_cells / within_classes) if within_classes > within_cells >= 0 else 0.0
+    )
+
+
+def _mean_square(scores: np.ndarray, cell: np.ndarray) -> float:
+    """Return the variance within cells, or infinity where too few rows share one to tell."""
+    cell = np.unique(cell, return_inverse=True)[1]
+    counts = np.bincount(cell)
+    if len(counts) > len(cell) / 2:
+        return np.inf
+    means = np.stack([np.bincount(cell, column) / counts for column in scores.T], axis=1)
+    return float(np.square(scores - means[cell]).sum() / (len(cell) - len(counts)))

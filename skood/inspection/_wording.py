@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from skood._evaluation.intervals import Estimate
 from skood._utils.reports import Block, Table, interval, listed, number
 from skood.inspection._findings import ColumnFinding, Finding, Findings
 from skood.inspection._metadata import OTHER_VALUES
-from skood.inspection._statistics import Estimate
 
 # A column that explains less than this share of a view is not named as tracking it.
 _TRACKS = 0.1

@@ -8,7 +8,7 @@ from scipy.stats import hypergeom
 from sklearn.feature_extraction.text import CountVectorizer
 
 from skood.corruptions._words import tokens_of
-from skood.inspection._statistics import MIN_ROWS
+from skood.inspection._findings import MIN_ROWS
 
 _MAX_WORDS = 50
 # A word must take the share of the marked rows this far from their share of all rows towards 1.

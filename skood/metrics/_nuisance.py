@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from skood._evaluation.metric import Metric
 from skood._inputs.labelling import check_indexes
 from skood._inputs.reading import read_rows
 from skood._inputs.tables.reading import is_raw_table
 from skood._utils.caching import digest
 from skood._utils.warnings import warn_caller
 from skood.metrics._biased_models import check_biased_model_params, fit_biases, name_transforms
-from skood.metrics._metric import Metric
 from skood.metrics._scorer import predict_and_bind
 
 # A search pickles its scorer for each task, so the weights of the latest folds are kept by process.
@@ -39,7 +39,7 @@ class NuisanceScorer:
     def __call__(self, estimator: Any, X: Any, y_true: Any) -> float:
         """Return the mean over the references of the reweighted score. Higher is better."""
         check_indexes(X=X, y_true=y_true)
-        metric, data = predict_and_bind(Metric.resolve(self.metric), estimator, X, y_true)
+        metric, data = predict_and_bind(self.metric, estimator, X, y_true)
         if not (references := self._weights(X, y_true)):
             warn_caller(
                 "Every reference of the nuisance scorer is at chance on these rows, so the score "
@@ -129,6 +129,6 @@ def make_nuisance_scorer(
             f"Got {random_state!r}."
         )
     # Bad settings are refused now, since a search would turn the error into NaN.
-    Metric.resolve(metric)
+    Metric.for_estimators(metric)
     check_biased_model_params(params, random_state, "make_nuisance_scorer")
     return NuisanceScorer(name_transforms(biased_transforms), metric, int(random_state), params)

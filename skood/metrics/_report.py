@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from sklearn.utils import check_scalar
 
+from skood._evaluation.grouping import Grouping, positive_class
+from skood._evaluation.intervals import estimate
+from skood._evaluation.metric import Metric
+from skood._evaluation.predictions import Predictions
+from skood._evaluation.scores import resample
 from skood._inputs.containers import as_container
 from skood._inputs.labelling import check_indexes, in_class_order
 from skood._utils.plots import as_label, draw_estimates, with_rows
 from skood._utils.reports import Block, Report, Table, interval, number
-from skood.metrics._grouping import Grouping
-from skood.metrics._intervals import group_interval
-from skood.metrics._metric import Metric
-from skood.metrics._predictions import Predictions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,8 +67,8 @@ class GroupReport(Report):
         ax.axvline(self.average, color="0.6", linestyle="--", linewidth=1, zorder=0)
         for row, label in enumerate(self.counts):
             color, marker = ("tab:red", "D") if label == self.worst_group else ("tab:blue", "o")
-            estimate = [table[key][row] for key in ("score", "low", "high")]
-            draw_estimates(ax, [row], [estimate], color=color, marker=marker)
+            figures = [table[key][row] for key in ("score", "low", "high")]
+            draw_estimates(ax, [row], [figures], color=color, marker=marker)
         key = f"with {100 * self.confidence_level:g}% interval (dashed: average)"
         notes = (f"{name}: {value}" for name, value in self._notes)
         ax.set_xlabel(as_label(self.metric, key, *notes, width=50))
@@ -106,23 +107,6 @@ class GroupReport(Report):
         return "worst" if label == self.worst_group else ""
 
 
-def positive_class(metrics: list[Metric], classes: np.ndarray) -> Any:
-    """Return the class to count as positive: the second of two, unless the metrics say not."""
-    if len(classes) != 2:
-        return None
-    named = {each.positive_of(classes) for each in metrics if each.has_positive_class}
-    return named.pop() if len(named) == 1 else classes.tolist()[1]
-
-
-def count_positives(
-    positive: Any, parts: dict[Any, Predictions], by_class: bool
-) -> dict[Any, int] | None:
-    """Return each group's number of positive rows, where its count does not say so already."""
-    if by_class or positive is None:
-        return None
-    return {label: int(np.sum(part.y_true == positive)) for label, part in parts.items()}
-
-
 def name_group(group: Any) -> Any:
     # A tuple of mixed types cannot be a cell of every kind of frame.
     return ", ".join(map(str, group)) if isinstance(group, tuple) else group
@@ -152,7 +136,7 @@ def group_report(
     Parameters
     ----------
     y_true : array-like of shape (n_samples,)
-        The true labels.
+        The true labels, or the true quantities for a metric such as the mean absolute error.
     y_pred : array-like of shape (n_samples,) or (n_samples, n_classes)
         What `metric` scores: the output of ``predict``, ``predict_proba`` or
         ``decision_function``. For two classes, the positive class's column alone will do.
@@ -165,6 +149,7 @@ def group_report(
     by_class : bool or "auto", default="auto"
         Score each class within each group apart. "auto" does so for means over rows, such as
         accuracy and log loss, and not for metrics that compare classes, such as AUC and F1.
+        Nor does it split quantities: fractions, or over 20 whole numbers such as ages.
     overlapping : bool, default=None
         How to read the columns of `groups`. If True, each column marks the members of one
         group. If False, each combination of values is a group. None is False, except that it
@@ -247,7 +232,6 @@ def group_report(
     check_scalar(n_resamples, "n_resamples", Integral, min_val=0)
     rng = np.random.default_rng(random_state)
     measure = Metric.resolve(metric)
-    grouping = Grouping.check(measure, by_class, overlapping, min_group_size)
     check_indexes(
         y_true=y_true,
         y_pred=y_pred,
@@ -257,20 +241,21 @@ def group_report(
     )
     y_pred = as_container(y_pred, "y_pred")
     if hasattr(y_pred, "columns") or hasattr(y_pred, "name"):
-        classes = np.unique(Predictions.check(y_true, y_true, None).y_true)
+        classes = np.unique(Predictions.labels(y_true))
         column = measure.positive_column(classes) if len(classes) == 2 else 1
         y_pred = in_class_order(y_pred, classes, "y_pred", column)
     data = Predictions.check(y_true, y_pred, sample_weight).clustered_by(split_groups)
-    measure, data = measure.for_predictions(data)
+    measure, data = measure.bind(data)
+    grouping = Grouping.check(measure, by_class, overlapping, min_group_size)
 
     parts = grouping.split(data, groups)
-    scores = grouping.score(measure, parts)
-    intervals = {
-        label: group_interval(measure, score, parts[label], confidence_level, n_resamples, rng)
-        for label, score in scores.items()
-    }
+    scored = grouping.score(measure, {label: part.renumbered() for label, part in parts.items()})
+    for score in () if measure.is_accuracy else scored.values():
+        n_clusters = score.data.cluster_codes.max() + 1
+        resample([score], n_clusters, n_resamples, seed=int(rng.integers(2**32)))
+    scores = {label: score.value for label, score in scored.items()}
     positive = positive_class([measure], np.unique(data.y_true))
-    positives, notes = count_positives(positive, parts, grouping.by_class), []
+    positives, notes = grouping.count_positives(positive, parts), []
     if positives and positive != 1:
         notes.append(("positive class", repr(positive)))
     if data.clusters is not None:
@@ -282,7 +267,7 @@ def group_report(
         confidence_level=confidence_level,
         counts={label: len(part) for label, part in parts.items()},
         scores=scores,
-        intervals=intervals,
+        intervals={k: estimate([score], confidence_level)[1:] for k, score in scored.items()},
         average=measure(data if data.weights is None else data[data.weights > 0]),
         balanced_average=fmean(scores.values()),
         worst_group=worst,

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn import get_config
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from skood._compat.results import outputs_for_stored_function
+from skood._evaluation.grouping import Grouping
+from skood._evaluation.metric import Metric
+from skood._evaluation.predictions import Predictions
 from skood._inputs.cells import respelled
 from skood._inputs.groups import encode_groups, warn_if_groups_are_tiny
 from skood._inputs.labelling import check_indexes
-from skood.metrics._grouping import Grouping
-from skood.metrics._metric import Metric
-from skood.metrics._predictions import Predictions
 
 _ROUTING_IS_OFF = (
     "Metadata routing is off, so scikit-learn gives groups to the splitter alone and never to "
@@ -43,12 +45,12 @@ class GroupScorer:
         if groups is None:
             raise ValueError(self._explain_missing_groups())
         check_indexes(X=X, y_true=y_true, groups=groups, sample_weight=sample_weight)
-        metric, grouping = self._resolve()
-        metric, data = predict_and_bind(metric, estimator, X, y_true, sample_weight)
+        metric, data = predict_and_bind(self.metric, estimator, X, y_true, sample_weight)
+        grouping = Grouping.check(metric, self.by_class, self.overlapping, self.min_group_size)
         parts = grouping.split(data, groups)
         if not self.overlapping:
             warn_if_groups_are_tiny(encode_groups(groups, n_rows=len(data))[0], self.groups)
-        scores = grouping.score(metric, parts).values()
+        scores = [each.value for each in grouping.score(metric, parts).values()]
         return min(scores) if metric.greater_is_better else -max(scores)
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
@@ -73,10 +75,6 @@ class GroupScorer:
         )
         return f"make_group_scorer({metric}{changed})"
 
-    def _resolve(self) -> tuple[Metric, Grouping]:
-        metric = Metric.resolve(self.metric)
-        return metric, Grouping.check(metric, self.by_class, self.overlapping, self.min_group_size)
-
     def _explain_missing_groups(self) -> str:
         routing = "" if get_config()["enable_metadata_routing"] else f" {_ROUTING_IS_OFF}"
         return (
@@ -88,37 +86,22 @@ class GroupScorer:
 
 
 def predict_and_bind(
-    metric: Metric, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None
+    scoring: str | Callable, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None
 ) -> tuple[Metric, Predictions]:
-    """Return the output of `estimator` that `metric` scores, and the metric made ready for it."""
+    """Return the metric made ready, and the output of `estimator` that it scores."""
     # The model's classes, as a fold may lack one, and every fold must be scored alike.
     classes = getattr(estimator, "classes_", None)
-    labels = classes if isinstance(classes, np.ndarray | list) else y_true
-    metric = metric.for_classes(np.unique(Predictions.check(labels, labels, None).y_true))
-    method = method_for(metric, estimator)
-    output = oriented(metric, method, getattr(estimator, method)(X), estimator)
+    classes = np.asarray(classes) if isinstance(classes, np.ndarray | list) else None
+    if not (metric := Metric.resolve(scoring)).response_methods:
+        labels = np.unique(Predictions.labels(y_true if classes is None else classes))
+        methods = outputs_for_stored_function(partial(metric.func, **metric.kwargs), labels)
+        metric = replace(metric, response_methods=methods)
+    output = metric.output_of(estimator, lambda method: getattr(estimator, method)(X))
     data = Predictions.check(y_true, output, sample_weight)
-    if isinstance(classes, np.ndarray | list):
-        y_true, y_pred = (respelled(v, np.asarray(classes)) for v in (data.y_true, data.y_pred))
+    if classes is not None:
+        y_true, y_pred = (respelled(each, classes) for each in (data.y_true, data.y_pred))
         data = replace(data, y_true=y_true, y_pred=y_pred)
-    return metric.bind(data, None if metric.takes_labels else estimator.classes_)
-
-
-def method_for(metric: Metric, estimator: Any) -> str:
-    """Return the name of the method of `estimator` whose output `metric` scores."""
-    method = next((name for name in metric.response_methods if hasattr(estimator, name)), None)
-    if method is None:
-        raise AttributeError(
-            f"{metric.name} needs {' or '.join(metric.response_methods)}, which "
-            f"{type(estimator).__name__} lacks. Use a metric of labels, such as 'accuracy'."
-        )
-    return method
-
-
-def oriented(metric: Metric, method: str, output: Any, estimator: Any) -> Any:
-    """Turn a binary decision function, which speaks for the second class, to the positive one."""
-    is_margin = method == "decision_function" and np.ndim(output) == 1
-    return -output if is_margin and metric.positive_column(estimator.classes_) == 0 else output
+    return metric.bind(data, classes)
 
 
 def make_group_scorer(
@@ -138,12 +121,10 @@ def make_group_scorer(
     Parameters
     ----------
     metric : str or callable, default="accuracy"
-        A scikit-learn scorer's name, the result of ``make_scorer``, or a function of
-        ``(y_true, y_pred)``. A function whose name ends in ``loss``, ``error`` or ``deviance``
-        is negated. A function of your own is given probabilities if it ranks the rows, as one
-        built on ``roc_curve`` does, or if its second parameter has a name such as `y_score` or
-        `y_proba`. Otherwise it is given predicted labels, with a warning if scores would change
-        its value. ``make_scorer`` and its `response_method` override that.
+        A scikit-learn scorer's name, a metric function of scikit-learn's or skood's, or the result
+        of ``make_scorer``. A function whose name ends in ``loss``, ``error`` or ``deviance`` is
+        negated. Wrap a function of your own in ``make_scorer``, whose `response_method` says
+        whether it gets labels or probabilities.
     groups : str, default="groups"
         The keyword under which the search is given the groups. Use another, such as "site",
         when the splitter's `groups` are something else, such as patients.
@@ -200,6 +181,6 @@ def make_group_scorer(
             f"groups must be the name of a keyword, such as 'site'; got {got}. "
             "The groups themselves go to the search: search.fit(X, y, groups=...)."
         )
-    scorer = GroupScorer(metric, groups, by_class, overlapping, min_group_size)
-    scorer._resolve()  # refuses bad settings now, since a search would turn the error into NaN
-    return scorer
+    # Bad settings are refused now, since a search would turn the error into NaN.
+    Grouping.check(Metric.for_estimators(metric), by_class, overlapping, min_group_size)
+    return GroupScorer(metric, groups, by_class, overlapping, min_group_size)

@@ -12,21 +12,19 @@ from sklearn.utils import check_scalar
 from skorch.helper import SliceDataset
 from torch.utils.data import Dataset
 
+from skood._evaluation.grouping import Grouping, positive_class
+from skood._evaluation.metric import Metric
+from skood._evaluation.predictions import Predictions
 from skood._inputs.containers import as_container
 from skood._inputs.groups import as_columns
 from skood._inputs.images.detection import labels_of
 from skood._inputs.labelling import check_indexes, has_index
 from skood._inputs.nuisance import Nuisance
-from skood.metrics._grouping import Grouping
-from skood.metrics._metric import Metric
-from skood.metrics._predictions import Predictions
-from skood.metrics._report import positive_class
 from skood.model_selection._candidates import Candidate, find_baseline, name_estimators
 from skood.model_selection._comparison import Comparison
 from skood.model_selection._fitting import fit_all, recording
 from skood.model_selection._folds import make_folds, splits_by_groups
-from skood.model_selection._trial import Trial
-from skood.model_selection._truth import Truth
+from skood.model_selection._scoring import Trial, Truth
 
 
 def compare(
@@ -67,8 +65,9 @@ def compare(
         group splitter, and any estimator with ``set_fit_request(groups=True)``.
     cv : int, splitter or iterable of (train, test), default=5
         A number gives folds that are shuffled by the seed, stratified by class and group, and keep
-        `split_groups` whole. ``LeaveOneGroupOut()`` and ``LeavePGroupsOut`` leave out `groups`.
-        Other splitters get `split_groups` if there are any, and otherwise `groups`.
+        `split_groups` and the copies of a row together. ``LeaveOneGroupOut()`` and
+        ``LeavePGroupsOut`` leave out `groups`. Other splitters get `split_groups` if there are any,
+        and otherwise `groups`.
     seeds : int or list of int, default=3
         The seeds, or how many to count from 0. Each sets every `random_state` that is None, in the
         estimators, their parts and `cv`.
@@ -78,9 +77,9 @@ def compare(
         Known nuisance values, for each NURD, JTT, PoE and DFL that has no `biased_transform`.
         ``set_fit_request(nuisance=False)`` declines them.
     metric : str or callable, or a list or dict of them, default="accuracy"
-        A scorer's name, the result of ``make_scorer``, or a function of ``(y_true, y_pred)``, as
-        in :func:`skood.metrics.make_group_scorer`. Several metrics share one set of fits, and a
-        dict gives them names.
+        A scorer's name, a metric function or the result of ``make_scorer``, as in
+        :func:`skood.metrics.make_group_scorer`. Several metrics share one set of fits, and a dict
+        gives them names.
     by_class : bool or "auto", default="auto"
         Score each class within each group apart. "auto" does so for means over rows, such as
         accuracy and log loss, and not for metrics that compare classes, such as AUC and F1.
@@ -165,8 +164,7 @@ def compare(
     nuisance = as_container(nuisance, "nuisance")
     split_groups = as_container(split_groups, "split_groups")
     y = _check_labels(X, y)
-    truth = Truth.check(y, groups, split_groups, overlapping)
-    metrics = [each.for_classes(np.unique(y)) for each in metrics]
+    truth = Truth.check(X, y, groups, split_groups, overlapping)
     for measure, grouping in zip(metrics, groupings, strict=True):
         truth.check_scorable(measure, grouping)
     if nuisance is not None:
@@ -176,18 +174,13 @@ def compare(
     index = X.index if has_index(X) else range(len(y))
     metadata = {k: v.set_axis(index) if has_index(v) else v for k, v in metadata.items()}
     candidates = _make_candidates(named, [k for k, value in metadata.items() if value is not None])
-    units = None if split_groups is None else truth.clusters
-    folds = make_folds(cv, seeds, X, y, truth.codes, units)
+    folds = make_folds(cv, seeds, X, truth)
 
-    fits = fit_all(candidates, folds, X, y, metadata, metrics, n_jobs, verbose)
-    unit = "rows" if split_groups is None else "split_groups"
-    trial = Trial(
-        candidates, baseline, folds, fits, truth, unit, positive_class(metrics, np.unique(y))
-    )
+    runs = fit_all(candidates, folds, X, y, metadata, metrics, n_jobs, verbose)
+    trial = Trial(candidates, baseline, runs, truth, positive_class(metrics, np.unique(y)))
     with recording() as caught:
         first, *others = (
-            trial.score(number, measure, grouping, n_jobs)
-            for number, (measure, grouping) in enumerate(zip(metrics, groupings, strict=True))
+            trial.compare_on(*each, n_jobs) for each in zip(metrics, groupings, strict=True)
         )
     for warning in {str(each.message): each for each in caught}.values():
         warnings.warn(warning.message, stacklevel=2)
@@ -196,10 +189,12 @@ def compare(
 
 def _resolve_metrics(metric: Any) -> list[Metric]:
     if isinstance(metric, Mapping):
-        metrics = [replace(Metric.resolve(each), name=str(name)) for name, each in metric.items()]
+        metrics = [
+            replace(Metric.for_estimators(each), name=str(name)) for name, each in metric.items()
+        ]
     else:
         metrics = list(
-            map(Metric.resolve, metric if isinstance(metric, list | tuple) else [metric])
+            map(Metric.for_estimators, metric if isinstance(metric, list | tuple) else [metric])
         )
     names = [each.name for each in metrics]
     if not names or len(set(names)) < len(names):
@@ -228,7 +223,7 @@ def _check_labels(X: Any, y: Any) -> np.ndarray:
             raise ValueError("y is None. Pass the label of each row.")
         y = labels_of(X)
     as_columns(y, n_rows=X.shape[0] if hasattr(X, "shape") else len(X), name="y")
-    return Predictions.check(y, y, None).y_true
+    return Predictions.labels(y)
 
 
 def _make_candidates(named: dict[str, Any], given: list[str]) -> dict[str, Candidate]:

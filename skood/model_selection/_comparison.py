@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from skood._utils.plots import as_label, draw_estimates, height_of, with_rows
 from skood._utils.reports import Block, Paragraph, Report, Section, Table, interval, listed
-from skood.model_selection._group_table import GroupTable, Score
+from skood.model_selection._group_table import GroupScore, GroupTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,7 +46,7 @@ class Comparison(Report):
     # Comparisons stored without these fields take the defaults.
     group_intervals: dict[str, dict[Any, tuple[float, float]]] | None = None
     predictions: dict[str, dict[int, dict[str, Any]]] | None = field(default=None, compare=False)
-    _scores: list[Score] | None = None
+    _scores: list[GroupScore] | None = None
     _positive: Any = None  # the class that is counted, if there are two
     _others: tuple["Comparison", ...] = ()  # on the metrics after the first
 
@@ -122,7 +122,7 @@ class Comparison(Report):
         yield self._note_on_method()
         yield from self._cautions()
 
-    def _all_scores(self) -> list[Score]:
+    def _all_scores(self) -> list[GroupScore]:
         return [score for each in self.by_metric.values() for score in each._scores or []]
 
     def _with_outcome(self, outcome: str) -> list[str]:

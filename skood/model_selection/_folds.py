@@ -1,38 +1,25 @@
 """The splits that every estimator shares."""
 
 import copy
-import warnings
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import (
-    LeaveOneGroupOut,
-    LeavePGroupsOut,
-    StratifiedGroupKFold,
-    StratifiedKFold,
-)
+from sklearn.model_selection import LeaveOneGroupOut, LeavePGroupsOut
 from sklearn.utils.metadata_routing import get_routing_for_object
 
+from skood._evaluation.folds import Fold, deal
 from skood.model_selection._candidates import seed_splitter
+from skood.model_selection._scoring import Truth
 
-Fold = tuple[np.ndarray, np.ndarray]
 
-
-def make_folds(
-    cv: Any,
-    seeds: list[int],
-    X: Any,
-    y: np.ndarray,
-    groups: np.ndarray,
-    split_groups: np.ndarray | None,
-) -> dict[int, list[Fold]]:
-    """Return the training and test positions for each seed. Both kinds of groups are codes."""
+def make_folds(cv: Any, seeds: list[int], X: Any, truth: Truth) -> dict[int, list[Fold]]:
+    """Return the training and test positions for each seed."""
     if isinstance(cv, Integral):
-        splits = [_stratified(int(cv), seed, y, groups, split_groups) for seed in seeds]
+        splits = [_stratified(int(cv), seed, truth) for seed in seeds]
     elif hasattr(cv, "split") and not isinstance(cv, str | type):
-        splits = [_from_splitter(cv, seed, X, y, groups, split_groups) for seed in seeds]
+        splits = [list(_from_splitter(cv, seed, X, truth)) for seed in seeds]
     elif isinstance(cv, Iterable) and not isinstance(cv, str):
         splits = [list(cv)] * len(seeds)
     else:
@@ -43,7 +30,7 @@ def make_folds(
     if not all(splits):
         raise ValueError("cv gave no splits. A generator of splits can be used only once.")
     return {
-        seed: [_check(fold, len(y), split_groups) for fold in folds]
+        seed: [_check(fold, len(truth.y), truth.split_groups) for fold in folds]
         for seed, folds in zip(seeds, splits, strict=True)
     }
 
@@ -54,43 +41,27 @@ def splits_by_groups(cv: Any, has_split_groups: bool) -> bool:
     return leaves_out or (not has_split_groups and _requests_groups(cv))
 
 
-def _stratified(
-    n_folds: int, seed: int, y: np.ndarray, groups: np.ndarray, split_groups: np.ndarray | None
-) -> list[Fold]:
-    n_available, kind = (
-        (len(y), "rows") if split_groups is None else (split_groups.max() + 1, "split_groups")
-    )
-    if not 2 <= n_folds <= n_available:
+def _stratified(n_folds: int, seed: int, truth: Truth) -> list[Fold]:
+    n_clusters = truth.clusters.max() + 1
+    if not 2 <= n_folds <= n_clusters:
+        kind = "rows" if truth.split_groups is None else "split_groups"
         raise ValueError(
-            f"cv must be from 2 to the number of {kind} ({n_available}); got {n_folds}."
+            f"cv must be from 2 to the number of {kind} ({n_clusters}); got {n_folds}."
         )
-    classes = np.unique(y, return_inverse=True)[1]
-    strata = classes + (classes.max() + 1) * (groups + 1)
-    # A group's class that cannot reach every fold is stratified by its class alone.
-    strata = np.where(np.bincount(strata)[strata] < n_folds, classes, strata)
-    if split_groups is None:
-        splitter = StratifiedKFold(n_folds, shuffle=True, random_state=seed)
-    else:
-        # Before scikit-learn 1.8, this splitter's own shuffle undoes the stratification.
-        splitter = StratifiedGroupKFold(n_folds)
-        split_groups = np.random.RandomState(seed).permutation(n_available).argsort()[split_groups]
-    with warnings.catch_warnings():
-        # Scores are pooled over the folds, so it does no harm if one lacks a stratum.
-        warnings.filterwarnings("ignore", "The least populated class")
-        return list(splitter.split(y, strata, split_groups))
+    # By class first, so that a class is spread evenly however small its part in each group.
+    cells = np.unique(truth.y, return_inverse=True)[1] * (truth.codes.max() + 1) + truth.codes
+    fold = deal(cells, truth.clusters, n_folds, np.random.default_rng(seed))
+    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_folds)]
 
 
-def _from_splitter(
-    cv: Any, seed: int, X: Any, y: np.ndarray, groups: np.ndarray, split_groups: np.ndarray | None
-) -> list[Fold]:
+def _from_splitter(cv: Any, seed: int, X: Any, truth: Truth) -> Iterable[Fold]:
     cv = copy.deepcopy(cv)
     seed_splitter(cv, seed)
-    if splits_by_groups(cv, split_groups is not None):
-        return list(cv.split(X, y, groups))
     # scikit-learn's other splitters warn if they are given groups.
     if _is_sklearns(cv) and not _requests_groups(cv):
-        return list(cv.split(X, y, None))
-    return list(cv.split(X, y, groups if split_groups is None else split_groups))
+        return cv.split(X, truth.y, None)
+    by_groups = truth.split_groups is None or splits_by_groups(cv, has_split_groups=True)
+    return cv.split(X, truth.y, truth.codes if by_groups else truth.split_groups)
 
 
 def _requests_groups(cv: Any) -> bool:

@@ -27,7 +27,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Score:
+class GroupScore:
     metric: str
     estimator: str
     of: Group
@@ -40,7 +40,7 @@ class Score:
 class GroupTable(Report):
     """Each group's score and interval. It is the `by_group` of :func:`compare`'s result."""
 
-    _scores: list[Score]
+    _scores: list[GroupScore]
     _note: str
 
     def to_dict(self) -> dict[str, list]:
@@ -91,7 +91,7 @@ class GroupTable(Report):
 
     def _parts(self) -> list["GroupTable"]:
         """Set the metrics of whole groups apart from those by class, as they share no row."""
-        kinds: dict[bool, list[Score]] = {}
+        kinds: dict[bool, list[GroupScore]] = {}
         for each in self._scores:
             kinds.setdefault(each.of.label is None, []).append(each)
         return [GroupTable(scores, self._note) for scores in kinds.values()]
@@ -146,5 +146,5 @@ def _tick(group: Group) -> str:
     return as_label(name, f"({describe_size(group.count, group.positives)})")
 
 
-def _cell(each: Score) -> str:
+def _cell(each: GroupScore) -> str:
     return f"{number(each.score)} {interval(each.low, each.high)}".removesuffix(" -")

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from helpers import as_frame, make_images, make_pairs, make_table
 from joblib import parallel_config
+from scipy.stats import binomtest
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
@@ -42,10 +43,11 @@ class TestAudit:
         view = only_view(audit(estimator=CHEAT))
         agrees, right = TEST.shortcut == TEST.y, CHEAT.predict(TEST.X) == TEST.y
         recalls = np.array([agrees[TEST.y == k].mean() for k in (0, 1)])
-        error = np.sqrt(np.sum(recalls * (1 - recalls) / np.bincount(TEST.y))) / 2
-        assert view.accuracy == pytest.approx(
-            recalls.mean() + 1.96 * error * np.r_[0, -1, 1], abs=1e-3
+        exact = [binomtest(agrees[TEST.y == k].sum(), np.sum(TEST.y == k)) for k in (0, 1)]
+        below, above = np.hypot(
+            *(t.proportion_ci() - r for t, r in zip(exact, recalls, strict=True))
         )
+        assert view.accuracy == pytest.approx(recalls.mean() + np.r_[0, -below, above] / 2)
         means = [[right[(TEST.y == k) & (agrees == a)].mean() for a in (1, 0)] for k in (0, 1)]
         assert list(view.accuracy_by_class.values()) == [pytest.approx(pair) for pair in means]
         assert view.gap.value == pytest.approx(-np.diff(means).mean())
@@ -115,7 +117,7 @@ class TestAudit:
 
     def test_a_wide_interval_is_not_worded_as_clearing_the_model(self):
         table = make_table(150, flip=[0.15])
-        guesses = np.where(np.arange(150) % 3, table.y, table.shortcut)
+        guesses = np.where(np.arange(150) % 4, table.y, table.shortcut)
         result = audit(table, y_pred=guesses)
         assert only_view(result).gap.low < 0.15 < 0.4 < only_view(result).gap.high
         assert "Too few rows contradict it to tell" in " ".join(repr(result).split())

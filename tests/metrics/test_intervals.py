@@ -1,18 +1,19 @@
 """The intervals of `group_report`, by row and by patient."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
 from helpers import SKLEARN
 from scipy.special import expit, ndtr, softmax
-from scipy.stats import binomtest
+from scipy.stats import binomtest, ttest_1samp
 from sklearn import metrics
 
+from skood._evaluation.formulas import formula_for
+from skood._evaluation.metric import Metric
+from skood._evaluation.predictions import Predictions
 from skood.metrics import group_report
-from skood.metrics._metric import Metric
-from skood.metrics._predictions import Predictions
-from skood.metrics._resampling import _of_weights
 
 OF_SCORES = ["roc_auc", "average_precision", "sensitivity_at_specificity"]
 OF_LABELS = ["recall", "precision", "f1", "jaccard", "balanced_accuracy"]
@@ -57,9 +58,10 @@ def test_the_class_with_fewer_patients_sets_the_limit_though_it_has_more_rows():
 
 
 @pytest.mark.parametrize(
-    ("metric", "size"), [("f1_micro", 202), ("f1_macro", 6), (lambda y, p: np.mean(y == p), 202)]
+    ("metric", "size"), [("f1_micro", 202), ("f1_macro", 6), (lambda y, p: np.mean(y == p), 102)]
 )
 def test_a_rare_class_counts_as_much_as_it_does_in_the_average(metric, size):
+    """Nothing is known of a user's function, so the largest class is not counted."""
     y = np.repeat([0, 1, 2], [100, 100, 2])
     assert interval(y, y, metric) == pytest.approx(wilson(size, size))
 
@@ -99,14 +101,36 @@ def test_intervals_by_patient_cover_the_true_auroc_and_those_by_row_do_not():
     assert coverage(None) < 0.8 < 0.9 < coverage(patient) < 1
 
 
+@pytest.mark.parametrize("n_patients", [2, 4, 8])
+@pytest.mark.parametrize("metric", ["accuracy", "recall"])
+def test_a_few_unlike_patients_of_unequal_size_are_covered(metric, n_patients):
+    rng, n_groups = np.random.default_rng(0), 300
+    patient = np.arange(n_groups * n_patients).repeat(rng.geometric(0.05, n_groups * n_patients))
+    y_pred = rng.random(len(patient)) < rng.beta(1.6, 0.4, patient.max() + 1)[patient]
+    options = {"groups": patient // n_patients, "split_groups": patient, "n_resamples": 100}
+    intervals = group_report(np.ones_like(y_pred), y_pred, metric=metric, **options).intervals
+    # 92% is two and a half standard errors under the level.
+    assert np.mean([low <= 0.8 <= high for low, high in intervals.values()]) > 0.92
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1000])
+def test_the_interval_of_a_quantitys_error_is_students_in_any_unit(unit):
+    age, error = np.random.default_rng(0).normal([[60], [0]], [[15], [5]], size=(2, 400))
+    found = interval(unit * age, unit * (age + error), metrics.mean_absolute_error)
+    expected = ttest_1samp(unit * np.abs(error), 0).confidence_interval()
+    assert found == pytest.approx(expected, rel=0.015)
+
+
 BINARY = [*OF_SCORES, *OF_LABELS, partial(metrics.fbeta_score, beta=2, pos_label=0)]
 ANY = ["accuracy", "neg_log_loss", "neg_brier_score", "matthews_corrcoef", "balanced_accuracy"]
 ANY += ["f1_macro", "recall_macro", "precision_weighted", "jaccard_micro", "roc_auc_ovr_weighted"]
 ANY += [metrics.cohen_kappa_score, metrics.zero_one_loss, metrics.hamming_loss, "roc_auc_ovr"]
+ANY += ["neg_mean_absolute_error", "neg_root_mean_squared_error", metrics.mean_squared_error, "r2"]
+SEVERAL = ["average_precision", "top_k_accuracy", "roc_auc_ovo", "roc_auc_ovo_weighted"]
 
 
 @pytest.mark.parametrize(
-    ("metric", "n_classes"), [*((m, 2) for m in BINARY), *((m, n) for m in ANY for n in (2, 3))]
+    ("metric", "n_classes"), [*product(BINARY, [2]), *product(ANY, [2, 3]), *product(SEVERAL, [4])]
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")  # Some weightings lack a class.
 def test_resamples_are_scored_as_scikit_learn_scores_them(metric, n_classes):
@@ -119,14 +143,10 @@ def test_resamples_are_scored_as_scikit_learn_scores_them(metric, n_classes):
     data = Predictions(y, labels if measure.takes_labels else proba, None)
     measure, data = measure.bind(data, None)
     masks = [rng.random(30) < 0.7, y == 1, y != 1, labels != 1, (y != 2) & (labels != 2)]
-    weights = rng.random((5, 30)) * masks
+    counts = rng.integers(1, 4, size=(5, 30)) * masks
 
-    expected = [
-        measure(Predictions(y[rows], data.y_pred[rows], row_weights[rows]))
-        if measure.can_score(y[rows])
-        else np.nan
-        for rows, row_weights in zip(masks, weights, strict=True)
-    ]
+    resamples = [data[np.arange(30).repeat(each)] for each in counts]
+    expected = [measure(each) if measure.can_score(each.y_true) else np.nan for each in resamples]
     with np.errstate(invalid="ignore"):
-        found = measure.sign * _of_weights(measure, data)(weights)
+        found = measure.sign * formula_for(measure, data)(1.0 * counts)
     assert found == pytest.approx(expected, nan_ok=True, abs=1e-7)

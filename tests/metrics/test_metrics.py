@@ -167,6 +167,18 @@ def test_a_one_class_group_is_left_out_by_name(metric):
     assert str(report).splitlines()[1].split() == ["a", "3", "0", "-", "-", "left", "out"]
 
 
+@pytest.mark.parametrize("age", [np.arange(60) + 20, np.arange(60) % 2 + 0.5])
+def test_quantities_are_scored_by_group_and_not_by_each_value(age):
+    site = np.arange(60) // 30
+    report = group_report(age, age + 1 + site, groups=site, metric="neg_mean_absolute_error")
+    assert (report.scores, report.average, report.positives) == ({0: -1, 1: -2}, -1.5, None)
+
+
+def test_grades_are_still_scored_one_by_one():
+    report = group_report([0, 1, 2], [0, 2, 0], groups=[7] * 3, metric=metrics.mean_absolute_error)
+    assert report.scores == {(7, 0): 0, (7, 1): 1, (7, 2): 2}
+
+
 def test_recall_is_defined_on_a_group_of_positives():
     report = quick_report(Y_TRUE, Y_PRED, groups=list("aaaaaabbbb"), metric="recall")
     assert report.scores == {"a": 0.5, "b": 0.75}
@@ -292,7 +304,7 @@ def test_the_report_becomes_a_data_frame(frame):
         ({"overlapping": True}, "column 0 holds other values"),
         ({"overlapping": "yes"}, "overlapping must be"),
         ({"by_class": "yes"}, "by_class must be"),
-        ({"by_class": True, "metric": "roc_auc"}, "Pass by_class=False"),
+        ({"by_class": True, "metric": "f1"}, "Pass by_class=False"),
         ({"metric": "acuracy"}, "not a valid scoring value"),
         ({"metric": partial(metrics.f1_score, average=None)}, "must return one number"),
         ({"min_group_size": 0}, "min_group_size"),

@@ -1,9 +1,9 @@
-"""A user's function gets what it is meant for, or there is a warning."""
+"""A user's function gets the output that it asks for, and one that does not say is refused."""
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
-from sklearn.metrics import f1_score, log_loss, make_scorer, roc_auc_score, roc_curve
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, make_scorer, roc_auc_score, roc_curve
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 
@@ -19,6 +19,7 @@ X = RNG.normal(Y[:, None], size=(300, 2))
 WORDS = np.array(["well", "ill"])[Y]
 THREE = np.where(X[:, 1] > 1, 2, Y)
 ONE_GROUP = np.zeros(300)
+MODELS = {"a": LogisticRegression(), "b": GaussianNB()}
 
 
 def sensitivity(y_true, y_pred):
@@ -36,69 +37,57 @@ def output(method, y=Y, model=None):
     return values[:, 1] if values.shape[1:] == (2,) else values
 
 
+def of_proba(function, **settings):
+    return make_scorer(function, response_method="predict_proba", **settings)
+
+
 @pytest.mark.parametrize(
     ("function", "y", "method"),
     [
         (sensitivity, Y, "predict_proba"),
-        (lambda a, b: roc_auc_score(a, b), Y == 1, "predict_proba"),
+        (sensitivity, Y, "decision_function"),
         (lambda labels, scores: roc_auc_score(labels, scores), Y, "predict_proba"),
-        (lambda y, p: np.mean(p[y == 1] > np.quantile(p[y == 0], 0.9)), Y, "predict_proba"),
-        (lambda y, risk: np.mean(risk[y == 1] > 0.02), Y, "predict_proba"),
-        (lambda y, y_prob: np.mean((y_prob > 0.5) == y), Y, "predict_proba"),
         (lambda y, p: np.mean((p > 0.5) == (y == "well")), WORDS, "predict_proba"),
         (lambda y, p: -log_loss(y, p), THREE, "predict_proba"),
-        (lambda y, p: np.mean((p > 0.5) == y), Y, "predict"),
         (lambda y, p: np.mean(p[y == "ill"] == "ill"), WORDS, "predict"),
-        (lambda y, y_score: f1_score(y, y_score), Y, "predict"),
-        (lambda y, y_score: np.mean(y == y_score), THREE, "predict"),
     ],
 )
-def test_a_function_gets_the_output_that_it_is_meant_for(function, y, method):
-    assert scored(function, y) == pytest.approx(function(y, output(method, y)))
+def test_a_function_gets_the_output_that_it_asks_for(function, y, method):
+    metric = make_scorer(function, response_method=method)
+    assert scored(metric, y) == pytest.approx(function(y, output(method, y)))
 
 
 @pytest.mark.parametrize(
-    ("function", "y"),
+    "use",
     [
-        (lambda y, p: np.mean(p[y == 1] > 0.3), Y),
-        (lambda y, p: np.mean(p[y == 1] > 0.01), Y),
-        (lambda y, p: np.mean((p > 0.5) == (y == 2)), Y + 1),
-        (lambda y, p: -np.mean((y - p) ** 2), Y),
-        (lambda y, p: (y * p).sum() / p.sum(), Y),
+        make_group_scorer,
+        lambda metric: make_nuisance_scorer(FeatureMask(0), metric=metric),
+        lambda metric: compare(MODELS, X, Y, groups=ONE_GROUP, baseline="a", metric=metric),
     ],
 )
-def test_a_function_that_could_take_either_keeps_the_labels_with_a_warning(function, y):
-    expected = pytest.approx(function(y, output("predict", y)))
-    with pytest.warns(UserWarning, match="given predicted labels.*response_method"):
-        assert scored(function, y) == expected
-    assert scored(make_scorer(function), y) == expected
+def test_a_function_that_does_not_say_is_refused_with_the_line_that_mends_it(use):
+    def miss_error(y_true, y_pred):
+        raise AssertionError("It must not be tried on made-up rows.")
+
+    with pytest.raises(ValueError, match=r"sensitivity does not say.*make_scorer\(function\) for"):
+        use(sensitivity)
+    with pytest.raises(ValueError, match=r"make_scorer\(function, greater_is_better=False\) for"):
+        use(miss_error)
 
 
-def test_a_scorer_that_forgets_its_response_method_is_obeyed_with_a_warning():
-    with pytest.warns(UserWarning, match="sensitivity is given predicted labels"):
-        assert scored(make_scorer(sensitivity)) == sensitivity(Y, output("predict"))
+def test_a_metric_of_scores_whose_scorer_forgets_that_is_obeyed_with_a_warning():
+    with pytest.warns(UserWarning, match="roc_auc_score needs scores"):
+        assert scored(make_scorer(roc_auc_score)) == roc_auc_score(Y, output("predict"))
 
 
-def test_only_a_function_of_ranks_is_given_a_decision_function():
-    model = RidgeClassifier()
-    assert scored(sensitivity, model=model) == sensitivity(Y, output("decision_function", Y, model))
-    with pytest.raises(AttributeError, match="needs predict_proba"):
-        scored(lambda y, y_prob: np.mean(y_prob[y == 1] > 0.3), model=model)
-    with pytest.warns(UserWarning, match="look like predicted labels"):
-        accuracy = scored(lambda y, y_prob: np.mean((y_prob > 0.5) == y), model=model)
-    assert accuracy == model.score(X, Y)
-
-
-def test_a_positive_class_that_sorts_first_is_named_or_draws_a_warning():
-    with pytest.warns(UserWarning, match="given the score of 'well'.*pos_label='ill'"):
-        scored(lambda y, p: sensitivity(y == "ill", p), WORDS)
-    named = scored(lambda y, p, pos_label="ill": sensitivity(y == pos_label, p), WORDS)
-    assert named == pytest.approx(sensitivity(Y, output("predict_proba")))
+def test_a_positive_class_that_sorts_first_is_named_by_pos_label():
+    named = of_proba(lambda y, p, pos_label: sensitivity(y == pos_label, p), pos_label="ill")
+    assert scored(named, WORDS) == pytest.approx(sensitivity(Y, output("predict_proba")))
 
 
 def test_a_fold_of_one_class_gets_the_same_output_as_the_others():
     model, ill = LogisticRegression().fit(X, Y), Y == 1
-    scorer = make_group_scorer(lambda y, y_prob: y_prob.mean())
+    scorer = make_group_scorer(of_proba(lambda y, p: p.mean()))
     score = scorer(model, X[ill], Y[ill], groups=ONE_GROUP[ill])
     assert score == pytest.approx(model.predict_proba(X[ill])[:, 1].mean())
 
@@ -110,22 +99,16 @@ def test_the_nuisance_scorer_follows_the_same_rule():
     model, options = LogisticRegression().fit(X, Y), {"biased_estimator": LogisticRegression()}
     own, named = (
         make_nuisance_scorer(FeatureMask(0), metric=metric, **options)(model, X, Y)
-        for metric in (area, "roc_auc")
+        for metric in (of_proba(area), "roc_auc")
     )
     assert own == pytest.approx(named)
 
 
 def test_compare_follows_the_same_rule():
-    models = {"a": LogisticRegression(), "b": GaussianNB()}
     options = {"groups": ONE_GROUP, "baseline": "a", "cv": KFold(2), "seeds": 1}
-    result = compare(models, X, Y, metric=sensitivity, **options)
-    proba = cross_val_predict(models["a"], X, Y, cv=KFold(2), method="predict_proba")[:, 1]
+    result = compare(MODELS, X, Y, metric=of_proba(sensitivity), **options)
+    proba = cross_val_predict(MODELS["a"], X, Y, cv=KFold(2), method="predict_proba")[:, 1]
     assert result.group_scores["a"] == {0: pytest.approx(sensitivity(Y, proba))}
-
-
-def test_a_report_warns_if_a_function_of_ranks_is_passed_labels():
-    with pytest.warns(UserWarning, match="sensitivity needs scores"):
-        group_report(Y, output("predict"), groups=ONE_GROUP, metric=sensitivity, n_resamples=0)
 
 
 def test_a_function_may_refuse_a_resample_that_lost_a_class_but_no_other():

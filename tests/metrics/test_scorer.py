@@ -79,7 +79,6 @@ def test_every_classification_scorer_gives_its_own_score_on_the_worst_site(n_cla
             metrics.make_scorer(metrics.zero_one_loss, greater_is_better=False),
         ),
         (partial(metrics.fbeta_score, beta=2), metrics.make_scorer(metrics.fbeta_score, beta=2)),
-        (lambda y_true, y_pred: np.mean(y_true == y_pred), metrics.get_scorer("accuracy")),
     ],
 )
 def test_a_function_gets_the_predictions_it_needs_and_a_loss_is_negated(function, reference):

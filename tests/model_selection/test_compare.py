@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import AdaBoostClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
+from sklearn.metrics import log_loss, make_scorer, roc_auc_score
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -35,7 +35,7 @@ from torch.utils.data import TensorDataset
 
 from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, JTTClassifier, NURDClassifier
 from skood.metrics import group_report, make_group_scorer
-from skood.model_selection import _pooling, compare
+from skood.model_selection import compare
 
 TABLE = make_table(200)
 
@@ -140,8 +140,7 @@ def test_scores_are_those_of_pooled_out_of_fold_predictions():
 
 
 @pytest.mark.parametrize(("metric", "worst"), [(roc_auc_score, min), (log_loss, max)])
-def test_a_metric_of_probabilities_keeps_its_direction(metric, worst, monkeypatch):
-    monkeypatch.setattr(_pooling, "_RESAMPLES", 25)
+def test_a_metric_of_probabilities_keeps_its_direction(metric, worst):
     model, y = LogisticRegression(), np.array(["no", "yes"])[TABLE.y]
     result = run(model, y=y, metric=metric, by_class=False, cv=KFold(2))
     proba = cross_val_predict(model, TABLE.X, y, cv=KFold(2), method="predict_proba")[:, 1]
@@ -168,13 +167,22 @@ def test_with_one_group_the_interval_is_the_paired_t_interval():
     assert (found["low"], found["high"]) == pytest.approx(expected, abs=0.003)
 
 
-def test_any_metric_is_resampled_as_accuracy_is(monkeypatch):
-    monkeypatch.setattr(_pooling, "_RESAMPLES", _pooling._CHEAP_RESAMPLES)
+def test_a_function_of_ones_own_is_resampled_as_a_known_metric_is():
     right, groups = coins(0.7, 0.8), np.arange(400) % 3
-    slow = by_rightness(*right, groups=groups, metric=lambda y, y_pred: np.mean(y == y_pred))
-    assert width(slow) == pytest.approx(
-        width(by_rightness(*right, groups=groups, metric=accuracy_score))
-    )
+    own = make_scorer(lambda y, p: np.mean(p[y == 0] == 0) / 2 + np.mean(p[y == 1] == 1) / 2)
+    slow, fast = (by_rightness(*right, groups=groups, metric=m) for m in (own, "balanced_accuracy"))
+    assert width(slow) == pytest.approx(width(fast))
+
+
+@pytest.mark.parametrize("n_patients", [3, 8])
+def test_the_difference_on_a_few_unlike_patients_of_unequal_size_is_covered(n_patients):
+    rng, n_missed = np.random.default_rng(0), 0
+    for _ in range(60):
+        patient = np.arange(n_patients).repeat(2 * rng.geometric(0.05, n_patients))
+        right = rng.random((2, len(patient))) < rng.beta(1.6, 0.4, (2, n_patients))[:, patient]
+        found = row(by_rightness(*right, split_groups=patient, cv=2, verbose=0), "m1")
+        n_missed += found["low"] > 0 or found["high"] < 0
+    assert n_missed <= 6  # At the nominal 5%, more have a chance of 3%.
 
 
 def test_seeds_and_folds_that_reuse_rows_do_not_narrow_the_interval():
@@ -201,9 +209,8 @@ def test_more_methods_widen_each_interval_by_bonferronis_factor():
     assert ratio == pytest.approx(stats.norm.ppf(0.995) / stats.norm.ppf(0.975), rel=0.02)
 
 
-def test_a_method_whose_worst_group_is_no_better_rarely_wins(monkeypatch):
+def test_a_method_whose_worst_group_is_no_better_rarely_wins():
     # The hardest case: the baseline's groups all tie, so the lowest of them is far too low.
-    monkeypatch.setattr(_pooling, "_CHEAP_RESAMPLES", 100)
     groups = np.arange(1200) % 12
     chances = 0.7, np.where(groups == 0, 0.7, 0.95)
     results = [by_rightness(*coins(*chances, n=1200, seed=s), groups=groups) for s in range(60)]

@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.stats import binomtest
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import RidgeClassifier
-from sklearn.metrics import recall_score, roc_auc_score
+from sklearn.metrics import make_scorer, recall_score, roc_auc_score
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 
@@ -219,7 +219,9 @@ def test_threads_give_the_same_result_and_leave_warnings_working(result):
 
 
 def test_a_result_is_pickled_without_the_users_function():
-    result = given(PROBA, metric={"own": lambda y, p: np.mean(y == p), "AUROC": "roc_auc"})
+    result = given(
+        PROBA, metric={"own": make_scorer(lambda y, p: np.mean(y == p)), "AUROC": "roc_auc"}
+    )
     restored = pickle.loads(pickle.dumps(result))
     assert (str(restored), str(restored.by_group)) == (str(result), str(result.by_group))
     assert restored.predictions["a"][0]["y_score"] == pytest.approx(PROBA)

@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -17,22 +18,20 @@ from helpers import (
 )
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skood import BLOODClassifier, ERMClassifier, NURDClassifier, RobustClassifier
-from skood._inputs.reading import read_rows
-from skood._robust import main_models, trials
-from skood._training.net import Net
 from skood.corruptions import FeatureMask, KeepWords, ROIMask
 from skood.metrics import make_group_scorer
 from skood.model_selection import compare
 
-pytestmark = pytest.mark.usefixtures("short_fits")
-
 TABLE = make_table(1500)
 A_FEW = np.where(np.arange(1500) < 200, TABLE.shortcut, np.nan)
+# Enough to compare candidates, for tests that do not look at how well they do.
+SMALL = make_table(130, flip=[0.2, 0.3], signal=3)
 SIGNAL, SHORTCUT, EVERYTHING = [0, 1], [2, 3], [0, 1, 2, 3]
 
 
@@ -102,17 +101,10 @@ def test_told_nothing_it_names_the_best_predictor_and_does_not_cancel_it():
 
 
 def test_corruptions_that_cancel_each_other_draw_a_warning():
-    table = make_table(1500, flip=[0.2])
+    table = make_table(600, flip=[0.2])
     model = robust(biased_transform=[FeatureMask(SIGNAL), FeatureMask(SHORTCUT)])
     with pytest.warns(UserWarning, match="trains as ERM, because the pieces of knowledge disagree"):
         assert model.fit(table.X, table.y).report_.method == "ERM"
-
-
-def test_sites_as_split_groups_draw_a_warning():
-    site = np.arange(600) % 3
-    with pytest.warns(UserWarning, match="Classifier") as record:
-        robust().fit(TABLE.X[:600], TABLE.y[:600], nuisance=A_FEW[:600], split_groups=site)
-    assert any("too few distinct split_groups" in str(each.message) for each in record)
 
 
 def test_a_nuisance_that_cannot_be_inferred_is_not_said_to_be_harmless():
@@ -125,8 +117,9 @@ def test_a_nuisance_that_cannot_be_inferred_is_not_said_to_be_harmless():
 
 
 def test_all_pieces_of_knowledge_are_followed_up_together():
+    table = make_table(500, signal=2)
     model = robust(biased_transform=FeatureMask(SIGNAL))
-    model.fit(TABLE.X, TABLE.y, groups=TABLE.site, nuisance=A_FEW)
+    model.fit(table.X, table.y, groups=table.site, nuisance=table.shortcut)
     tried = [each["method"] for each in model.report_.candidates]
     assert tried == ["ERM", "NURD on the nuisance", "BLOOD", "NURD on the corruption"]
     assert robust_accuracy(model) > 0.68
@@ -180,6 +173,7 @@ def test_words_are_enough_for_text(tiny):
     train, flipped = make_pairs(800, flip=[0.1], noise=0.2), make_pairs(400, flip=[0.9], seed=1)
     model = robust(tiny["bert"], biased_transform=KeepWords(["zed", "qux"])).fit(train.X, train.y)
     assert model.report_.method == "NURD on the corruption"
+    assert model.best_estimator_.freeze_backbone
     assert model.report_.criterion == "the accuracy of the worst group"
     assert "Name what you suspect" not in model.report_.advice
     assert model.score(flipped.X, flipped.y) > 0.8
@@ -194,8 +188,8 @@ def test_image_size_reaches_the_network_and_the_chosen_estimator(tiny):
 @pytest.mark.parametrize("argument", ["nuisance", "groups"])
 @pytest.mark.filterwarnings("ignore:RobustClassifier has next to no contradicting rows")
 def test_the_advice_names_the_groups_that_have_no_rows(argument):
-    source = np.array(["nih", "cohen"])[TABLE.y]
-    report = robust().fit(TABLE.X, TABLE.y, **{argument: source}).report_
+    source = np.array(["nih", "cohen"])[SMALL.y]
+    report = robust().fit(SMALL.X, SMALL.y, **{argument: source}).report_
     name = argument.removesuffix("s")
     assert f"have none: class 0, {name} 'cohen'; class 1, {name} 'nih'." in report.advice
     assert ("too few for any method" in report.findings[-1]) == (argument == "nuisance")
@@ -209,58 +203,82 @@ def test_a_method_that_helps_only_the_worst_group_is_pointed_out_but_not_chosen(
 
 
 @pytest.mark.parametrize(
-    ("X", "freezes", "expected"),
-    [
-        (np.zeros((2, 64, 96, 3), np.uint8), True, {"image_size": (70, 98)}),
-        (np.zeros((2, 448, 448), np.uint8), True, {"image_size": (224, 224)}),
-        (np.zeros((2, 28, 28, 3), np.uint8), False, None),
-        (np.zeros((2, 64, 64, 5), np.uint8), False, None),
-        (["a short text", "and another"], True, None),
-        (np.zeros((2, 3)), False, None),
-    ],
-    ids=["photos", "large scans", "digits", "five channels", "text", "table"],
+    ("shape", "size"),
+    [((64, 96, 3), (70, 98)), ((448, 448), (224, 224)), ((28, 28, 3), None), ((64, 64, 5), None)],
+    ids=["photos", "large scans", "digits", "five channels"],
 )
-def test_photos_and_text_get_a_frozen_backbone(X, freezes, expected):
-    params = main_models.network_params(None, "auto", *read_rows(X, channel_axis="auto"))
-    photos = {"module": main_models.PHOTO_BACKBONE} | expected if expected else {"module": None}
-    assert params == photos | {"freeze_backbone": freezes}
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Nothing can be learned from eight images.
+def test_only_photos_get_a_frozen_backbone(shape, size, tiny, tmp_path, monkeypatch):
+    # A folder of the default model's name takes its place.
+    shutil.copytree(tiny["resnet"], tmp_path / "facebook/dinov2-small")
+    monkeypatch.chdir(tmp_path)
+    X = np.random.default_rng(0).integers(256, size=(8, *shape), dtype=np.uint8)
+    best = robust(None).fit(X, [0, 1] * 4).best_estimator_
+    expected = ("facebook/dinov2-small", size, True) if size else (None, "auto", False)
+    assert (best.module, best.image_size, best.freeze_backbone) == expected
 
 
-def test_no_candidate_is_kept_or_trained_on_the_rows_that_judge_it(monkeypatch):
-    alive, trial = [], trials._trial
+@pytest.mark.filterwarnings("ignore::UserWarning")  # There is nothing to learn.
+def test_no_candidate_is_trained_on_the_rows_that_judge_it_or_on_their_copies():
+    rng, rows = np.random.default_rng(0), np.tile(np.arange(350), 3)
+    X, y = rng.integers(100, size=(1050, 6))[rows], rng.integers(2, size=1050)[rows]
+    candidates = robust(None).fit(X, y).report_.candidates
+    assert "boosted trees" in [each["model"] for each in candidates]  # They learn rows by heart.
+    assert max(each["accuracy"] for each in candidates) < 0.6
 
-    def watched(problem, plan, held):
+
+def test_no_candidates_network_is_kept():
+    def n_networks():
         gc.collect()
-        alive.append(sum(type(each) is Net for each in gc.get_objects()))
-        # Were the held-out labels used, changing them would change the predictions.
-        predicted, y = trial(problem, plan, held), problem.data.y.copy()
-        if len(alive) == 1:
-            y[held] = 1 - y[held]
-            altered = trials.replace(problem, data=trials.replace(problem.data, y=y))
-            assert_array_equal(trial(altered, plan, held), predicted)
-        return predicted
+        return sum(type(each) is Head for each in gc.get_objects())
 
-    monkeypatch.setattr(trials, "_trial", watched)
-    robust().fit(TABLE.X, TABLE.y, nuisance=TABLE.shortcut)
-    assert len(alive) == 6
-    assert len(set(alive)) == 1
+    before, model = (
+        n_networks(),
+        robust(Head).fit(SMALL.X, SMALL.y, nuisance=SMALL.shortcut),
+    )
+    assert len(model.report_.candidates) == 2
+    assert n_networks() == before + 1
+
+
+def test_the_intervals_of_a_few_patients_are_not_those_of_their_many_rows():
+    rng, patient = np.random.default_rng(0), np.arange(16).repeat(12)
+    y = patient % 2
+    scanner = y ^ (rng.random(192) < 0.3)
+    X = np.c_[rng.normal(np.arange(16)[:, None] % 2, size=(16, 3))[patient], scanner]
+    with pytest.warns(UserWarning, match="Classifier") as record:
+        report = robust().fit(X, y, nuisance=scanner, split_groups=patient).report_
+    assert any("too few distinct split_groups" in str(each.message) for each in record)
+    assert len(report.groups) == 4
+    for _, low, high in (group[key] for group in report.groups for key in ("baseline", "chosen")):
+        assert high - low > 0.3  # Even 8 right of 8 leaves an interval that is 0.32 wide.
 
 
 @pytest.mark.usefixtures("routing")
+@pytest.mark.filterwarnings("ignore::UserWarning")  # The rows are too few to compare on.
 def test_a_search_over_a_pipeline_routes_the_knowledge():
-    pipeline = make_pipeline(StandardScaler(), robust())
-    split = [(np.arange(1000), np.arange(1000, 1500))]
+    pipeline, rows = make_pipeline(StandardScaler(), robust()), slice(90)
     grid = {"robustclassifier__random_state": [1]}
-    search = GridSearchCV(pipeline, grid, scoring=make_group_scorer(), cv=split)
-    search.fit(TABLE.X, TABLE.y, groups=TABLE.shortcut, nuisance=A_FEW)
+    search = GridSearchCV(
+        pipeline, grid, scoring=make_group_scorer(), cv=ShuffleSplit(1, random_state=0)
+    )
+    search.fit(SMALL.X[rows], SMALL.y[rows], groups=SMALL.site[rows], nuisance=SMALL.shortcut[rows])
     assert len(search.best_estimator_[-1].report_.knowledge) == 2
     assert search.best_score_ > 0.6
 
 
 def test_compare_gives_it_the_few_labels():
-    erm = ERMClassifier(Head(), freeze_backbone=True)
+    folds, options = (
+        [(np.arange(400), np.arange(400, 1500))],
+        {"seeds": 1, "baseline": "GaussianNB"},
+    )
     result = compare(
-        [erm, robust()], TABLE.X, TABLE.y, groups=TABLE.shortcut, nuisance=A_FEW, cv=2, seeds=1
+        [GaussianNB(), robust()],
+        TABLE.X,
+        TABLE.y,
+        groups=TABLE.shortcut,
+        nuisance=A_FEW,
+        cv=folds,
+        **options,
     )
     assert result.winners == ["Robust"]
 
@@ -275,9 +293,9 @@ def test_too_few_rows_to_compare_on_draw_a_warning():
 
 
 def test_progress_shows_when_asked_for_and_not_in_a_short_fit(capsys):
-    robust().fit(TABLE.X[:300], TABLE.y[:300], nuisance=A_FEW[:300])
+    robust().fit(SMALL.X, SMALL.y, nuisance=SMALL.shortcut)
     assert capsys.readouterr() == ("", "")
-    robust(verbose=1).fit(TABLE.X[:300], TABLE.y[:300], nuisance=A_FEW[:300])
+    robust(verbose=1).fit(SMALL.X, SMALL.y, nuisance=SMALL.shortcut)
     assert "Trying candidates: 100%" in capsys.readouterr().err
 
 

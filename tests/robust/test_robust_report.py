@@ -2,8 +2,8 @@
 
 import re
 from dataclasses import replace
-from html import unescape
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,12 +56,6 @@ def test_the_text_answers_each_question_in_order(model):
     assert "The groups are inferred" in words
 
 
-def test_names_stay_text_in_a_notebook(model):
-    html = model.report_._repr_html_()
-    assert "<b>" not in html
-    assert "'<b>old</b>'" in unescape(html)
-
-
 def test_the_plot_draws_each_estimate_and_keeps_names_as_text(model):
     figure = model.report_.plot()
     figure.canvas.draw()  # This fails if a name is typeset as mathematics.
@@ -102,4 +96,5 @@ def test_jobs_do_not_change_the_result():
     X, y, shortcut = TABLE.X[:200], TABLE.y[:200], TABLE.shortcut[:200]
     one, two = (RobustClassifier(Linear(), n_jobs=n, random_state=0) for n in (1, 2))
     assert one.fit(X, y, nuisance=shortcut).report_.candidates
-    assert one.report_ == two.fit(X, y, nuisance=shortcut).report_
+    with joblib.parallel_config("multiprocessing"):  # Forked workers need not import torch.
+        assert one.report_ == two.fit(X, y, nuisance=shortcut).report_

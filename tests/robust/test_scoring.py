@@ -4,19 +4,21 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from skood._evaluation.gains import Worst, gain
 from skood._inputs.data import Data
-from skood._inputs.reading import read_rows
-from skood._robust.criteria import Criterion, Group, by_flag, by_value, scorable
-from skood._robust.scoring import HeldOutScores, estimate, is_clearly_ahead, plainest_unbeaten
-from skood._utils.seeding import Seed
+from skood._robust.criteria import Criterion, by_flag, by_value, scorable
+from skood._robust.scoring import HeldOut, is_clearly_ahead, plainest_unbeaten
 
 
 def scores_of(is_right, y=None, seed=0, **known):
     n = len(is_right[0])
     y = np.arange(n) % 2 if y is None else y
-    rows = read_rows(np.zeros((n, 1)), channel_axis="auto")[0]
-    data = Data(rows, y, np.arange(2), np.ones(n), **known)
-    return HeldOutScores(np.where(is_right, y, 1 - y), np.arange(n), data, Seed.of(seed))
+    data = Data(None, y, np.arange(2), np.ones(n), **known)
+    return HeldOut(list(np.where(is_right, y, 1 - y)), np.arange(n), data, seed)
+
+
+def values(scores, groups):
+    return [each.value for each in scores.score([Criterion(groups)])]
 
 
 def test_the_score_is_the_worst_class_in_the_worst_group_that_is_large_enough():
@@ -25,52 +27,38 @@ def test_the_score_is_the_worst_class_in_the_worst_group_that_is_large_enough():
     is_right[0, 41:52:2] = is_right[1, 0:4:2] = is_right[:, 80:] = False
     scores = scores_of(is_right)
     groups = list(by_value(site, ["a", "b", "c"], scores.data))
-    assert_allclose(scores.score(Criterion(groups))[:, 0], [14 / 20, 18 / 20])
+    assert_allclose(values(scores, groups), [14 / 20, 18 / 20])
 
 
 def test_the_interval_of_a_gain_covers_the_truth():
     rng, n_covered = np.random.default_rng(0), 0
     for seed in range(200):
         scores = scores_of(rng.random(200) < np.array([[0.6], [0.75]]), seed=seed)
-        before, after = scores.accuracy(scores.data.weight)
-        _, low, high = estimate(after - before)
+        before, after = scores.accuracy()
+        _, low, high = gain(after, before, 0.95)
         n_covered += low < 0.15 < high
     assert 0.9 <= n_covered / 200 <= 0.99
-
-
-def test_copies_of_a_patients_row_do_not_narrow_an_interval():
-    def width(copies, **known):
-        scores = scores_of((np.arange(100) < 70).repeat(copies)[None], **known)
-        _, low, high = estimate(scores.accuracy(scores.data.weight)[0])
-        return high - low
-
-    by_hand = 2 * 1.96 * np.sqrt(0.7 * 0.3 / 100)
-    assert width(9, split_groups=np.arange(100).repeat(9)) == pytest.approx(by_hand, rel=0.1)
-    assert width(9) == pytest.approx(by_hand / 3, rel=0.1)
-
-
-def test_a_group_with_no_errors_has_the_interval_of_a_uniform_prior():
-    (draws,) = scores_of(np.ones((1, 20), bool)).by_group([Group("all", np.arange(20))], 0)
-    assert_allclose(estimate(draws), [1, 0.025 ** (1 / 21), 1], atol=0.02)
 
 
 @pytest.mark.parametrize(("n_differing", "is_clear"), [(1, False), (6, True)])
 def test_one_lucky_row_is_no_clear_win(n_differing, is_clear):
     scores = scores_of(np.arange(200) >= np.array([[20], [20 + n_differing]]))
-    assert is_clearly_ahead(*scores.accuracy(scores.data.weight)) is is_clear
+    assert is_clearly_ahead(*scores.accuracy()) is is_clear
 
 
-def test_with_three_sites_as_units_the_rows_are_resampled():
-    scores = scores_of((np.arange(300) % 100 < 70)[None], split_groups=np.arange(300) // 100)
-    _, low, high = estimate(scores.accuracy(scores.data.weight)[0])
-    assert high - low == pytest.approx(2 * 1.96 * np.sqrt(0.7 * 0.3 / 300), rel=0.1)
+@pytest.mark.parametrize(("n_units", "is_clear"), [(3, True), (30, False)])
+def test_the_choice_goes_by_patients_unless_they_are_as_few_as_sites(n_units, is_clear):
+    unit = np.arange(600) * n_units // 600
+    scores = scores_of([np.ones(600, bool), np.arange(600) >= 20], split_groups=unit)
+    assert is_clearly_ahead(*scores.for_choice().accuracy()) is is_clear
+    assert not is_clearly_ahead(*scores.accuracy())
 
 
 def test_a_rare_class_that_is_spread_over_the_groups_still_counts():
     y = (np.arange(600) < 30).astype(int)
     scores = scores_of(np.array([y == 0, np.arange(600) % 5 > 0]), y)
     groups = list(by_value(np.arange(600) % 6, list("abcdef"), scores.data))
-    assert_allclose(scores.score(Criterion(groups))[:, 0], [0, 0.8])
+    assert_allclose(values(scores, groups), [0, 0.8])
 
 
 def test_a_few_contradicting_rows_of_each_class_count_together():
@@ -93,7 +81,8 @@ def test_a_few_contradicting_rows_of_each_class_count_together():
     ids=["a tie", "a tie of the better two", "a clear winner", "a better average at no cost"],
 )
 def test_the_plainest_candidate_that_is_not_clearly_beaten_is_chosen(scores, averages, chosen):
-    noise = np.random.default_rng(0).normal(0, 0.02, (2, 3, 1001))
-    noise[..., 0] = 0
-    figures = np.array([scores, averages])[..., None] + noise
-    assert plainest_unbeaten(*figures, ranks=[(0,), (1,), (2,)]) == chosen
+    def noisy(value):
+        return Worst(np.array([value]), np.tile(rng.normal(0, 0.02, 1000), (2, 1)), 1000, 0)
+
+    rng, ranks = np.random.default_rng(0), [(0,), (1,), (2,)]
+    assert plainest_unbeaten([*map(noisy, scores)], [*map(noisy, averages)], ranks) == chosen

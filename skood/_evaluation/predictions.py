@@ -1,4 +1,7 @@
-"""Labels, predictions and weights, checked once and then sliced by group."""
+"""Labels, predictions and weights, checked once and then sliced by group.
+
+A cluster is a set of rows that are not independent, such as one patient's or the copies of a row.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,7 +20,7 @@ class Predictions:
     y_true: np.ndarray
     y_pred: np.ndarray  # labels, or scores with one column or one for each class
     weights: np.ndarray | None
-    clusters: np.ndarray | None = None  # a code for each row's split group, such as its patient
+    clusters: np.ndarray | None = None
 
     @classmethod
     def check(cls, y_true: Any, y_pred: Any, sample_weight: Any) -> Self:
@@ -25,9 +28,10 @@ class Predictions:
         if n_rows == 0:
             raise ValueError("y_true is empty, so there is nothing to score.")
         y_true = _as_array(y_true, n_rows, "y_true")
-        if y_true.ndim != 1 or (y_true.dtype.kind == "f" and np.any(y_true != y_true.round())):
-            got = "fractional numbers" if y_true.ndim == 1 else f"{y_true.shape[1]} columns"
-            raise ValueError(f"y_true must hold one class label for each row; got {got}.")
+        if y_true.ndim != 1:
+            raise ValueError(
+                f"y_true must hold one class label for each row; got {y_true.shape[1]} columns."
+            )
         weights = (
             None if sample_weight is None else as_weights(sample_weight, n_rows, "sample_weight")
         )
@@ -41,6 +45,10 @@ class Predictions:
                 )
             y_true, y_pred = y_true.astype(str), y_pred.astype(str)
         return cls(y_true, y_pred, weights)
+
+    @classmethod
+    def labels(cls, y_true: Any) -> np.ndarray:
+        return cls.check(y_true, y_true, None).y_true
 
     def __len__(self) -> int:
         return len(self.y_true)

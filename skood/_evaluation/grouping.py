@@ -10,10 +10,11 @@ import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import check_scalar
 
+from skood._evaluation.metric import Metric
+from skood._evaluation.predictions import Predictions
+from skood._evaluation.scores import Score
 from skood._inputs.containers import as_container
 from skood._inputs.groups import as_columns, encode_groups
-from skood.metrics._metric import Metric
-from skood.metrics._predictions import Predictions
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class Grouping:
         if overlapping not in (True, False, None):
             raise ValueError(f"overlapping must be True, False or None; got {overlapping!r}.")
         check_scalar(min_group_size, "min_group_size", Integral, min_val=1)
-        by_class = metric.is_row_mean if by_class == "auto" else by_class
+        if by_class == "auto":
+            by_class = metric.is_row_mean and not metric.of_quantities
         if by_class and metric.compares_classes:
             raise ValueError(
                 f"{metric.name} compares classes, so it cannot score one class at a time. "
@@ -60,7 +62,7 @@ class Grouping:
             raise ValueError("Every group is empty: no row with a weight belongs to any of them.")
         return parts
 
-    def score(self, metric: Metric, parts: dict[Any, Predictions]) -> dict[Any, float]:
+    def score(self, metric: Metric, parts: dict[Any, Predictions]) -> dict[Any, Score]:
         """Return the score of each group that can have one. There is at least one."""
         large = {label: part for label, part in parts.items() if len(part) >= self.min_group_size}
         if not large:
@@ -69,8 +71,12 @@ class Grouping:
                 f"{max(map(len, parts.values()))}. Lower it, or merge groups."
             )
         defined = {label: part for label, part in large.items() if metric.can_score(part.y_true)}
-        scores = dict(zip(defined, metric.of_each(list(defined.values())), strict=True))
-        scores = {label: score for label, score in scores.items() if not math.isnan(score)}
+        values = metric.of_each(list(defined.values()))
+        scores = {
+            label: Score(metric, part, value)
+            for (label, part), value in zip(defined.items(), values, strict=True)
+            if not math.isnan(value)
+        }
         if len(scores) < len(large):
             undefined = [label for label in large if label not in scores]
             names = ", ".join(map(repr, undefined[:5])) + (", ..." if undefined[5:] else "")
@@ -83,6 +89,14 @@ class Grouping:
                 raise ValueError(f"{problem} {fix}")
             warnings.warn(f"{problem} They are left out. {fix}", UndefinedMetricWarning, 3)
         return scores
+
+    def count_positives(
+        self, positive: Any, parts: dict[Any, Predictions]
+    ) -> dict[Any, int] | None:
+        """Return each group's number of positive rows, where its size does not say so already."""
+        if self.by_class or positive is None:
+            return None
+        return {label: int(np.sum(part.y_true == positive)) for label, part in parts.items()}
 
     def _members(self, groups: Any, n_rows: int) -> dict[Any, np.ndarray]:
         if self.overlapping is not False:
@@ -97,6 +111,14 @@ class Grouping:
                     "group, or overlapping=False if each combination of values is a group."
                 )
         return _rows_by_code(*encode_groups(groups, n_rows=n_rows))
+
+
+def positive_class(metrics: list[Metric], classes: np.ndarray) -> Any:
+    """Return the class to count as positive: the second of two, unless the metrics say not."""
+    if len(classes) != 2 or any(each.of_quantities for each in metrics):
+        return None
+    named = {each.positive_of(classes) for each in metrics if each.has_positive_class}
+    return named.pop() if len(named) == 1 else classes.tolist()[1]
 
 
 def _is_binary(column: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 """A scorer name, a metric function or a scorer -> one metric that can score any set of rows."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -8,10 +9,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn import metrics
 
-from skood._utils.warnings import warn_caller
-from skood.metrics._own_functions import Probe, parameters_of
-from skood.metrics._predictions import Predictions
-from skood.metrics._sensitivity import check_specificity, positive_of, sensitivity_at_specificity
+from skood._evaluation.predictions import Predictions
+from skood._evaluation.ranking import check_specificity, positive_of, sensitivity_at_specificity
 
 # Means of one value a row, which are as meaningful on one class as on several.
 _ROW_MEANS = (
@@ -24,6 +23,9 @@ _ROW_MEANS = (
     metrics.top_k_accuracy_score,
     metrics.zero_one_loss,
 )
+
+# Whole numbers with more values than this, such as ages, are quantities to a metric of those.
+_MAX_GRADES = 20
 
 # A bare function does not say what it scores. scikit-learn's others score predicted labels.
 _RESPONSE_METHODS = {
@@ -45,12 +47,11 @@ class Metric:
     name: str
     func: Callable
     kwargs: dict[str, Any]
-    response_methods: tuple[str, ...]
+    response_methods: tuple[str, ...]  # none for a function that does not say what it scores
     sign: int = 1  # -1 for a scorer that negates a loss
     greater_is_better: bool = True  # once the sign is applied
     classes: np.ndarray | None = None  # the columns of the scores, known after `bind`
-    is_bare: bool = False  # whether it came as a function, with nothing to say what it scores
-    is_own_mean: bool = False  # whether it is a user's mean over rows, once it has been tried
+    of_quantities: bool = False  # whether y_true holds no classes, known after `bind`
 
     @classmethod
     def resolve(cls, metric: str | Callable) -> Self:
@@ -83,40 +84,30 @@ class Metric:
         if isinstance(func, partial) and not func.args:
             kwargs, func = func.keywords, func.func
         name = getattr(func, "__name__", "score")
-        methods = _RESPONSE_METHODS.get(func, ("predict",))
+        is_known = _module_of(func).startswith(("sklearn.", "skood."))
+        methods = _RESPONSE_METHODS.get(func, ("predict",) * is_known)
         if func is metrics.roc_auc_score and "multi_class" in kwargs:
             methods = ("predict_proba",)
         if func is sensitivity_at_specificity:
             check_specificity(specificity := kwargs.get("specificity", 0.9))
             name = f"sensitivity at {100 * specificity:g}% specificity"
         is_loss = name.rpartition("_")[2] in ("loss", "error", "deviance")
-        return cls(name, func, kwargs, methods, greater_is_better=not is_loss, is_bare=True)
+        return cls(name, func, kwargs, methods, greater_is_better=not is_loss)
 
-    def for_classes(self, classes: np.ndarray) -> Self:
-        """Decide which of an estimator's outputs a user's function gets, and warn if in doubt."""
-        if self.is_known:
-            if self.takes_labels and self.func in _RESPONSE_METHODS:
-                self._warn_of_labels()
-            return self
-        probe = self._probe(classes)
-        methods = probe.methods if self.is_bare else self.response_methods
-        metric = replace(self, response_methods=methods, is_own_mean=probe.is_row_mean)
-        if not metric.takes_labels:
-            metric._warn_if_reversed(probe, classes)
-        elif probe.reads_more_than_labels if self.is_bare else probe.methods[-1] != "predict":
-            self._warn_of_labels()
-        return metric
-
-    def for_predictions(self, data: Predictions) -> tuple[Self, Predictions]:
-        """Bind to predictions that the user chose, and warn if they are labels by mistake."""
-        metric, wants_scores = self, self.func in _RESPONSE_METHODS
-        if not self.is_known:
-            probe = self._probe(np.unique(data.y_true))
-            metric = replace(self, is_own_mean=probe.is_row_mean)
-            wants_scores = probe.methods[-1] != "predict"
-        if self.takes_labels and wants_scores:
-            data = data.as_scores(self.name)
-        return metric.bind(data, classes=None)
+    @classmethod
+    def for_estimators(cls, metric: str | Callable) -> Self:
+        """Resolve a metric that must say which of an estimator's outputs it scores."""
+        self = cls.resolve(metric)
+        if not self.response_methods:
+            loss = "" if self.greater_is_better else ", greater_is_better=False"
+            raise ValueError(
+                f"The function {self.name} does not say whether it scores labels or probabilities. "
+                f"Pass sklearn.metrics.make_scorer(function{loss}) for predicted labels, or "
+                f"make_scorer(function, response_method='predict_proba'{loss}) for probabilities. "
+                "With two classes it then gets those of the second in sorted order, or of its "
+                "pos_label."
+            )
+        return self
 
     @property
     def takes_labels(self) -> bool:
@@ -137,7 +128,9 @@ class Metric:
     @property
     def compares_classes(self) -> bool:
         """Whether this is known to need two classes. A user's function is taken on trust."""
-        return self.is_known and not self.is_row_mean
+        if not self.is_known or self.is_row_mean or self.of_quantities:
+            return False
+        return not self.func.__name__.endswith("_error")
 
     def can_score(self, y_true: np.ndarray) -> bool:
         # Only the labels decide, so a model cannot hide a group by what it predicts there.
@@ -166,10 +159,27 @@ class Metric:
         labels, pos_label = classes.tolist(), self.setting("pos_label")
         return pos_label if pos_label in labels else labels[1]
 
-    def bind(self, data: Predictions, classes: np.ndarray | None) -> tuple[Self, Predictions]:
-        """Fix what each column of scores means, which a group that lacks a class cannot tell."""
-        if self.takes_labels:
-            if self.is_known and self.func not in _RESPONSE_METHODS:
+    def output_of(self, estimator: Any, call: Callable[[str], Any]) -> Any:
+        """Return what this metric scores. `call` runs the estimator's method of a given name."""
+        method = next((name for name in self.response_methods if hasattr(estimator, name)), None)
+        if method is None:
+            raise AttributeError(
+                f"{self.name} needs {' or '.join(self.response_methods)}, which "
+                f"{type(estimator).__name__} lacks. Use a metric of labels, such as 'accuracy'."
+            )
+        output = call(method)
+        # A binary decision function speaks for the second class, which may not be the positive one.
+        is_margin = method == "decision_function" and np.ndim(output) == 1
+        return -output if is_margin and self.positive_column(estimator.classes_) == 0 else output
+
+    def bind(self, data: Predictions, classes: Any = None) -> tuple[Self, Predictions]:
+        """Fix what y_true and each column of scores mean, which one group's rows cannot tell."""
+        if self._has_quantities(data.y_true):
+            return replace(self, of_quantities=True), data
+        if self.takes_labels or not self.response_methods:
+            if self.func in _RESPONSE_METHODS:  # make_scorer was not told that it takes scores.
+                return self, data.as_scores(self.name)
+            if self.is_known:
                 data.check_labels_compare()
             return self, data
         data = data.as_scores(self.name)
@@ -197,7 +207,7 @@ class Metric:
             if data.y_pred.ndim == 2:
                 data = replace(data, y_pred=data.y_pred[:, column])
         # A function's first two parameters take the rows, even if one is called `labels`.
-        accepted = list(parameters_of(self.func))[2:]
+        accepted = list(self._parameters)[2:]
         kwargs = self.kwargs | {key: value for key, value in known.items() if key in accepted}
         return replace(self, kwargs=kwargs, classes=classes), data
 
@@ -231,42 +241,41 @@ class Metric:
     @property
     def is_known(self) -> bool:
         """Whether this is scikit-learn's or skood's, and not a function of the user's."""
-        module = getattr(self.func, "__module__", None) or ""
-        return module.startswith("sklearn.") or self.func is sensitivity_at_specificity
+        return (
+            _module_of(self.func).startswith("sklearn.") or self.func is sensitivity_at_specificity
+        )
 
     def setting(self, name: str) -> Any:
         return self._settings.get(name)
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
-        parameters = parameters_of(self.func).values()
+        parameters = self._parameters.values()
         return {p.name: p.default for p in parameters if p.default is not p.empty} | self.kwargs
 
-    def _probe(self, classes: np.ndarray) -> Probe:
-        return Probe(partial(self.func, **self.kwargs), classes)
+    @property
+    def _parameters(self) -> dict[str, inspect.Parameter]:
+        try:
+            return dict(inspect.signature(self.func).parameters)
+        except ValueError:  # A compiled function may have no signature.
+            return {}
 
-    def _warn_of_labels(self) -> None:
-        keep = " To keep the labels, pass make_scorer(function)." if self.is_bare else ""
-        warn_caller(
-            f"The metric {self.name} is given predicted labels, but it seems to be meant for "
-            "scores, so its value may be wrong. To give it probabilities, pass "
-            f"make_scorer(function, response_method='predict_proba').{keep}"
-        )
-
-    def _warn_if_reversed(self, probe: Probe, classes: np.ndarray) -> None:
-        """Sorted order cannot tell which class is positive, as in "ill" and "well"."""
-        labels = classes.tolist()
-        if len(labels) != 2 or labels in ([0, 1], [-1, 1]) or self.setting("pos_label") is not None:
-            return
-        if probe.gain_from_second_class * self.sign * (1 if self.greater_is_better else -1) < 0:
-            warn_caller(
-                f"The metric {self.name} is given the score of {labels[1]!r}, but it rates that of "
-                f"{labels[0]!r} better, so its value may be wrong. To choose, give the function a "
-                f"parameter such as pos_label={labels[0]!r}. If it is a loss, pass "
-                "make_scorer(function, response_method='predict_proba', greater_is_better=False)."
+    def _has_quantities(self, y_true: np.ndarray) -> bool:
+        is_for_them = _module_of(self.func) == _module_of(metrics.r2_score)
+        if y_true.dtype.kind != "f" or np.all(y_true == y_true.round()):
+            return is_for_them and len(np.unique(y_true)) > _MAX_GRADES
+        if self.is_known and not is_for_them:
+            raise ValueError(
+                f"y_true must hold one class label for each row, as {self.name} scores classes; "
+                "got fractional numbers."
             )
+        return True
 
     def _is_one_vs_rest(self) -> bool:
         if self.func is metrics.roc_auc_score:
             return self.kwargs.get("multi_class") == "ovr"
         return self.func is metrics.average_precision_score
+
+
+def _module_of(func: Callable) -> str:
+    return getattr(func, "__module__", None) or ""
