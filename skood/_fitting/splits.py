@@ -70,10 +70,10 @@ def _check_folds(data: Data, cv: Any, rng: np.random.Generator) -> list[Fold]:
     if getattr(splitter, "random_state", 0) is None:
         splitter.random_state = int(rng.integers(2**32))
     uses_groups = splitter.get_metadata_routing().consumes("split", ["groups"])
-    if uses_groups and data.split_groups is None:
+    if uses_groups and data.given_split_groups is None:
         raise ValueError(f"cv={cv!r} splits by group. Pass those groups to fit as split_groups.")
     splits = splitter.split(
-        np.zeros((len(data), 1)), data.y, data.split_groups if uses_groups else None
+        np.zeros((len(data), 1)), data.y, data.given_split_groups if uses_groups else None
     )
     folds = [(np.asarray(train), np.asarray(held)) for train, held in splits]
 
@@ -82,7 +82,8 @@ def _check_folds(data: Data, cv: Any, rng: np.random.Generator) -> list[Fold]:
         raise ValueError(
             f"cv={cv!r} must hold out each row exactly once. Use an integer, or a k-fold splitter."
         )
-    groups = np.arange(len(data)) if data.split_groups is None else data.split_groups
+    # The user's folds may part the copies of a row.
+    groups = np.arange(len(data)) if data.given_split_groups is None else data.given_split_groups
     if any(np.intersect1d(groups[train], groups[held]).size for train, held in folds):
         raise ValueError(
             f"cv={cv!r} puts a row, or a unit of split_groups, on both sides of a split. Use an "
