@@ -23,7 +23,7 @@ from skood._methods.jtt import JTTClassifier
 from skood._methods.nurd import NURDClassifier
 from skood._methods.pi import PIClassifier
 from skood._methods.poe import PoEClassifier
-from skood._methods.xrm.classifier import XRMClassifier
+from skood._methods.xrm.method import XRMClassifier
 from skood._robust.classifier import RobustClassifier
 
 __version__ = version("skood")

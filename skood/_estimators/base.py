@@ -16,19 +16,15 @@ from skorch.history import History
 from torch import nn
 
 from skood._estimators.constraints import EXECUTION_PARAMS, SHARED_CONSTRAINTS
-from skood._estimators.diagnostics import outcome_warnings
 from skood._estimators.export.wrappers import export
-from skood._estimators.feature_names import record_feature_names
 from skood._estimators.plan import Plan
-from skood._estimators.privacy import without_rare_group_names
-from skood._estimators.shell import Shell
+from skood._estimators.shell import Shell, record_feature_names
+from skood._estimators.storage import without_rare_group_names
 from skood._fitting.learners.base import Learner, MainModel
-from skood._fitting.learners.classifier import ClassifierLearner
-from skood._fitting.learners.fitted_classifier import FittedClassifier
-from skood._fitting.learners.fitted_network import FittedNetwork
-from skood._fitting.learners.network import NetworkLearner
+from skood._fitting.learners.classifier import ClassifierLearner, FittedClassifier
+from skood._fitting.learners.network import FittedNetwork, NetworkLearner
 from skood._fitting.method import Method, TrainingPlan
-from skood._fitting.outcome import Outcome
+from skood._fitting.outcome import Outcome, outcome_warnings
 from skood._fitting.preprocessing import Preprocessor, preprocessor_of
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
@@ -64,8 +60,8 @@ _FOR_NETWORKS = (
 class BaseClassifier(Shell):
     """Checks its parameters, runs the stages in `_run_stages`, and keeps what they found.
 
-    A subclass names its `_method`. scikit-learn reads parameters off a signature, so one with more
-    parameters repeats these in its constructor.
+    A subclass names its `_method`, and spells out all its parameters in a constructor, since
+    scikit-learn reads them off the signature.
     """
 
     _method: ClassVar[type[Method]]
@@ -81,27 +77,17 @@ class BaseClassifier(Shell):
     }
 
     module: Any
-    max_epochs: int | str
-    lr: float | str
     batch_size: int | str
     optimizer: Any
-    average_weights: bool
     callbacks: list | None
     class_weight: dict | str | None
     validation_fraction: float | None
     freeze_backbone: bool
-    augment: Any
-    image_size: int | tuple[int, int] | str
-    channel_axis: int | str
     device: str | torch.device
     mixed_precision: str | None
-    gradient_accumulation: int
-    compile: bool | dict[str, Any]
-    distributed: bool
     memory: Any
     checkpoint_dir: str | PathLike | None
     random_state: int | np.random.RandomState | None
-    verbose: int
 
     net_: Net
     estimator_: Any
@@ -110,35 +96,6 @@ class BaseClassifier(Shell):
     logit_offset_: np.ndarray
     _decision_offset: np.ndarray | None
     _input_format: InputFormat
-
-    def __init__(
-        self,
-        module: Any = None,
-        *,
-        max_epochs: int | str = "auto",
-        lr: float | str = "auto",
-        batch_size: int | str = "auto",
-        optimizer: Any = "auto",
-        average_weights: bool = True,
-        callbacks: list | None = None,
-        class_weight: dict | str | None = None,
-        validation_fraction: float | None = 0.1,
-        freeze_backbone: bool = False,
-        augment: Any = None,
-        image_size: int | tuple[int, int] | str = "auto",
-        channel_axis: int | str = "auto",
-        device: str | torch.device = "auto",
-        mixed_precision: str | None = None,
-        gradient_accumulation: int = 1,
-        compile: bool | dict[str, Any] = False,
-        distributed: bool = False,
-        memory: Any = None,
-        checkpoint_dir: str | PathLike | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: int = 0,
-        **skorch_params: Any,
-    ) -> None:
-        self._store(locals())
 
     def fit(
         self,

@@ -1,10 +1,11 @@
-"""The stored form of an estimator. docs/estimators.md describes it.
+"""The stored form of an estimator, which may leave the hospital. docs/estimators.md describes it.
 
 Stored estimators must open in every later release. To change what is stored, raise `FORMAT` and
-convert the older state in `from_stored`.
+convert the older state in `_compat/estimators.py`.
 """
 
-from dataclasses import asdict, fields
+from collections import Counter
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ import torch
 from skorch.history import History
 from torch import nn
 
+from skood._compat.estimators import FORMAT, upgraded
 from skood._estimators.params import SkorchParamsEstimator
 from skood._fitting.preprocessing import preprocessor_of
+from skood._fitting.problem import Problem
 from skood._inputs.formats import (
     ArrayFormat,
     InputFormat,
@@ -35,8 +38,6 @@ from skood.modules._pooled_network import PooledImageNetwork
 from skood.modules._pretrained import ImageNetwork, PretrainedNetwork
 from skood.modules._sealing import seal, unseal
 from skood.modules._tables import SparseNetwork, TableNetwork
-
-FORMAT = 5
 
 # Each has a value for every training row, and so gives away a patient's label or nuisance.
 PER_ROW = (
@@ -67,6 +68,9 @@ _PRETRAINED_NETWORKS = {
     cls.kind: cls
     for cls in (ImageNetwork, PooledImageNetwork, TextNetwork, FrozenTextNetwork, FrozenPairNetwork)
 }
+
+# A name that fewer rows hold may be a person's.
+_MIN_ROWS = 5
 
 
 def is_fitted_state(name: str) -> bool:
@@ -101,19 +105,9 @@ def to_stored(state: dict[str, Any]) -> dict[str, Any]:
 
 def from_stored(stored: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     """Rebuild the attributes. The network stays on the CPU until it first predicts."""
-    state = dict(stored)
-    if (number := state.pop("_format")) > FORMAT:
-        raise ValueError(
-            f"This estimator was stored in format {number}, and this version of skood reads "
-            f"formats up to {FORMAT}. Upgrade skood."
-        )
-    # A parameter that is newer than the estimator has no say in its predictions.
-    state = defaults | unseal(state) | {"_skorch_params": unseal(state["_skorch_params"])}
+    state = unseal(upgraded(stored, defaults))
+    state["_skorch_params"] = unseal(state["_skorch_params"])
     state["module"] = reparametrized(state["module"])
-    if number < 5 and state.keys() & {"_net", "estimator_"}:
-        # Its probabilities were not shifted, and storing it again must lose nothing.
-        offset = np.zeros(len(state["classes_"]), dtype=np.float32)
-        state |= {"logit_offset_": offset, "_decision_offset": None, "_stores_rows": True}
     if form := state.pop("_form", None):
         state["_input_format"] = _load_format(form)
     if "_backbone" in state:
@@ -185,3 +179,25 @@ def _load_module(stored: Any) -> nn.Module:
     tensors = {name: torch.tensor(array) for name, array in stored["state_dict"].items()}
     module.load_state_dict(tensors, assign=True)
     return module
+
+
+def without_rare_group_names(problem: Problem) -> Problem:
+    data = problem.data
+    if data.groups is None:
+        return problem
+    labels = without_rare_strings(data.environment_names, data.groups[data.active])
+    return replace(problem, data=replace(data, group_labels=labels))
+
+
+def without_rare_strings(labels: list, codes: np.ndarray) -> list:
+    """Number the strings that few of the rows with `codes` hold. A label may be a tuple of them."""
+    parts = [label if isinstance(label, tuple) else (label,) for label in labels]
+    counts: Counter[Any] = Counter()
+    for each, count in zip(parts, np.bincount(codes, minlength=len(labels)), strict=True):
+        counts.update({part: count for part in each if isinstance(part, str | bytes)})
+    rare = [part for part, count in counts.items() if count < _MIN_ROWS]
+    names = {part: f"<rare value {number}>" for number, part in enumerate(rare, start=1)}
+    return [
+        tuple(map(names.get, label, label)) if isinstance(label, tuple) else names.get(label, label)
+        for label in labels
+    ]

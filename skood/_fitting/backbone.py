@@ -1,12 +1,13 @@
-"""A frozen network, split into what computes features and a last layer that can be replaced."""
+"""A frozen network, whose features stand in for the rows, and whose last layer is replaced."""
 
 import copy
 import math
+import os
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,10 +15,12 @@ import torch
 from torch import nn
 
 from skood._fitting.feature_cache import FeatureCache
-from skood._inputs.rows import PlainRows, Rows
+from skood._inputs.rows import BatchCorruption, PlainRows, Rows
+from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
 from skood._utils.backends import backend_of
 from skood._utils.caching import cached, digest, folder_of
+from skood._utils.device import CPU
 from skood._utils.display import progress_bar
 from skood.modules._encoders import TextNetwork
 from skood.modules._pretrained import PretrainedNetwork
@@ -25,6 +28,9 @@ from skood.modules._pretrained import PretrainedNetwork
 # Beyond this, the first layers' outputs are so large that each is mapped afresh from the system.
 _VALUES_ON_CPU = 2**20
 _LOCKS: WeakKeyDictionary[nn.Module, AbstractContextManager] = WeakKeyDictionary()
+
+# For fewer rows, hashing the backbone to find its cache takes longer than computing features.
+_MIN_ROWS_FOR_CACHE = 8
 
 
 class Backbone:
@@ -184,3 +190,69 @@ def _difference_of_logits(head: nn.Linear) -> nn.Linear:
     single.weight, single.bias = (nn.Parameter(each.diff(dim=0)) for each in head.parameters())
     single.out_features = 1
     return single
+
+
+class FeatureRows(Rows):
+    """The features of `source`, computed once. Only augmented batches are computed afresh."""
+
+    def __init__(self, source: PlainRows, backbone: Backbone) -> None:
+        self.source = source
+        self.backbone = backbone
+        self.shape = (backbone.n_features,)
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @property
+    def plain(self) -> PlainRows:
+        return self.source
+
+    @cached_property
+    def table(self) -> TableRows:
+        return TableRows(self.backbone.feature_table(self.source))
+
+    def batch(
+        self, positions: np.ndarray, device: torch.device = CPU, *, training: bool = False
+    ) -> torch.Tensor:
+        if training and self.source.augmentation:
+            return self.backbone.features(self.source.batch(positions, device, training=True))
+        return self.table.read(positions, device)
+
+    def keep_on(self, device: torch.device) -> None:
+        self.table.keep_on(device)
+
+    def take(self, positions: np.ndarray) -> Any:
+        return self.source.take(positions)
+
+    def subset(self, positions: np.ndarray) -> Self:
+        rows = type(self)(self.source.subset(positions), self.backbone)
+        rows.table = self.table.subset(positions)
+        return rows
+
+    def corrupted(self, corruption: BatchCorruption, rng: np.random.Generator) -> Self:
+        return type(self)(self.source.corrupted(corruption, rng), self.backbone)
+
+    def prepare_likewise(self, rows: PlainRows) -> Rows:
+        if not self.source.suits_same_network(rows):
+            return rows
+        return FeatureRows(self.source.prepare_likewise(rows).plain, self.backbone)
+
+    def suits_same_network(self, rows: Rows) -> bool:
+        return isinstance(rows, FeatureRows)
+
+
+def features_for_prediction(
+    network: nn.Module, rows: Rows, device: torch.device, memory: Any, batch_size: int | None = None
+) -> FeatureRows:
+    """Use only a cache that a fit has made: a stored model may be far from its `memory`."""
+    network.to(device)
+    backbone = Backbone(network, rows, device, memory if may_be_cached(rows, memory) else None)
+    if not (backbone.cache and backbone.cache.exists):
+        backbone.cache = backbone.memory = None
+    backbone.batch_size = batch_size
+    return FeatureRows(rows.plain, backbone)
+
+
+def may_be_cached(rows: Rows, memory: Any) -> bool:
+    folder = folder_of(memory)
+    return folder is not None and os.path.isdir(folder) and len(rows) >= _MIN_ROWS_FOR_CACHE

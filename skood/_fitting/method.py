@@ -19,13 +19,13 @@ class Balance:
     """Factors on the rows' weights under which the shortcut says nothing about the label.
 
     Epochs are compared under them. `strata` marks the rows to spread evenly over a split. For a
-    rule that needs no groups, they stand in for any that are missing.
+    rule that needs no groups, they stand in for any that are missing. `validation` is the same for
+    the user's validation rows.
     """
 
     factors: np.ndarray
     strata: np.ndarray
-    validation_factors: np.ndarray | None = None
-    validation_strata: np.ndarray | None = None
+    validation: "Balance | None" = None
 
 
 @dataclass

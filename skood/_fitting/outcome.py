@@ -1,32 +1,48 @@
-"""What a method found and did, as data. `_estimators/diagnostics.py` puts it into words."""
+"""What a method found and did, and the words for it. Each message continues an estimator's name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum
 from typing import Any
 
-from skood._fitting.bias.missing_nuisance import Inference
+from skood._inputs.data import Data
 
 
 class Action(Enum):
     """What the plan does about shortcuts."""
 
-    ADJUSTS = auto()
-    ONLY_EVENS_OUT_CLASSES = auto()
-    TRAINS_AS_ERM = auto()
+    ADJUSTS = "adjusts for a shortcut"
+    ONLY_EVENS_OUT_CLASSES = "only gives each class the same share in every environment"
+    TRAINS_AS_ERM = "trains as ERM"
 
 
 class Reason(Enum):
     """Why a method held back."""
 
-    SWITCHED_OFF = auto()  # by one of its parameters
-    NO_BIASED_MODEL = auto()
-    BIASED_MODEL_AT_CHANCE = auto()
-    NO_ERRORS = auto()
-    NO_DIFFERENCE = auto()  # between the environments
-    ROWS_DIFFER = auto()  # which explains the difference
-    NOTHING_STABLE = auto()  # is left once the supposed shortcuts are cancelled
-    NO_MINORITY = auto()  # that could be told from mislabelled rows
+    SWITCHED_OFF = "one of its parameters says so."
+    NO_BIASED_MODEL = "it has nothing to adjust for."
+    BIASED_MODEL_AT_CHANCE = (
+        "its biased model is at chance. Either there is no shortcut, or the biased model cannot "
+        "see it: try a milder corruption."
+    )
+    NO_ERRORS = "its error set is empty. Lower biased_max_epochs."
+    NO_DIFFERENCE = (
+        "it found no shortcut that differs between environments. This is common, and not an error."
+    )
+    ROWS_DIFFER = (
+        "it found no shortcut. The easiest pattern predicts the label better in some environments "
+        "than in others, but their rows differ too, and among similar rows there is no clear "
+        "difference. This is common, and not an error."
+    )
+    NO_MINORITY = (
+        "it found no sign of a shortcut. The rows that contradict the easiest pattern may just be "
+        "hard or mislabelled: giving them more weight gains nothing on held-out rows."
+    )
+    NOTHING_STABLE = (
+        "nothing predicts the label equally well in every environment, as far as these rows can "
+        "show, so it cannot tell a shortcut from real signal. The environments may differ in "
+        "difficulty or in label noise, or have more shortcuts than max_shortcuts."
+    )
 
 
 @dataclass(frozen=True)
@@ -36,13 +52,48 @@ class Outcome:
     `attributes` describe what it found, under the names of an estimator's fitted attributes.
     `n_contradicting` counts the rows that contradict the shortcut. `unused` names the parameters
     that came to have no effect, and each of `cautions` continues the estimator's name.
-    `inferences` say how well missing nuisance values were inferred.
     """
 
     action: Action = Action.ADJUSTS
     reason: Reason | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
     n_contradicting: int | None = None
-    unused: tuple[str, ...] = ()
-    cautions: tuple[str, ...] = ()
-    inferences: Sequence[Inference] = ()
+    unused: Sequence[str] = ()
+    cautions: Sequence[str] = ()
+
+
+def outcome_warnings(outcome: Outcome, data: Data, ignored: list[str]) -> Iterator[str]:
+    """`ignored` are those of the outcome's unused parameters that the user has set."""
+    yield from outcome.cautions
+    if outcome.reason is Reason.NO_BIASED_MODEL:
+        ignoring = f", ignoring {', '.join(ignored)}" if ignored else ""
+        yield (
+            f"has nothing to adjust for, and trains as ERM{ignoring}. Set biased_transform or "
+            "biased_estimator, or pass nuisance to fit."
+        )
+    elif outcome.reason not in (None, Reason.SWITCHED_OFF):
+        yield why_it_held_back(outcome)
+
+    if has_too_few_contradicting(outcome, data):
+        count, n_rows = outcome.n_contradicting, len(data.active)
+        cause = (
+            "Either the shortcut always holds in this data, or the model that should expose it can "
+            "see the real signal too, which biased_transform should destroy."
+            if data.nuisance is None
+            else "The nuisance all but fixes the label. Collect rows in which the two disagree."
+        )
+        yield f"has next to no contradicting rows to learn from: {count} of {n_rows}. {cause}"
+
+
+def has_too_few_contradicting(outcome: Outcome, data: Data) -> bool:
+    enough = max(5 * data.n_classes, min(len(data.active) / 100, 100))
+    return outcome.n_contradicting is not None and outcome.n_contradicting < enough
+
+
+def why_it_held_back(outcome: Outcome) -> str:
+    assert outcome.reason is not None
+    return f"{outcome.action.value}{and_for_worst_group(outcome)}, because {outcome.reason.value}"
+
+
+def and_for_worst_group(outcome: Outcome) -> str:
+    return ", and trains for the worst group" if outcome.attributes.get("group_names_") else ""

@@ -9,11 +9,10 @@ import numpy as np
 from skorch.helper import SliceDataset
 from torch.utils.data import Dataset
 
-from skood._fitting.backbone import Backbone
-from skood._fitting.class_weights import with_class_weight
-from skood._fitting.features import FeatureRows
+from skood._fitting.backbone import Backbone, FeatureRows
 from skood._fitting.preprocessing import Preprocessor, prepare_for_module
 from skood._fitting.settings import Settings
+from skood._fitting.weights import with_class_weight
 from skood._inputs.arguments import read_training_data, read_validation_data
 from skood._inputs.data import Data, require_two_classes
 from skood._inputs.formats import ArrayFormat, InputFormat
@@ -132,15 +131,7 @@ class Problem:
 
         return replace(self._with_each(features), trainer=trainer.for_head())
 
-    def subset(self, positions: np.ndarray) -> Self:
-        """Return the problem on these training rows. Class weights are not worked out again."""
-        data = self.data.subset(positions)
-        require_two_classes(data)
-        return replace(self, data=replace(data, weight=data.weight / data.weight.mean()))
-
     def with_class_weight(self, class_weight: dict | str | None) -> Self:
-        if self.class_weight is not None:
-            raise ValueError("This problem has class weights already.")
         if class_weight is None:
             return self
         weighted = self._with_each(lambda data: with_class_weight(data, class_weight, self.data))

@@ -17,7 +17,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from skood._fitting.features import FeatureRows
+from skood._fitting.backbone import FeatureRows
 from skood._fitting.sklearn_tables import (
     clean_frame,
     encodes_columns,
@@ -68,8 +68,9 @@ def fit_weighted(classifier: Any, X: Any, y: np.ndarray, weight: np.ndarray | No
         classifier.fit(X, y, **params)
 
 
-def for_all_classes(proba: np.ndarray, classifier: Any, classes: np.ndarray) -> np.ndarray:
-    """Widen a classifier's probabilities with zeros for the `classes` that it never met."""
+def proba_of_all_classes(classifier: Any, X: Any, classes: np.ndarray) -> np.ndarray:
+    """Predict, with zeros for the `classes` that it never met, as when their rows weigh 0."""
+    proba = classifier.predict_proba(X)
     widened = np.zeros((len(proba), len(classes)))
     widened[:, np.searchsorted(labels_for_sklearn(classes), classifier.classes_)] = proba
     return widened

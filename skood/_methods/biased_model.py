@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from skood._fitting.bias.calibration import Bias
 from skood._fitting.bias.cross_fitting import fit_bias
 from skood._fitting.bias.missing_nuisance import Inference, infer_nuisance
-from skood._fitting.bias.result import Bias
 from skood._fitting.bias.views import View
 from skood._fitting.method import Balance, Method, TrainingPlan
 from skood._fitting.outcome import Action, Outcome, Reason
@@ -54,7 +54,7 @@ class BiasedModelMethod(Method):
         if problem.data.nuisance is not None and self.biased_transform is not None:
             cautions.append("ignores biased_transform, because nuisance takes its place.")
         attributes = self._attributes(bias) | _inferred_attributes(problem.data, inferences)
-        outcome = Outcome(attributes=attributes, cautions=tuple(cautions), inferences=inferences)
+        outcome = Outcome(attributes=attributes, cautions=cautions)
         if reason := self._reason_to_hold_back(bias):
             return TrainingPlan(
                 outcome=replace(outcome, action=Action.TRAINS_AS_ERM, reason=reason)
@@ -62,7 +62,10 @@ class BiasedModelMethod(Method):
 
         plan = self.adjust(bias)
         plan.outcome = replace(outcome, n_contradicting=int(bias.errors.sum()))
-        _validate_without_shortcut(plan, bias, problem)
+        plan.validation_balance = _balance_of(bias)
+        if problem.data.nuisance and problem.counts_classes_equally and not problem.has_groups:
+            # Known values divide each class into true groups: with the shortcut, and against it.
+            plan.rule = MEAN_AND_WORST_LOSS
         if self.joint:
             self._add_biased_network(plan, problem)
         return plan
@@ -99,16 +102,9 @@ class BiasedModelMethod(Method):
         data = problem.data
         priors = Bias(data, np.tile(np.log(data.prior), (len(data), 1)), at_chance=True)
         # A backbone's features are cached all the same.
-        unused = [
-            each.name for each in fields(self) if each.name != "memory" or not problem.backbone
-        ]
-        outcome = Outcome(
-            Action.TRAINS_AS_ERM,
-            Reason.NO_BIASED_MODEL,
-            self._attributes(priors),
-            unused=tuple(unused),
-        )
-        return TrainingPlan(outcome=outcome)
+        unused = [f.name for f in fields(self) if f.name != "memory" or not problem.backbone]
+        outcome = Outcome(Action.TRAINS_AS_ERM, Reason.NO_BIASED_MODEL, self._attributes(priors))
+        return TrainingPlan(outcome=replace(outcome, unused=unused))
 
     def _add_biased_network(self, plan: TrainingPlan, problem: Problem) -> None:
         data, seed = problem.data, problem.seed.child("method").child("joint")
@@ -130,14 +126,7 @@ def _inferred_attributes(data: Data, inferences: list[Inference]) -> dict[str, A
     return {"inferred_nuisance_": values, "nuisance_score_": scores}
 
 
-def _validate_without_shortcut(plan: TrainingPlan, bias: Bias, problem: Problem) -> None:
+def _balance_of(bias: Bias) -> Balance:
     """Reweight the validation rows, or the best epoch would be the one that uses the shortcut."""
-    plan.validation_balance = Balance(
-        bias.independence_factors(), strata=bias.errors.astype(np.int64)
-    )
-    if bias.validation:
-        plan.validation_balance.validation_factors = bias.validation.independence_factors()
-        plan.validation_balance.validation_strata = bias.validation.errors.astype(np.int64)
-    if problem.data.nuisance and problem.counts_classes_equally and not problem.has_groups:
-        # Known values divide each class into true groups: with the shortcut, and against it.
-        plan.rule = MEAN_AND_WORST_LOSS
+    of_validation = bias.validation and _balance_of(bias.validation)
+    return Balance(bias.independence_factors(), bias.errors.astype(np.int64), of_validation)

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from skood._estimators.biased_classifier import BiasedModelClassifier
 from skood._estimators.constraints import ESTIMATOR
-from skood._fitting.bias.result import Bias
+from skood._estimators.families import BiasedModelClassifier
+from skood._fitting.bias.calibration import Bias
 from skood._fitting.method import TrainingPlan
 from skood._fitting.weights import class_corrections
 from skood._methods.biased_model import BiasedModelMethod

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from skood._estimators.environment_classifier import EnvironmentClassifier
+from skood._estimators.families import EnvironmentClassifier
 from skood._fitting.method import Method, TrainingPlan
 from skood._fitting.outcome import Outcome
 from skood._fitting.problem import Problem

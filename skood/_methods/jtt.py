@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from skood._estimators.biased_classifier import BiasedModelClassifier
 from skood._estimators.constraints import AUTO, ESTIMATOR
+from skood._estimators.families import BiasedModelClassifier
+from skood._fitting.bias.calibration import Bias
 from skood._fitting.bias.cross_fitting import fit_bias
-from skood._fitting.bias.result import Bias
 from skood._fitting.method import TrainingPlan
 from skood._fitting.outcome import Reason
 from skood._fitting.problem import Problem

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from skood._estimators.biased_classifier import BiasedModelClassifier
 from skood._estimators.constraints import AUTO, ESTIMATOR
-from skood._fitting.bias.result import Bias
+from skood._estimators.families import BiasedModelClassifier
+from skood._fitting.bias.calibration import Bias
 from skood._fitting.method import TrainingPlan
 from skood._fitting.weights import truncate
 from skood._methods.biased_model import BiasedModelMethod

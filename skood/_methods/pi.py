@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from skood._estimators.constraints import EPOCHS
-from skood._estimators.environment_classifier import EnvironmentClassifier
-from skood._fitting.auxiliary import fit_auxiliary_net
+from skood._estimators.families import EnvironmentClassifier
+from skood._fitting.bias.cross_fitting import fit_auxiliary_net
 from skood._fitting.method import Method, TrainingPlan
 from skood._fitting.outcome import Outcome
 from skood._fitting.problem import Problem

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from skood._estimators.biased_classifier import BiasedModelClassifier
-from skood._fitting.bias.result import Bias
+from skood._estimators.families import BiasedModelClassifier
+from skood._fitting.bias.calibration import Bias
 from skood._fitting.method import TrainingPlan
 from skood._methods.biased_model import BiasedModelMethod
 from skood._training.batches import Inputs

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from skood._fitting.method import TrainingPlan
+from skood._fitting.method import Balance, TrainingPlan
 from skood._fitting.weights import truncate
 from skood._inputs.data import Data
 
@@ -25,6 +25,10 @@ def balancing_factors(guesses: np.ndarray, data: Data) -> np.ndarray:
     """
     own = patterns(guesses != data.y[:, None])
     return truncate(1 / _excess(guesses, data)[_environments(data), data.y, own], data)
+
+
+def balance_of(guesses: np.ndarray, data: Data) -> Balance:
+    return Balance(balancing_factors(guesses, data), strata=patterns(guesses != data.y[:, None]))
 
 
 def logit_offsets(guesses: np.ndarray, data: Data) -> np.ndarray:

@@ -97,7 +97,7 @@ def test_a_subset_is_what_reading_those_rows_would_give(kind, tiny, tmp_path):
 
     outer, inner = rng.permutation(np.flatnonzero(np.arange(n) % 3)), np.arange(30)[::-1]
     whole, expected = problem_of(np.arange(n)), problem_of(outer[inner]).data
-    found = whole.subset(outer).subset(inner).data
+    found = whole.data.subset(outer).subset(inner)
     assert len(found.rows) == 30
     assert len(whole.data.rows) == n
     torch.testing.assert_close(found.rows.batch(inner), expected.rows.batch(inner))
@@ -105,14 +105,9 @@ def test_a_subset_is_what_reading_those_rows_would_give(kind, tiny, tmp_path):
     assert_array_equal(*(each.toarray() if kind == "sparse" else each for each in given))
     assert_array_equal(found.nuisance.columns, expected.nuisance.columns)
     assert_array_equal(found.y, expected.y)
-    assert_allclose(found.weight, expected.weight)
+    assert_allclose(found.weight / found.weight.mean(), expected.weight)
     assert_array_equal(found.groups, expected.groups)
     assert found.group_labels == [1, 2]
-
-
-def test_a_subset_with_one_class_is_refused():
-    with pytest.raises(ValueError, match="only one class"):
-        read().subset(np.flatnonzero(TABLE.y))
 
 
 def test_a_biased_model_is_fitted_on_its_own():

@@ -9,7 +9,7 @@ from helpers import Linear
 from numpy.testing import assert_allclose
 
 from skood import ERMClassifier
-from skood._fitting.bias.result import Bias
+from skood._fitting.bias.calibration import Bias
 from skood._inputs.data import Data
 from skood._methods.dfl import DFL, DebiasedFocalLoss
 from skood._methods.group_dro import WorstGroupLoss

@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skood._fitting.auxiliary import fit_auxiliary_net
-from skood._fitting.bias.calibration import calibrate
-from skood._fitting.bias.result import Bias
+from skood._fitting.backbone import FeatureRows
+from skood._fitting.bias.calibration import Bias, calibrate
 from skood._fitting.bias.views import View
-from skood._fitting.features import FeatureRows
 from skood._fitting.problem import Problem
 from skood._fitting.sklearn_models import (
     clone_for,
     fit_weighted,
-    for_all_classes,
     for_classifier,
     for_main_classifier,
+    proba_of_all_classes,
     takes_weights,
 )
-from skood._fitting.splits import make_folds
+from skood._fitting.splits import hold_out, make_folds
 from skood._inputs.data import Data
 from skood._inputs.rows import Rows
+from skood._training.batches import Examples
+from skood._training.net import Net
 from skood._training.processes import cached_together
 from skood._training.recipes import BIASED_BUDGET, Budget
 from skood._training.trainer import Trainer
@@ -33,7 +33,7 @@ from skood._utils.seeding import Seed
 
 # A classifier's hard 0, as from a tree, would have an infinite logit.
 _MIN_PROBABILITY = 1e-6
-
+_STOPPING_FRACTION = 0.1
 # From this many rows on, three folds leave the biased model plenty to learn from.
 _MANY_ROWS = 10_000
 
@@ -64,13 +64,11 @@ def fit_bias(
     fitting = _CrossFitting(problem, transform, estimator, max_epochs, cv, budget, shows_progress)
     memory = problem.trainer.folder if memory is None else memory
     logits = fitting.run() if memory is None else fitting.run_cached(memory)
-    of_validation = None
-    if validation is not None:
-        # The user's validation rows may be balanced or flipped, so they are calibrated apart.
-        of_validation = Bias(
-            validation, *calibrate(logits.validation, validation, may_reverse=True)
-        )
-    return Bias(data, *calibrate(logits.training, data), logits.training, of_validation)
+    bias = calibrate(logits.training, data)
+    if validation is None:
+        return bias
+    # The user's validation rows may be balanced or flipped, so they are calibrated apart.
+    return replace(bias, validation=calibrate(logits.validation, validation, may_reverse=True))
 
 
 class _Logits(NamedTuple):
@@ -148,15 +146,15 @@ class _CrossFitting:
         if len(np.unique(data.y[positions])) < 2:
             # With one class left to learn from, the model knows nothing.
             return lambda rows, asked: np.zeros((len(asked), data.n_classes))
-        estimator, seen = self.estimator, _as_they_are
-        if estimator is None and view.suits_main_model:
-            estimator, seen = self._main_classifier, for_main_classifier
+        copies_main_model = self.estimator is None and view.suits_main_model
+        estimator = self._main_classifier if copies_main_model else self.estimator
         if estimator is not None:
             if self.problem.trainer.verbose:
                 print(f"[{stage}] fitting {type(estimator).__name__}", flush=True)
+            seen = for_main_classifier if copies_main_model else lambda rows: rows
             estimator = clone_for(estimator, seen(view.rows), seed)
-            model = _Classifier(estimator, seen(view.rows), data, positions)
-            return lambda rows, asked: model.logits(seen(rows), asked)
+            _fit_classifier(estimator, seen(view.rows), data, positions)
+            return lambda rows, asked: _logits_of(estimator, seen(rows), asked, data.classes)
 
         # It stops on rows of its own: the held-out fold would flatter it on the rows it weighs.
         net = fit_auxiliary_net(
@@ -211,41 +209,56 @@ class _CrossFitting:
         return problem.backbone, trainer, rows.augmentation, self._main_classifier
 
 
-def _as_they_are(rows: Rows) -> Rows:
-    return rows
-
-
 def _without_incidentals(trainer: Trainer) -> Trainer:
     return replace(trainer, verbose=0, checkpoints=None)
 
 
-class _Classifier:
-    """A fitted scikit-learn classifier that gives logits as a net does."""
+def _fit_classifier(estimator: Any, rows: Rows, data: Data, positions: np.ndarray) -> None:
+    weight = data.weight[positions]
+    # Where the classifier takes no weights, the calibration still does.
+    weighted = np.ptp(weight) > 0 and takes_weights(estimator)
+    X = for_classifier(estimator, rows, positions)
+    try:
+        fit_weighted(estimator, X, data.labels(positions), weight if weighted else None)
+    except ValueError as error:
+        hint = " A Pipeline gets nuisance values as they were given, so it must encode categories."
+        error.add_note("biased_estimator raised this." + ("" if data.nuisance is None else hint))
+        raise
 
-    def __init__(self, estimator: Any, rows: Rows, data: Data, positions: np.ndarray) -> None:
-        self.estimator = estimator
-        self.classes = data.classes
-        weight = data.weight[positions]
-        # Where the classifier takes no weights, the calibration still does.
-        weighted = np.ptp(weight) > 0 and takes_weights(estimator)
-        X = for_classifier(estimator, rows, positions)
-        try:
-            fit_weighted(estimator, X, data.labels(positions), weight if weighted else None)
-        except ValueError as error:
-            error.add_note(
-                "biased_estimator raised this. A Pipeline gets nuisance values as they were given, "
-                "so it must encode categories itself."
-                if data.nuisance is not None
-                else "biased_estimator raised this."
-            )
-            raise
 
-    def logits(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
-        given = self.estimator.predict_proba(for_classifier(self.estimator, rows, positions))
-        proba = for_all_classes(given, self.estimator, self.classes)
-        if not np.isfinite(proba).all():
-            raise ValueError(
-                "biased_estimator gave probabilities that are not finite. Check that what it "
-                "sees is not constant, or use another classifier."
-            )
-        return np.log(np.maximum(proba, _MIN_PROBABILITY))
+def _logits_of(estimator: Any, rows: Rows, asked: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    proba = proba_of_all_classes(estimator, for_classifier(estimator, rows, asked), classes)
+    if not np.isfinite(proba).all():
+        raise ValueError(
+            "biased_estimator gave probabilities that are not finite. Check that what it sees is "
+            "not constant, or use another classifier."
+        )
+    return np.log(np.maximum(proba, _MIN_PROBABILITY))
+
+
+def fit_auxiliary_net(
+    trainer: Trainer,
+    data: Data,
+    positions: np.ndarray,
+    *,
+    stage: str,
+    seed: Seed,
+    max_epochs: int | str = "auto",
+    budget: Budget = BIASED_BUDGET,
+    stop_early: bool = True,
+) -> Net:
+    """Train a network that only serves a method, on no rows but `positions`, even to stop."""
+    # BatchNorm cannot train on one row.
+    positions, stopping = positions.repeat(2 if len(positions) == 1 else 1), positions[:0]
+    if stop_early:
+        rng = seed.child("split").numpy()
+        positions, stopping = hold_out(data, positions, _STOPPING_FRACTION, rng)
+    extras = {"weight": data.weight / data.weight[positions].mean()}
+    return trainer.fit(
+        Examples(data.rows, positions, data.y, extras),
+        Examples(data.rows, stopping, data.y, extras) if len(stopping) else None,
+        stage=stage,
+        seed=seed,
+        max_epochs=max_epochs,
+        budget=budget,
+    )[0]

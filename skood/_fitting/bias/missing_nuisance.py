@@ -14,7 +14,7 @@ import torch
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_predict
 
-from skood._fitting.linear_features import linear_features
+from skood._fitting.linear import linear_features
 from skood._fitting.problem import Problem
 from skood._fitting.splits import make_folds
 from skood._inputs.data import Data

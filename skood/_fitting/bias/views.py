@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from skood._fitting.features import FeatureRows
+from skood._fitting.backbone import FeatureRows
 from skood._fitting.sklearn_models import clone_for, for_transformer
 from skood._inputs.data import Data
 from skood._inputs.images.arrays import FAR_ABOVE_ONE

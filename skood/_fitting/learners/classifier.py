@@ -4,13 +4,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+import torch
+from scipy.special import softmax
+from torch import nn
 
-from skood._fitting.learners.base import Fitted
-from skood._fitting.learners.checks import rare_class_warnings
-from skood._fitting.learners.fitted_classifier import FittedClassifier
+from skood._fitting.backbone import FeatureRows, features_for_prediction
+from skood._fitting.learners.base import Fitted, rare_class_warnings
 from skood._fitting.method import TrainingPlan
+from skood._fitting.preprocessing import Preprocessor
 from skood._fitting.prevalence import (
     ENOUGH_ROWS,
     Scored,
@@ -26,12 +30,15 @@ from skood._fitting.sklearn_models import (
     fit_weighted,
     for_classifier,
     for_main_classifier,
+    proba_of_all_classes,
 )
 from skood._fitting.splits import make_folds
 from skood._fitting.weights import effective_sample_size
-from skood._inputs.data import Data
+from skood._inputs.data import Data, sklearn_takes
+from skood._inputs.rows import Rows
 from skood._inputs.text.rows import TextRows
 from skood._training.objective import Objective
+from skood._utils.device import CPU
 from skood._utils.seeding import Seed
 from skood._utils.warnings import warn_caller
 
@@ -42,7 +49,51 @@ _MAX_LEANING = 0.5
 # A classifier that is further off on its own rows is too unstable for copies to speak for it.
 _MAX_MISS_OF_COPIES = 0.5
 
-_Fit = Callable[[np.ndarray], FittedClassifier]
+
+@dataclass
+class FittedClassifier:
+    """With a frozen `backbone`, the classifier gets its features, which `memory` may have.
+
+    `offset` is added to its log-probabilities. Its labels are its own, unless there is a
+    `decision_offset` to add to them instead.
+    """
+
+    estimator: Any
+    classes: np.ndarray
+    preprocessor: Preprocessor
+    offset: np.ndarray
+    decision_offset: np.ndarray | None = None
+    backbone: nn.Module | None = None
+    device: torch.device = CPU
+    memory: Any = None
+
+    def predict(self, rows: Rows) -> np.ndarray:
+        return self.labels_of(self._input(rows))
+
+    def predict_proba(self, rows: Rows) -> np.ndarray:
+        X = self._input(rows)
+        if not self.offset.any():
+            return proba_of_all_classes(self.estimator, X, self.classes)
+        return softmax(self.logits_of(X) + self.offset, axis=1)
+
+    @np.errstate(divide="ignore")
+    def predict_log_proba(self, rows: Rows) -> np.ndarray:
+        return np.log(self.predict_proba(rows))
+
+    def labels_of(self, X: Any) -> np.ndarray:
+        if self.decision_offset is not None:
+            return self.classes[(self.logits_of(X) + self.decision_offset).argmax(axis=1)]
+        predicted = self.estimator.predict(X)
+        return predicted if sklearn_takes(self.classes) else self.classes[predicted]
+
+    @np.errstate(divide="ignore")
+    def logits_of(self, X: Any) -> np.ndarray:
+        return np.log(proba_of_all_classes(self.estimator, X, self.classes))
+
+    def _input(self, rows: Rows) -> Any:
+        if self.backbone is not None and not isinstance(rows, FeatureRows):
+            rows = features_for_prediction(self.backbone, rows, self.device, self.memory)
+        return for_classifier(self.estimator, for_main_classifier(rows), np.arange(len(rows)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +160,7 @@ def _fitted_copy(problem: Problem, data: Data, positions: np.ndarray) -> FittedC
 
 
 def _fit_offsets(
-    model: FittedClassifier, fit: _Fit, data: Data, sample_weight: np.ndarray, seed: Seed
+    model: FittedClassifier, fit: Callable, data: Data, sample_weight: np.ndarray, seed: Seed
 ) -> None:
     """Trees know their training rows by heart, so copies predict rows that they have not seen."""
 

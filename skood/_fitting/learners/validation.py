@@ -1,11 +1,15 @@
 """Apply a method's plan to the rows: what the main model trains on, and is validated on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.stats import entropy
 
 from skood._fitting.method import Balance, TrainingPlan
-from skood._fitting.splits import hold_out
+from skood._fitting.splits import MIN_VALIDATION_ROWS, hold_out
+from skood._fitting.weights import effective_sample_size
 from skood._inputs.data import Data
 from skood._training.batches import Examples
 from skood._training.best_epoch import Rule
@@ -51,27 +55,69 @@ def split_by_plan(
     training = Examples(data.rows, positions, data.y, extras, plan.sampling)
     mask = np.isin(np.arange(len(data)), held)
 
-    factors, stand_in = (balance.factors, balance.strata) if balance else (None, None)
     if validation is not None:
-        data, held = validation, validation.active
-        if balance:
-            factors, stand_in = balance.validation_factors, balance.validation_strata
+        data, held, balance = validation, validation.active, balance and balance.validation
     if not len(held):
         return ValidationSplit(training, None, None, "last epoch", weight, mask)
 
-    held_weight = data.weight if factors is None else data.weight * factors
+    held_weight = data.weight * balance.factors if balance else data.weight
     extras = {"weight": held_weight / held_weight[held].mean()}
     rule = plan.rule
     if data.groups is not None:
         extras["environment"] = data.groups
     elif rule and rule.needs_groups:
         rule = None
-    elif rule and stand_in is not None:
-        extras["environment"] = stand_in
+    elif rule and balance:
+        extras["environment"] = balance.strata
     name = ("balanced " if balance else "") + (rule.name if rule else "loss")
     return ValidationSplit(
         training, Examples(data.rows, held, data.y, extras), rule, name, weight, mask
     )
+
+
+def split_warnings(
+    plan: TrainingPlan,
+    split: ValidationSplit,
+    data: Data,
+    fraction: float | None,
+    has_callbacks: bool,
+) -> Iterator[str]:
+    """Say where the epoch will not be chosen as the arguments ask."""
+    if split.validation is None and fraction is not None:
+        if data.split_groups is not None and fraction * len(data.active) >= MIN_VALIDATION_ROWS:
+            yield (
+                "keeps the last epoch, because split_groups has no unit that training can spare. "
+                "Pass smaller units, such as patients, or X_val."
+            )
+        elif has_callbacks:
+            yield (
+                f"holds out no rows, as they would be fewer than {MIN_VALIDATION_ROWS}, so "
+                "callbacks get no validation figures."
+            )
+    if data.groups is not None and plan.rule and plan.rule.needs_groups and not split.rule:
+        if split.validation is not None:
+            yield "made no use of groups in choosing the epoch: X_val has no groups_val."
+        elif plan.sampling is None:
+            yield "made no use of groups: they choose the epoch, but no rows are held out."
+
+
+def chance_warnings(
+    plan: TrainingPlan, split: ValidationSplit, kept_epoch: dict[str, Any]
+) -> Iterator[str]:
+    """Say if the method has left the network nothing to learn."""
+    if not (plan.validation_balance or plan.sampling) or (held := split.validation) is None:
+        return
+    assert held.y is not None
+    weight = np.asarray(held.extras["weight"])[held.positions]
+    if effective_sample_size(weight) < MIN_VALIDATION_ROWS:
+        return  # A rare class's two or three rows can all be wrong by luck.
+    prior = np.bincount(held.y[held.positions], weight) / weight.sum()
+    loss, accuracy = kept_epoch["valid_loss"], kept_epoch["valid_balanced_acc"]
+    if loss > 0.99 * entropy(prior) and accuracy < 1 / np.count_nonzero(prior) + 0.05:
+        yield (
+            "is no better than chance on the validation rows. What it took for a shortcut may "
+            "include the real signal, or it needs more epochs."
+        )
 
 
 def _spare_rows(balance: Balance, data: Data) -> np.ndarray:

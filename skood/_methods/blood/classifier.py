@@ -13,11 +13,10 @@ from skood._estimators.constraints import (
     EXECUTION_PARAMS,
     TRANSFORM,
 )
-from skood._estimators.environment_classifier import EnvironmentClassifier
+from skood._estimators.families import EnvironmentClassifier
 from skood._fitting.outcome import Outcome
 from skood._fitting.problem import Problem
-from skood._methods.blood.method import BLOOD
-from skood._methods.blood.report import describe
+from skood._methods.blood.method import BLOOD, describe
 from skood._utils.sklearn_private import Interval, StrOptions
 
 

@@ -1,6 +1,6 @@
 """BLOOD: shallow models regroup the environments, and the worst group's loss is minimised.
 
-1. `peeling.py` searches for shortcuts. It trains `shallow.py`'s models one after another, and keeps
+1. `peeling.py` searches for shortcuts. It trains shallow models one after another, and keeps
    those that the tests in `stability.py` and `same_rows.py` show to depend on the environment.
 2. `../regrouping.py` turns their guesses into what to add to the logits, which cancels them.
 3. The rows are grouped by which shortcuts are wrong about them, and GroupDRO's loss does the rest.
@@ -15,29 +15,28 @@ from typing import Any
 import numpy as np
 
 from skood._fitting.bias.views import View
-from skood._fitting.method import Balance, Method, TrainingPlan
-from skood._fitting.outcome import Action, Outcome, Reason
+from skood._fitting.method import Method, TrainingPlan
+from skood._fitting.outcome import Action, Outcome, Reason, and_for_worst_group, why_it_held_back
 from skood._fitting.problem import Problem
 from skood._inputs.data import Data
-from skood._methods.blood.peeling import Peeling
+from skood._methods.blood.peeling import Peeling, ShallowModels
 from skood._methods.blood.published import BiLevelLoss
-from skood._methods.blood.shallow import ShallowModels
 from skood._methods.blood.stability import label_follows_environment
 from skood._methods.group_dro import WorstGroupLoss
 from skood._methods.regrouping import (
     accuracy_by_environment,
-    balancing_factors,
+    balance_of,
     by_weights_alone,
     logit_offsets,
-    patterns,
 )
 from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling
 from skood._training.best_epoch import MEAN_AND_WORST_LOSS, WORST_TRAINING_GROUP
-from skood._training.trainer import Trainer
 from skood._utils.seeding import Seed
 
 # A tiny or mislabelled group would otherwise draw all the weight.
 _MAX_GROWTH = 10
+# A tiny environment's accuracy would often be the highest or lowest by chance.
+_MIN_ROWS_TO_QUOTE = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +65,10 @@ class BLOOD(Method):
 
         # Class weights say what to train for. They are no evidence, and would distort the tests.
         data = problem.data.without_class_weights()
-        shallow = self._shallow_models(data, problem.trainer, seed)
+        steps = self.inner_steps
+        steps = min(16 * data.n_classes, 256) if isinstance(steps, str) else steps
+        lr = 0.01 if isinstance(self.inner_lr, str) else self.inner_lr
+        shallow = ShallowModels(self.biased_transform, steps, lr, data, problem.trainer, seed)
         search = Peeling(shallow)
         shortcuts, reason = search.run(self.max_shortcuts, problem.trainer, seed.child("pilot"))
         has_label_shift = label_follows_environment(data)
@@ -76,19 +78,16 @@ class BLOOD(Method):
 
         guesses = shallow.predict(shortcuts, data)
         errors = guesses != data.y[:, None]
-        factors = balancing_factors(guesses, data)
         plan, group_names = self._worst_group_plan(errors, problem)
         plan.extras["offset"] = logit_offsets(guesses, data)
-        plan.validation_balance = Balance(factors, strata=patterns(errors))
-        cautions: tuple[str, ...] = ()
-        if (validation := problem.validation) is not None:
-            plan.validation_balance.validation_factors = balancing_factors(
-                shallow.predict(shortcuts, validation), validation.without_class_weights()
-            )
+        plan.validation_balance, cautions = balance_of(guesses, data), []
+        if validation := problem.validation and problem.validation.without_class_weights():
+            guessed = shallow.predict(shortcuts, validation)
+            plan.validation_balance.validation = balance_of(guessed, validation)
             if validation.groups is None and has_label_shift:
-                cautions = (
-                    "needs groups_val to keep the sites' shortcut out of the choice of epoch.",
-                )
+                cautions = [
+                    "needs groups_val to keep the sites' shortcut out of the choice of epoch."
+                ]
         plan.outcome = Outcome(
             Action.ADJUSTS if shortcuts else Action.ONLY_EVENS_OUT_CLASSES,
             reason,
@@ -97,12 +96,6 @@ class BLOOD(Method):
             cautions=cautions,
         )
         return plan if problem.estimator is None else by_weights_alone(plan)
-
-    def _shallow_models(self, data: Data, trainer: Trainer, seed: Seed) -> ShallowModels:
-        steps = self.inner_steps
-        steps = min(16 * data.n_classes, 256) if isinstance(steps, str) else steps
-        lr = 0.01 if isinstance(self.inner_lr, str) else self.inner_lr
-        return ShallowModels(self.biased_transform, steps, lr, data, trainer, seed)
 
     def _worst_group_plan(
         self, errors: np.ndarray, problem: Problem
@@ -176,3 +169,27 @@ def _attributes(data: Data, group_names: list, errors: np.ndarray | None = None)
         "shortcut_accuracy_": accuracy_by_environment(errors, data),
         "group_names_": group_names,
     }
+
+
+def describe(outcome: Outcome, data: Data, algorithm: str) -> str:
+    """Say what BLOOD found, or why it held back, in words that continue the estimator's name."""
+    if algorithm == "published":
+        return "ran the published algorithm, which tests for no shortcut."
+    if outcome.reason is Reason.SWITCHED_OFF:
+        return "trains as ERM, because max_shortcuts=0."
+    if outcome.reason:
+        return why_it_held_back(outcome)
+    accuracy, errors = (outcome.attributes[f"shortcut_{name}_"] for name in ("accuracy", "errors"))
+    environments, sizes = data.environment_names, np.bincount(data.environments, data.weight > 0)
+    is_telling = sizes >= min(_MIN_ROWS_TO_QUOTE, np.sort(sizes)[-2])
+    count = "1 shortcut" if len(accuracy) == 1 else f"{len(accuracy)} shortcuts"
+    lines = [f"found and cancelled {count}{and_for_worst_group(outcome)}."]
+    for column, shares in enumerate(np.where(is_telling, accuracy, np.nan)):
+        high, low = np.nanargmax(shares), np.nanargmin(shares)
+        lines.append(
+            f"Shortcut {column + 1} gives the right label for {shares[high]:.0%} of the rows in "
+            f"environment {environments[high]!r}, and for {shares[low]:.0%} in environment "
+            f"{environments[low]!r}. To see what it is, look at the {errors[:, column].sum()} rows "
+            f"that contradict it, which shortcut_errors_[:, {column}] marks."
+        )
+    return "\n".join(lines)

@@ -44,13 +44,8 @@ class BiLevelLoss(Objective):
     ) -> None:
         super().__init__()
         self.groups = GroupWeights(np.full(2 * n_environments, 0.5 / n_environments), group_lr)
-        self.n_sources = n_sources
-        self.steps, self.lr, self.at_shallow, self.second_order = (
-            steps,
-            lr,
-            at_shallow,
-            second_order,
-        )
+        self.n_sources, self.steps, self.lr = n_sources, steps, lr
+        self.at_shallow, self.second_order = at_shallow, second_order
 
     def bind(self, module: nn.Module) -> None:
         every_name = [

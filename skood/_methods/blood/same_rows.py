@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from skood._fitting.ridge import leave_one_out_ridge
+from skood._fitting.linear import leave_one_out_ridge
 from skood._fitting.weights import effective_sample_size
 from skood._inputs.data import Data
 from skood._methods.blood.stability import design_effect

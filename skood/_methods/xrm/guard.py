@@ -16,7 +16,7 @@ Hard rows pass that test too, and stressing them does harm. So one of these must
 import numpy as np
 import torch
 
-from skood._fitting.ridge import leave_one_out_ridge
+from skood._fitting.linear import leave_one_out_ridge
 from skood._fitting.weights import effective_sample_size
 from skood._inputs.data import Data
 from skood._methods.blood.stability import design_effect

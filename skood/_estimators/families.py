@@ -1,0 +1,117 @@
+"""The two families of estimators: those that train on environments, and on a biased model."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+from skood._estimators.base import BaseClassifier
+from skood._estimators.constraints import (
+    BIASED_MODEL_CONSTRAINTS,
+    SHARED_CONSTRAINTS,
+    check_biased_model,
+)
+from skood._fitting.settings import Settings
+from skood._utils.sklearn_private import Interval
+
+
+class EnvironmentClassifier(BaseClassifier):
+    """The shell of BLOOD, GroupDRO, IRM and PI."""
+
+    __metadata_request__fit = {"groups": True}
+
+    _parameter_constraints = SHARED_CONSTRAINTS | {
+        "n_environments": [None, Interval(Integral, 2, None, closed="left")]
+    }
+
+
+class BiasedModelClassifier(BaseClassifier):
+    """The shell of NURD, JTT, PoE and DFL."""
+
+    __metadata_request__fit = {"nuisance": True, "nuisance_val": True}
+
+    _parameter_constraints = SHARED_CONSTRAINTS | BIASED_MODEL_CONSTRAINTS
+
+    biased_estimator: Any
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        sample_weight: Any = None,
+        split_groups: Any = None,
+        nuisance: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        groups_val: Any = None,
+        sample_weight_val: Any = None,
+        nuisance_val: Any = None,
+    ) -> Self:
+        """Fit the biased model, then a new network. If that fails, the estimator is left as it was.
+
+        Parameters
+        ----------
+        X : table of shape (n, n_features), images, or texts
+            Images are (n, c, h, w), (n, h, w, c) or (n, h, w), paths, PIL images or a torch
+            Dataset. Texts are strings, or pairs of them with the premise first.
+        y : array-like of shape (n,)
+            The labels. None takes them from a Dataset of (image, label) items.
+        groups : array-like of shape (n,) or (n, n_columns), default=None
+            Each row's environment, used only to choose the epoch, by the worst group.
+        sample_weight : array-like of shape (n,), default=None
+            The rows' weights. A row of weight 0 is left out.
+        split_groups : array-like of shape (n,), default=None
+            The unit that no internal split may divide, such as the patient.
+        nuisance : array-like of shape (n,) or (n, n_columns), default=None
+            Known nuisance values, categorical or numeric, for the biased model to see in place
+            of `biased_transform(X)`. Missing values are inferred from the rows that have one, of
+            which about 200 are enough.
+        X_val, y_val, groups_val, sample_weight_val, nuisance_val : default=None
+            Rows on which to choose the epoch, in place of `validation_fraction` of `X`.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        return self._fit(
+            X,
+            y,
+            groups=groups,
+            sample_weight=sample_weight,
+            split_groups=split_groups,
+            nuisance=nuisance,
+            X_val=X_val,
+            y_val=y_val,
+            groups_val=groups_val,
+            sample_weight_val=sample_weight_val,
+            nuisance_val=nuisance_val,
+        )
+
+    @property
+    def _has_no_network(self) -> bool:
+        classifiers = (self._main_classifier, self.biased_estimator)
+        return not self.freeze_backbone and all(each is not None for each in classifiers)
+
+    def _settings(self) -> Settings:
+        settings = super()._settings()
+        return replace(settings, device="cpu") if self._has_no_network else settings
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        check_biased_model(self.__dict__)
+
+    def _warn_of_idle_params(self) -> None:
+        super()._warn_of_idle_params()
+        if self._has_no_network:
+            self._ignore(["device"], "estimator and biased_estimator leave no network to train")
+
+    def _why_nothing_else_is_cached(self) -> str | None:
+        # A resumed fit gets its first seed back.
+        if self.random_state is None and self.checkpoint_dir is None:
+            return (
+                "with random_state=None no two fits have the same biased model. Set it to an "
+                "integer"
+            )
+        return None
