@@ -24,7 +24,7 @@ from skood._fitting.learners.base import Learner, MainModel
 from skood._fitting.learners.classifier import ClassifierLearner, FittedClassifier
 from skood._fitting.learners.network import FittedNetwork, NetworkLearner
 from skood._fitting.method import Method, TrainingPlan
-from skood._fitting.outcome import Outcome, outcome_warnings
+from skood._fitting.outcome import outcome_warnings
 from skood._fitting.preprocessing import Preprocessor, preprocessor_of
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
@@ -221,9 +221,10 @@ class BaseClassifier(Shell):
             is_off = self.class_weight == "auto" and method.is_switched_off
             problem = problem.with_class_weight(None if is_off else self.class_weight)
             with problem.resumable(self.checkpoint_dir, self._identity()) as problem:
-                if method.needs_environments:
-                    problem = self._with_environments(problem)
-                yield problem.on_features(self.memory) if self.freeze_backbone else problem
+                yield self._prepared(problem)
+
+    def _prepared(self, problem: Problem) -> Problem:
+        return problem.on_features(self.memory) if self.freeze_backbone else problem
 
     def _plan_for(self, problem: Problem) -> TrainingPlan:
         plan = self._from_params(self._method).plan(problem)
@@ -232,11 +233,10 @@ class BaseClassifier(Shell):
         return plan
 
     def _train(self, problem: Problem, plan: TrainingPlan) -> None:
-        if self._method.needs_environments:
-            self.environments_ = problem.data.environment_names
-        self._record(plan.outcome, problem)
         fitted = self._learner().fit(problem, plan)
-        self.__dict__.update(fitted.attributes, classes_=problem.data.classes)
+        self.__dict__.update(
+            plan.outcome.attributes | fitted.attributes, classes_=problem.data.classes
+        )
         self._warn_after_fit(problem)
 
     def _settings(self) -> Settings:
@@ -250,28 +250,6 @@ class BaseClassifier(Shell):
     def _identity(self) -> dict[str, Any]:
         params = self.get_params(deep=False) | {"class": type(self)}
         return {name: value for name, value in params.items() if name not in _INCIDENTAL}
-
-    def _with_environments(self, problem: Problem) -> Problem:
-        if (count := getattr(self, "n_environments", None)) is not None:
-            problem = problem.with_random_environments(count)
-        data, name = problem.data, type(self).__name__
-        if data.groups is None:
-            raise ValueError(
-                f"{name} needs each row's environment: fit(X, y, groups=environment). A search or "
-                "cross_validate passes groups on only after "
-                "sklearn.set_config(enable_metadata_routing=True). For random environments, set "
-                "n_environments."
-            )
-        if len(np.unique(data.groups[data.active])) < 2:
-            raise ValueError(
-                f"groups has only one environment, and {name} compares two or more. With one, use "
-                "NURDClassifier and a biased_transform."
-            )
-        return problem
-
-    def _record(self, outcome: Outcome, problem: Problem) -> None:
-        """Keep what the method found."""
-        self.__dict__.update(outcome.attributes)
 
     def _check_params(self) -> None:
         self._check_skorch_params()

@@ -4,13 +4,19 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
+import numpy as np
+
 from skood._estimators.base import BaseClassifier
 from skood._estimators.constraints import (
     BIASED_MODEL_CONSTRAINTS,
     SHARED_CONSTRAINTS,
     check_biased_model,
 )
+from skood._fitting.method import TrainingPlan
+from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
+from skood._inputs.data import Data
+from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import Interval
 
 
@@ -22,6 +28,44 @@ class EnvironmentClassifier(BaseClassifier):
     _parameter_constraints = SHARED_CONSTRAINTS | {
         "n_environments": [None, Interval(Integral, 2, None, closed="left")]
     }
+
+    n_environments: int | None
+
+    def _prepared(self, problem: Problem) -> Problem:
+        if self.n_environments is not None:
+            problem = replace(problem, data=_dealt(problem.data, self.n_environments, problem.seed))
+        data, name = problem.data, type(self).__name__
+        if data.groups is None:
+            raise ValueError(
+                f"{name} needs each row's environment: fit(X, y, groups=environment). A search or "
+                "cross_validate passes groups on only after "
+                "sklearn.set_config(enable_metadata_routing=True). For random environments, set "
+                "n_environments."
+            )
+        if len(np.unique(data.groups[data.active])) < 2:
+            raise ValueError(
+                f"groups has only one environment, and {name} compares two or more. With one, use "
+                "NURDClassifier and a biased_transform."
+            )
+        return super()._prepared(problem)
+
+    def _train(self, problem: Problem, plan: TrainingPlan) -> None:
+        self.environments_ = problem.data.environment_names
+        super()._train(problem, plan)
+
+
+def _dealt(data: Data, count: int, seed: Seed) -> Data:
+    """Deal the rows evenly into `count` random environments."""
+    if data.groups is not None:
+        raise ValueError(
+            "n_environments deals the rows into random environments, but groups was given too. "
+            "Set n_environments=None to train on the groups."
+        )
+    if count > len(data.active):
+        raise ValueError(f"n_environments={count} is more than the number of rows.")
+    groups = np.zeros(len(data), dtype=np.int64)
+    groups[data.active] = seed.child("groups").numpy().permutation(len(data.active)) % count
+    return replace(data, groups=groups, group_labels=list(range(count)))
 
 
 class BiasedModelClassifier(BaseClassifier):

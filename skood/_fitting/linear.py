@@ -1,7 +1,5 @@
 """Any kind of rows as a table, and a quick linear model, for the methods that infer groups."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 
@@ -14,15 +12,11 @@ _MAX_COLUMNS = 1024
 _CUT_OFF = 5
 
 
-class LinearFeatures(NamedTuple):
-    """A row for each training row, and for each of the user's validation rows."""
+def linear_features(problem: Problem) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """Return a pretrained network's features if there is one, else columns or coarse pixels.
 
-    training: torch.Tensor
-    validation: torch.Tensor | None
-
-
-def linear_features(problem: Problem) -> LinearFeatures:
-    """Return a pretrained network's features if there is one, else columns or coarse pixels."""
+    They are standardised, and come for the training rows and for the user's validation rows.
+    """
     if isinstance(problem.trainer.module, Pretrained):
         problem = problem.on_features()
     data, validation = problem.data, problem.validation
@@ -42,9 +36,9 @@ def linear_features(problem: Problem) -> LinearFeatures:
         return rows.sub_(mean).div_(scale).clamp_(-_CUT_OFF, _CUT_OFF)
 
     if validation is None:
-        return LinearFeatures(standardised(table), None)
+        return standardised(table), None
     others = validation.rows.summaries(_MAX_COLUMNS, like=data.rows)
-    return LinearFeatures(standardised(table), standardised((others - origin) / unit))
+    return standardised(table), standardised((others - origin) / unit)
 
 
 def leave_one_out_ridge(

@@ -67,23 +67,11 @@ class Problem:
         **of_validation: Any,
     ) -> Self:
         """Check the arguments of `fit`, and prepare the rows for the model that `settings` name."""
-        check_indexes(
-            X=X,
-            y=y,
-            groups=groups,
-            nuisance=nuisance,
-            sample_weight=sample_weight,
-            split_groups=split_groups,
-        )
+        by_row = {"groups": groups, "sample_weight": sample_weight, "split_groups": split_groups}
+        check_indexes(X=X, y=y, nuisance=nuisance, **by_row)
         check_indexes(X_val=X_val, nuisance_val=nuisance_val, **of_validation)
         rows, input_format = already_read or settings.read_rows(X)
-        data = read_training_data(
-            rows,
-            labels_or_own(X, y),
-            groups=groups,
-            sample_weight=sample_weight,
-            split_groups=split_groups,
-        )
+        data = read_training_data(rows, labels_or_own(X, y), **by_row)
         if getattr(input_format, "encoding", None) and not data.weight.all():
             rows, input_format = read_rows(X, target=settings.target, counted=data.weight > 0)
         trainer = settings.make_trainer(rows, data.classes)
@@ -137,22 +125,6 @@ class Problem:
         weighted = self._with_each(lambda data: with_class_weight(data, class_weight, self.data))
         require_two_classes(weighted.data)
         return replace(weighted, class_weight=class_weight)
-
-    def with_random_environments(self, count: int) -> Self:
-        """Deal the training rows evenly into `count` environments."""
-        data = self.data
-        if data.groups is not None:
-            raise ValueError(
-                "n_environments deals the rows into random environments, but groups was "
-                "given too. Set n_environments=None to train on the groups."
-            )
-        if count > len(data.active):
-            raise ValueError(f"n_environments={count} is more than the number of rows.")
-        groups = np.zeros(len(data), dtype=np.int64)
-        groups[data.active] = (
-            self.seed.child("groups").numpy().permutation(len(data.active)) % count
-        )
-        return replace(self, data=replace(data, groups=groups, group_labels=list(range(count))))
 
     @contextmanager
     def resumable(self, checkpoint_dir: Any, params: dict[str, Any]) -> Iterator[Self]:

@@ -17,16 +17,8 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
+from skood._fitting import sklearn_tables
 from skood._fitting.backbone import FeatureRows
-from skood._fitting.sklearn_tables import (
-    clean_frame,
-    encodes_columns,
-    has_own_transformer,
-    is_read_frame,
-    numeric_table,
-    unread_for_boosting,
-    without_empty_columns,
-)
 from skood._inputs.containers import is_frame
 from skood._inputs.data import labels_for_sklearn
 from skood._inputs.images.rows import ImageRows
@@ -63,7 +55,7 @@ def fit_weighted(classifier: Any, X: Any, y: np.ndarray, weight: np.ndarray | No
     # Under routing, every step that could take weights would have to say whether it wants them.
     routing = {"enable_metadata_routing": False} if params else {}
     if isinstance(classifier, HistGradientBoostingClassifier):
-        X = without_empty_columns(X)
+        X = sklearn_tables.without_empty_columns(X)
     with config_context(**routing), _passing_on_ctrl_c():
         classifier.fit(X, y, **params)
 
@@ -78,16 +70,16 @@ def proba_of_all_classes(classifier: Any, X: Any, classes: np.ndarray) -> np.nda
 
 def for_transformer(transformer: Any, rows: Rows, positions: np.ndarray) -> Any:
     """Give the rows as the user laid them out, except that a vectorizer gets one string a row."""
-    if is_read_frame(rows) and not has_own_transformer(transformer):
+    if sklearn_tables.is_read_frame(rows) and not sklearn_tables.has_own_transformer(transformer):
         assert isinstance(rows, TableRows)
-        return clean_frame(rows, positions)
+        return sklearn_tables.clean_frame(rows, positions)
     X = rows.take(positions)
     is_text = isinstance(rows.plain, TextRows)
     return _as_documents(X) if is_text and _takes_documents(transformer) else X
 
 
 def reads_strings_itself(classifier: Any) -> bool:
-    return has_own_transformer(classifier) or _takes_documents(classifier)
+    return sklearn_tables.has_own_transformer(classifier) or _takes_documents(classifier)
 
 
 def for_main_classifier(rows: Rows) -> Rows:
@@ -97,14 +89,14 @@ def for_main_classifier(rows: Rows) -> Rows:
 
 def for_classifier(classifier: Any, rows: Rows, positions: np.ndarray) -> Any:
     """Give a table, unless the classifier can deal with the rows as they are."""
-    if is_read_frame(rows) and not has_own_transformer(classifier):
+    if sklearn_tables.is_read_frame(rows) and not sklearn_tables.has_own_transformer(classifier):
         assert isinstance(rows, TableRows)
         first = _first_step(classifier, unwrap=True)
         if getattr(first, "categorical_features", None) is not None:
-            return clean_frame(rows, positions, booster=first)
-        if encodes_columns(classifier):
-            return clean_frame(rows, positions)
-        return numeric_table(rows, positions, classifier)
+            return sklearn_tables.clean_frame(rows, positions, booster=first)
+        if sklearn_tables.encodes_columns(classifier):
+            return sklearn_tables.clean_frame(rows, positions)
+        return sklearn_tables.numeric_table(rows, positions, classifier)
     is_text = isinstance(rows.plain, TextRows)
     first = _first_step(classifier, unwrap=is_text)
     tags = get_tags(first)
@@ -120,7 +112,7 @@ def for_classifier(classifier: Any, rows: Rows, positions: np.ndarray) -> Any:
     table = rows.as_table(positions)
     setting = getattr(classifier, "categorical_features", None)
     if isinstance(setting, str) and setting == "from_dtype" and is_frame(table):
-        return unread_for_boosting(rows, positions, classifier)
+        return sklearn_tables.unread_for_boosting(rows, positions, classifier)
     return table
 
 

@@ -129,7 +129,7 @@ def test_a_biased_model_is_fitted_on_its_own():
     ],
 )
 def test_what_a_method_did_is_data_and_no_warning(method, reason):
-    outcome = method.plan(read().with_random_environments(2)).outcome
+    outcome = method.plan(read(arguments={"groups": np.arange(600) < 300})).outcome
     assert outcome.reason is reason
     assert outcome.action is (Action.TRAINS_AS_ERM if reason else Action.ADJUSTS)
     assert outcome.n_contradicting == (None if reason else (TABLE.shortcut != TABLE.y).sum())

@@ -11,19 +11,11 @@ import torch
 from scipy.special import softmax
 from torch import nn
 
+from skood._fitting import prevalence
 from skood._fitting.backbone import FeatureRows, features_for_prediction
 from skood._fitting.learners.base import Fitted, rare_class_warnings
 from skood._fitting.method import TrainingPlan
 from skood._fitting.preprocessing import Preprocessor
-from skood._fitting.prevalence import (
-    ENOUGH_ROWS,
-    Scored,
-    has_uneven_classes,
-    largest_miss,
-    matching_offsets,
-    risk_offsets,
-    sample_by_class,
-)
 from skood._fitting.problem import Problem
 from skood._fitting.sklearn_models import (
     clone_for,
@@ -167,25 +159,27 @@ def _fit_offsets(
     def logits(fitted: FittedClassifier, positions: np.ndarray) -> np.ndarray:
         return fitted.logits_of(for_classifier(fitted.estimator, data.rows, positions))
 
-    rows = sample_by_class(data.active, data, seed.numpy())
-    own = Scored(logits(model, rows), data.y[rows], data.weight[rows])
-    if not has_uneven_classes(data):
-        model.offset = risk_offsets(own, data)
+    rows = prevalence.sample_by_class(data.active, data, seed.numpy())
+    own = prevalence.Scored(logits(model, rows), data.y[rows], data.weight[rows])
+    if not prevalence.has_uneven_classes(data):
+        model.offset = prevalence.risk_offsets(own, data)
         return
     folds = make_folds(data, _N_FOLDS, seed.numpy())
-    folds = folds[: math.ceil(len(folds) * ENOUGH_ROWS / len(data.active))]
+    folds = folds[: math.ceil(len(folds) * prevalence.ENOUGH_ROWS / len(data.active))]
     held = np.concatenate([each for _, each in folds])
     try:
         found = np.concatenate([logits(fit(rest), each) for rest, each in folds])
     except ValueError:  # A fold may lack a class, or a category that an encoder insists on.
         found = logits(model, held)
-    model.offset = risk_offsets(Scored(found, data.y[held], data.weight[held]), data)
-    if largest_miss(own, model.offset, data) > _MAX_MISS_OF_COPIES:
-        model.offset = risk_offsets(own, data)
+    model.offset = prevalence.risk_offsets(
+        prevalence.Scored(found, data.y[held], data.weight[held]), data
+    )
+    if prevalence.largest_miss(own, model.offset, data) > _MAX_MISS_OF_COPIES:
+        model.offset = prevalence.risk_offsets(own, data)
         return
 
     # For the same reason, weights hardly move a forest's decisions, so they are moved here.
-    as_trained = Scored(found, data.y[held], sample_weight[held])
-    shift = matching_offsets(as_trained, start=np.zeros(data.n_classes))
+    as_trained = prevalence.Scored(found, data.y[held], sample_weight[held])
+    shift = prevalence.matching_offsets(as_trained, start=np.zeros(data.n_classes))
     if np.ptp(shift) > _MAX_LEANING:
         model.decision_offset = shift

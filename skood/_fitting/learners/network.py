@@ -21,11 +21,7 @@ from skood._fitting.learners.validation import (
 )
 from skood._fitting.method import TrainingPlan
 from skood._fitting.preprocessing import Preprocessor
-from skood._fitting.prevalence import (
-    Scored,
-    risk_offsets,
-    sample_by_class,
-)
+from skood._fitting.prevalence import Scored, risk_offsets, sample_by_class
 from skood._fitting.problem import Problem
 from skood._fitting.weights import effective_sample_size
 from skood._inputs.data import Data

@@ -7,14 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from skood._estimators.constraints import (
-    AUTO,
-    ESTIMATOR,
-    EXECUTION_PARAMS,
-    TRANSFORM,
-)
+from skood._estimators.constraints import AUTO, ESTIMATOR, EXECUTION_PARAMS, TRANSFORM
 from skood._estimators.families import EnvironmentClassifier
-from skood._fitting.outcome import Outcome
+from skood._fitting.method import TrainingPlan
 from skood._fitting.problem import Problem
 from skood._methods.blood.method import BLOOD, describe
 from skood._utils.sklearn_private import Interval, StrOptions
@@ -129,11 +124,12 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
         "second_order": ["boolean"],
     }
 
-    def _record(self, outcome: Outcome, problem: Problem) -> None:
-        self.report_ = f"{type(self).__name__} {describe(outcome, problem.data, self.algorithm)}"
+    def _train(self, problem: Problem, plan: TrainingPlan) -> None:
+        found = describe(plan.outcome, problem.data, self.algorithm)
+        self.report_ = f"{type(self).__name__} {found}"
         if problem.trainer.verbose:
             print(f"[search for shortcuts] {self.report_}", flush=True)
-        super()._record(outcome, problem)
+        super()._train(problem, plan)
 
     def _warn_of_idle_params(self) -> None:
         super()._warn_of_idle_params()

@@ -19,16 +19,11 @@ from skood._fitting.method import Method, TrainingPlan
 from skood._fitting.outcome import Action, Outcome, Reason, and_for_worst_group, why_it_held_back
 from skood._fitting.problem import Problem
 from skood._inputs.data import Data
+from skood._methods import regrouping
 from skood._methods.blood.peeling import Peeling, ShallowModels
 from skood._methods.blood.published import BiLevelLoss
 from skood._methods.blood.stability import label_follows_environment
 from skood._methods.group_dro import WorstGroupLoss
-from skood._methods.regrouping import (
-    accuracy_by_environment,
-    balance_of,
-    by_weights_alone,
-    logit_offsets,
-)
 from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling
 from skood._training.best_epoch import MEAN_AND_WORST_LOSS, WORST_TRAINING_GROUP
 from skood._utils.seeding import Seed
@@ -79,11 +74,11 @@ class BLOOD(Method):
         guesses = shallow.predict(shortcuts, data)
         errors = guesses != data.y[:, None]
         plan, group_names = self._worst_group_plan(errors, problem)
-        plan.extras["offset"] = logit_offsets(guesses, data)
-        plan.validation_balance, cautions = balance_of(guesses, data), []
+        plan.extras["offset"] = regrouping.logit_offsets(guesses, data)
+        plan.validation_balance, cautions = regrouping.balance_of(guesses, data), []
         if validation := problem.validation and problem.validation.without_class_weights():
             guessed = shallow.predict(shortcuts, validation)
-            plan.validation_balance.validation = balance_of(guessed, validation)
+            plan.validation_balance.validation = regrouping.balance_of(guessed, validation)
             if validation.groups is None and has_label_shift:
                 cautions = [
                     "needs groups_val to keep the sites' shortcut out of the choice of epoch."
@@ -95,7 +90,7 @@ class BLOOD(Method):
             n_contradicting=int(errors[data.active].sum(axis=0).min()) if shortcuts else None,
             cautions=cautions,
         )
-        return plan if problem.estimator is None else by_weights_alone(plan)
+        return plan if problem.estimator is None else regrouping.by_weights_alone(plan)
 
     def _worst_group_plan(
         self, errors: np.ndarray, problem: Problem
@@ -166,7 +161,7 @@ def _attributes(data: Data, group_names: list, errors: np.ndarray | None = None)
     errors = np.zeros((len(data), 0), dtype=bool) if errors is None else errors
     return {
         "shortcut_errors_": errors,
-        "shortcut_accuracy_": accuracy_by_environment(errors, data),
+        "shortcut_accuracy_": regrouping.accuracy_by_environment(errors, data),
         "group_names_": group_names,
     }
 

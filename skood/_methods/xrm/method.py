@@ -48,14 +48,11 @@ class XRM(Method):
 
     def whole_plan(self, problem: Problem) -> TrainingPlan:
         """Return the plan for a network, at full strength."""
-        data, features = _as_counted(problem.data), linear_features(problem)
-        pairs = fit_twins(features.training, data, problem.seed.child("method"))
+        data, (X, X_val) = _as_counted(problem.data), linear_features(problem)
+        pairs = fit_twins(X, data, problem.seed.child("method"))
         is_cautious = self.strength <= CAUTIOUS_STRENGTH
-        real = (
-            pair for pair in pairs if is_real_minority(features.training, pair, data, is_cautious)
-        )
-        twins = next(real, None)
-        guesses = (twins or pairs[0]).guesses(features.training, data.y)
+        twins = next((pair for pair in pairs if is_real_minority(X, pair, data, is_cautious)), None)
+        guesses = (twins or pairs[0]).guesses(X, data.y)
         minority = (guesses != data.y).astype(np.int64)
         attributes = {"inferred_groups_": minority}
         if twins is None:
@@ -64,8 +61,8 @@ class XRM(Method):
             )
 
         balance = balance_of(guesses[:, None], data)
-        if (validation := problem.validation) and features.validation is not None:
-            guessed = twins.guesses(features.validation, validation.y)
+        if (validation := problem.validation) and X_val is not None:
+            guessed = twins.guesses(X_val, validation.y)
             balance.validation = balance_of(guessed[:, None], _as_counted(validation))
         outcome = Outcome(attributes=attributes, n_contradicting=int(minority[data.active].sum()))
         # Weights alone overfit the few rows of a minority, and offsets alone do too little for
