@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from helpers import ALL, Linear, fit, make_table, quick
+from helpers import ALL, fit, make_table, quick, small_network
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from sklearn.calibration import CalibratedClassifierCV
@@ -44,9 +44,8 @@ def test_by_default_every_method_gives_risks_and_finds_a_rare_class(cls):
     assert_keeps_prevalence_and_finds_the_class(fit(quick(cls, max_epochs=5), TRAIN))
 
 
-@pytest.mark.usefixtures("short_fits")
 def test_so_does_robust_classifier():
-    model = RobustClassifier(Linear(), random_state=0)
+    model = RobustClassifier(small_network(), random_state=0)
     assert_keeps_prevalence_and_finds_the_class(
         model.fit(TRAIN.X, TRAIN.y, nuisance=TRAIN.shortcut)
     )

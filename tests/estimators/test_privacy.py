@@ -6,7 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import ALL, BY_ENVIRONMENT, TESTS, Linear, as_frame, fit, make_table, quick
+from helpers import ALL, BY_ENVIRONMENT, TESTS, as_frame, fit, make_table, quick, small_network
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -17,9 +17,9 @@ from skood.inspection import audit_shortcuts
 from skood.metrics import group_report, make_nuisance_scorer
 from skood.model_selection import compare
 
-pytestmark = pytest.mark.usefixtures("short_fits")
-
-TABLE = make_table(1201)
+N = 1201
+TABLE = make_table(N)
+FEW = slice(600)  # RobustClassifier trains many models.
 DOCTORS = np.array(["north", "south"], dtype=object)[TABLE.site]
 DOCTORS[:9] = ["Dr Four"] * 4 + ["Dr Five"] * 5
 
@@ -50,13 +50,15 @@ def test_a_pickle_has_nothing_for_each_row_and_a_copy_has_everything(cls):
 
 
 def test_nor_has_one_of_a_classifier_a_search_or_robust_classifier():
-    some = np.where(np.arange(1201) < 300, TABLE.shortcut, np.nan)
+    some = np.where(np.arange(N) < 300, TABLE.shortcut, np.nan)
     model = JTTClassifier(estimator=LogisticRegression(), cv=2, random_state=0)
     assert_holds_no_rows(model.fit(TABLE.X, TABLE.y, nuisance=some))
     scorer = make_nuisance_scorer([FeatureMask([0, 1])], cv=2, biased_max_epochs=2)
     search = GridSearchCV(quick(NURDClassifier), {"lr": [0.01]}, scoring=scorer, cv=2)
     assert_holds_no_rows(search.fit(TABLE.X, TABLE.y))
-    assert_holds_no_rows(RobustClassifier(Linear(), random_state=0).fit(TABLE.X, TABLE.y))
+    assert_holds_no_rows(
+        RobustClassifier(small_network(), random_state=0).fit(TABLE.X[FEW], TABLE.y[FEW])
+    )
 
 
 @pytest.mark.parametrize("cls", BY_ENVIRONMENT)
@@ -69,7 +71,9 @@ def test_a_group_of_under_five_rows_is_numbered_in_place_of_its_name(cls):
 @pytest.mark.parametrize("argument", ["groups", "nuisance"])
 def test_nor_does_a_report_name_it_even_beside_another_column(argument):
     values = np.column_stack([DOCTORS, np.array(["old", "new"])[TABLE.shortcut]])
-    model = RobustClassifier(Linear(), random_state=0).fit(TABLE.X, TABLE.y, **{argument: values})
+    model = RobustClassifier(small_network(), random_state=0).fit(
+        TABLE.X[FEW], TABLE.y[FEW], **{argument: values[FEW]}
+    )
     stored = pickle.dumps(model)
     assert b"north" in stored
     assert b"Dr Four" not in stored
@@ -77,7 +81,7 @@ def test_nor_does_a_report_name_it_even_beside_another_column(argument):
 
 def test_a_result_that_keeps_rows_keeps_no_input():
     X = as_frame(TABLE).reset_index(drop=True).assign(dose=TABLE.X[:, 0])
-    patient = np.array([f"Patient {number // 2}" for number in range(1201)])
+    patient = np.array([f"Patient {number // 2}" for number in range(N)])
     known = {"groups": TABLE.shortcut, "split_groups": patient}
     models = {"one": quick(ERMClassifier), "other": quick(ERMClassifier, lr=0.01)}
     predicted = models["one"].fit(X, TABLE.y).predict(X)

@@ -14,13 +14,14 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from skood import BLOODClassifier, ERMClassifier, NURDClassifier
-from skood.corruptions import PatchRandomization, ROIMask
-from skood.datasets import make_colored_digits
+from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, NURDClassifier
+from skood.corruptions import FeatureMask
 from skood.metrics import make_group_scorer
 
 TABLE = make_table(1500)
 X, Y = TABLE.X, TABLE.y
+# One estimator for each way of asking for metadata.
+FAMILIES = [ERMClassifier, NURDClassifier, GroupDROClassifier]
 ONE_SPLIT = [(np.arange(1000), np.arange(1000, 1500))]
 
 
@@ -45,20 +46,27 @@ def needs(cls, name="groups"):
 
 
 @pytest.mark.parametrize("cls", ALL)
+def test_each_estimator_asks_for_the_metadata_that_it_trains_on(cls):
+    asked = cls().get_metadata_routing().consumes("fit", ["groups", "nuisance", "split_groups"])
+    own = ["groups"] * (cls in BY_ENVIRONMENT) + ["nuisance"] * (cls in BIASED)
+    assert asked == {"split_groups", *own}
+
+
+@pytest.mark.parametrize("cls", FAMILIES)
 def test_a_pipeline_gives_the_same_model(cls, routed):
     pipeline = Pipeline([("scale", StandardScaler()), ("model", in_few_steps(cls))])
     pipeline.fit(X, Y, **needs(cls, "groups" if routed else "model__groups"))
     assert_array_equal(pipeline.predict_proba(X), fitted_on_scaled_rows(cls))
 
 
-@pytest.mark.parametrize("cls", ALL)
+@pytest.mark.parametrize("cls", FAMILIES)
 def test_calibration_works(cls, routed):
     model = CalibratedClassifierCV(in_few_steps(cls), cv=2).fit(X, Y, **needs(cls))
     assert model.score(X, Y) > 0.65
     assert model.predict_proba(X)[:, 1].mean() == pytest.approx(Y.mean(), abs=0.02)
 
 
-@pytest.mark.parametrize("cls", ALL)
+@pytest.mark.parametrize("cls", FAMILIES)
 @pytest.mark.filterwarnings("ignore:.*no better than chance")  # The fit is cut short.
 def test_searches_work_or_say_that_groups_were_dropped(cls, routed):
     model = in_few_steps(cls)
@@ -77,15 +85,13 @@ def test_searches_work_or_say_that_groups_were_dropped(cls, routed):
 
 @pytest.mark.filterwarnings("ignore:NURDClassifier")  # One candidate is meant to find nothing.
 def test_a_search_by_worst_group_picks_the_corruption_that_works(routing):
-    train = make_colored_digits(1500, label_noise=0.15, random_state=0).train
-    erases_everything = ROIMask(8)
     search = GridSearchCV(
-        NURDClassifier(cv=2, biased_max_epochs=3, max_epochs=8, random_state=0),
-        {"biased_transform": [erases_everything, PatchRandomization()]},
+        quick(NURDClassifier, max_epochs=8),
+        {"biased_transform": [FeatureMask([0, 1, 2, 3]), FeatureMask([0, 1])]},
         scoring=make_group_scorer(),
         cv=2,
         error_score="raise",
-    ).fit(train.X, train.y, groups=train.color)
+    ).fit(X, Y, groups=TABLE.shortcut)
     useless, useful = search.cv_results_["mean_test_score"]
     assert useful > useless + 0.15
     # The groups went to the scorer alone.

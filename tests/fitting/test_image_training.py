@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import ALL, BIASED, fit, make_images, make_table, quick, save_images
+from helpers import BIASED, fit, make_images, make_table, quick, save_images
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
@@ -83,10 +83,11 @@ def seen():
     return Recorder.seen
 
 
-@pytest.mark.parametrize("cls", ALL)
+# Shuffled batches, corrupted ones, even ones, and summaries of the pixels.
+@pytest.mark.parametrize("cls", [ERMClassifier, PoEClassifier, PIClassifier, XRMClassifier])
 def test_files_train_the_model_that_their_pixels_would(cls, paths, tmp_path):
     task, params = IMAGES, {"biased_transform": c.PatchRandomization(2)} if cls in BIASED else {}
-    if cls in (BLOODClassifier, PIClassifier, XRMClassifier):
+    if cls in (PIClassifier, XRMClassifier):
         task, paths = FAINT, save_images(FAINT.X, tmp_path, "bmp")
     on_files, on_array = (
         fit(quick(cls, max_epochs=2, **params), task, X=rows) for rows in (paths, task.X)

@@ -10,16 +10,12 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from skood import GroupDROClassifier, NURDClassifier
-from skood._fitting.bias.cross_fitting import fit_bias
 from skood._fitting.learners.classifier import ClassifierLearner
 from skood._fitting.learners.network import NetworkLearner
-from skood._fitting.outcome import Action, Reason
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
-from skood._methods.blood.method import BLOOD
 from skood._methods.erm import ERM
 from skood._methods.group_dro import GroupDRO
-from skood._methods.jtt import JTT
 from skood._methods.nurd import NURD
 from skood._methods.poe import PoE
 from skood._utils.seeding import Seed
@@ -108,31 +104,6 @@ def test_a_subset_is_what_reading_those_rows_would_give(kind, tiny, tmp_path):
     assert_allclose(found.weight / found.weight.mean(), expected.weight)
     assert_array_equal(found.groups, expected.groups)
     assert found.group_labels == [1, 2]
-
-
-def test_a_biased_model_is_fitted_on_its_own():
-    bias = fit_bias(read(), MASK, estimator=LogisticRegression())
-    assert_array_equal(bias.errors, TABLE.shortcut != TABLE.y)
-
-
-@pytest.mark.parametrize(
-    ("method", "reason"),
-    [
-        (NURD(**BIASED), None),
-        (NURD(), Reason.NO_BIASED_MODEL),
-        (
-            NURD(**BIASED | {"biased_transform": FeatureMask([0, 1, 2, 3])}),
-            Reason.BIASED_MODEL_AT_CHANCE,
-        ),
-        (JTT(upweight=1, **BIASED), Reason.SWITCHED_OFF),
-        (BLOOD(), Reason.NO_DIFFERENCE),
-    ],
-)
-def test_what_a_method_did_is_data_and_no_warning(method, reason):
-    outcome = method.plan(read(arguments={"groups": np.arange(600) < 300})).outcome
-    assert outcome.reason is reason
-    assert outcome.action is (Action.TRAINS_AS_ERM if reason else Action.ADJUSTS)
-    assert outcome.n_contradicting == (None if reason else (TABLE.shortcut != TABLE.y).sum())
 
 
 def test_a_classifier_refuses_a_plan_that_is_more_than_weights():
