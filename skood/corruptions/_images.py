@@ -11,7 +11,14 @@ from PIL import Image
 from sklearn.utils import Tags
 
 from skood._compat.corruptions import KeepsRendering
-from skood._inputs.containers import as_container, cells_of, list_rows, sample_rows, spread
+from skood._inputs.containers import (
+    as_container,
+    cells_of,
+    is_array,
+    list_rows,
+    sample_rows,
+    spread,
+)
 from skood._inputs.images.arrays import (
     as_images,
     channels_first,
@@ -20,13 +27,11 @@ from skood._inputs.images.arrays import (
     find_channel_axis,
     row_chunks,
 )
-from skood._inputs.images.detection import as_image_source
 from skood._inputs.images.rows import ImageRows
-from skood._inputs.images.sources import ImageSource, is_array
+from skood._inputs.images.sources import ImageSource, image_source
+from skood._inputs.kinds import kind_of
 from skood._inputs.rows import BatchTransform
-from skood._inputs.text.strings import holds_text
-from skood._utils.device import CPU
-from skood._utils.transfer import send
+from skood._utils.device import CPU, send
 from skood.corruptions._corruption import Corruption
 
 
@@ -149,13 +154,12 @@ class ImageCorruption(Corruption, KeepsRendering, auto_wrap_output_keys=None):  
 
 def image_source_for(X: Any, channel_axis: int | str, who: str) -> ImageSource | None:
     """Return a source if the images are read one at a time, or None if they are one array."""
-    source = as_image_source(X, channel_axis=channel_axis, name="X")
-    if source is None and holds_text(X):
+    if (kind := kind_of(X)) == "text":
         raise ValueError(
             f"{who} works on images, but X holds text. Pass images or the paths of image files. "
             "The corruptions of text are KeepWords, NGramRandomization and PremiseMask."
         )
-    return source
+    return image_source(X, channel_axis, "X") if kind == "images" else None
 
 
 def read_arrays(

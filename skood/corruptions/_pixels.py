@@ -4,7 +4,7 @@ from numbers import Integral, Real
 
 import torch
 
-from skood._utils.backends import backend_of
+from skood._utils.device import backend_of
 from skood._utils.sklearn_private import Interval, RealNotInt
 
 PIXELS_OR_FRACTION = [

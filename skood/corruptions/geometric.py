@@ -6,8 +6,8 @@ from numbers import Real
 import numpy as np
 import torch
 
+from skood._utils.device import as_bits
 from skood._utils.sklearn_private import Interval
-from skood._utils.transfer import as_bits
 from skood.corruptions._images import ImageCorruption
 from skood.corruptions._pixels import (
     FILL_VALUE,

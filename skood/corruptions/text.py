@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
-from skood._inputs.containers import as_container, cells_of, may_hold_objects, sample_rows
-from skood._inputs.images.detection import as_image_source
+from skood._inputs.containers import as_container, may_hold_objects
+from skood._inputs.kinds import kind_of
 from skood._inputs.rows import BatchTransform
 from skood._inputs.text.rows import TextRows
-from skood._inputs.text.strings import holds_text, in_form_of, read_texts
+from skood._inputs.text.strings import in_form_of, read_texts
+from skood._utils.messages import warn_caller
 from skood._utils.sklearn_private import Interval
-from skood._utils.warnings import warn_caller
 from skood.corruptions._corruption import Corruption
 from skood.corruptions._words import finder_of, read_phrases, words_of
 
@@ -58,7 +58,12 @@ class TextCorruption(Corruption, auto_wrap_output_keys=None):  # type: ignore[ca
     def _fit(self, X: Any) -> np.ndarray:
         """Return the texts, once they and the parameters have been checked."""
         self._check_parameters()
-        texts = _texts_for(X, type(self).__name__)
+        kind = kind_of(X)
+        # Strings that all spell numbers count as a table, but here they can only be texts.
+        if kind in ("images", "array") or not may_hold_objects(X):
+            found = "a table, not strings" if kind == "table" else "images, or their paths"
+            raise ValueError(f"{type(self).__name__} is a corruption of text, but X holds {found}.")
+        texts = read_texts(X)
         self._check_texts(texts)
         return texts
 
@@ -249,25 +254,6 @@ class KeepWords(TextCorruption):
                 "all of them become empty. Only whole words match: list each form that the texts "
                 "use, such as the plural, as an entry of its own."
             )
-
-
-def _texts_for(X: Any, who: str) -> np.ndarray:
-    """Return the texts in `X`, or say what it holds in their place."""
-    try:
-        is_source = as_image_source(X) is not None
-    except FileNotFoundError:
-        is_source = True
-    cells = [cell for row in sample_rows(X) for cell in cells_of(row)]
-    # holds_text takes strings that all spell numbers for a table.
-    are_strings = may_hold_objects(X) and all(isinstance(cell, str) for cell in cells)
-    if not is_source and (are_strings or holds_text(X)):
-        return read_texts(X)
-    row_ndim = getattr(cells[0], "ndim", 0) if cells else getattr(X, "ndim", 0) - 1
-    if is_source or row_ndim >= 2:
-        found, fix = "images, or their paths", "Use one for images, such as PatchRandomization."
-    else:
-        found, fix = "no text, or a table", "Pass strings, or pairs of them."
-    raise ValueError(f"{who} is a corruption of text, but X holds {found}. {fix}")
 
 
 def _check_words(pieces: object) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.utils import Bunch
 
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 from skood.datasets._common import (
     RandomState,
     StrPath,

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
+from skood._utils.messages import warn_caller
 from skood._utils.sklearn_private import Interval, Options, validate_params
-from skood._utils.warnings import warn_caller
 
 StrPath = str | os.PathLike[str]
 RandomState = int | np.random.RandomState | None

@@ -13,7 +13,7 @@ from pathlib import Path
 import pooch
 
 from skood._utils.kept_files import give_usual_permissions
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 from skood.datasets._common import StrPath, find_file, require_file
 from skood.datasets._local_copy import LocalCopy
 

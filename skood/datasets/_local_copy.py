@@ -11,7 +11,7 @@ from pathlib import Path
 
 from skood._utils.display import progress_bar
 from skood._utils.kept_files import digest_file, locked, verified, write_file
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 from skood.datasets._common import find_file
 
 _IMAGES = (".jpg", ".png")

@@ -28,7 +28,7 @@ def split_table(lines: Iterator[str], *, quoted: bool = True) -> Rows:
         yield from map(_split_json, filter(str.strip, lines))
         return
     separator = max("\t,;|", key=first.count)
-    quoting = csv.QUOTE_MINIMAL if quoted or separator != "\t" else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted or separator != "\t" else csv.QUOTE_NONE
     rows = csv.reader(lines, delimiter=separator, quoting=quoting, strict=True)
     if names := next(rows):
         yield from ((names, cells) for cells in chain([[]], rows))
@@ -55,7 +55,8 @@ def read_table(
         Turns the file's lines into rows.
     """
     table: dict[str, list] = {key: [] for key in columns}
-    header, found = None, set()
+    found: set[str] = set()
+    header = None
     with read_lines(path) as lines:
         for names, cells in split(lines):
             if names != header:
