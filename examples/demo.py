@@ -65,7 +65,7 @@ def search_patch_sizes(digits: Bunch) -> GridSearchCV:
     with sklearn.config_context(enable_metadata_routing=True):
         search = GridSearchCV(
             model,
-            {"biased_transform__patch_size": [1, 2, 4]},
+            {"biased_transform__patch_size": [1, 4]},
             scoring=make_group_scorer(),
             cv=2,
             error_score="raise",

@@ -47,7 +47,7 @@ site = X.pop("admission_source_id").map(sources).fillna("other")
 # fold. For a paper, keep the default five folds and three seeds.
 models = {"ERM": skood.ERMClassifier(), "GroupDRO": skood.GroupDROClassifier()}
 metrics = ["roc_auc", sensitivity_at_specificity]  # Its default is 90% specificity.
-result = compare(models, X, y, groups=site, split_groups=patient, metric=metrics, cv=3, seeds=1)
+result = compare(models, X, y, groups=site, split_groups=patient, metric=metrics, cv=2, seeds=1)
 result.by_group  # noqa: B018
 
 # %%
