@@ -188,7 +188,7 @@ class Trainer:
             settings["optimizer"] in (torch.optim.Adam, torch.optim.AdamW)
             and backend_of(self.device).fuses_adamw
             and not self.optimizer_params.keys() & _SETTINGS_OF_KERNEL
-            and all(each.is_floating_point() for each in module.parameters())
+            and not any(each.is_complex() for each in module.parameters())
         ):
             settings["optimizer__fused"] = True
         return settings
