@@ -215,20 +215,21 @@ METHODS = [
 ]
 
 
-@on_both
 @pytest.mark.parametrize(("cls", "params"), METHODS)
-def test_every_method_trains_and_no_step_waits_for_cuda(cls, params, kind, waits):
-    model = brief(cls, module=small_network(), batch_size=300, lr=0.1, **params)
-    fit(model, TABLE)
-    assert is_on_device(model.module_)
-    assert kind == "mps" or waits == []
-    proba = check_stored(model, TABLE.X)
-    if "max_shortcuts" in params:
-        # BLOOD's shallow models have dropout, which each device draws in its own way.
-        assert np.mean(model.shortcut_errors_[:, 0] == (TABLE.shortcut != TABLE.y)) > 0.9
-    else:
-        on_cpu = fit(model.set_params(device="cpu"), TABLE)
-        assert_allclose(proba, on_cpu.predict_proba(TABLE.X), atol=1e-4)
+def test_every_method_trains_and_no_step_waits_for_cuda(cls, params, waits):
+    model, found = brief(cls, module=small_network(), batch_size=300, lr=0.1, **params), []
+    for kind in ("cuda", "mps"):
+        simulator.act_as(kind)
+        fit(model, TABLE)
+        assert is_on_device(model.module_)
+        assert kind == "mps" or waits == []
+        found.append(check_stored(model, TABLE.X))
+        if "max_shortcuts" in params:
+            assert np.mean(model.shortcut_errors_[:, 0] == (TABLE.shortcut != TABLE.y)) > 0.9
+    # BLOOD's shallow models have dropout, which each device draws in its own way.
+    if "max_shortcuts" not in params:
+        on_cpu = fit(model.set_params(device="cpu"), TABLE).predict_proba(TABLE.X)
+        assert_allclose(found, [on_cpu] * 2, atol=1e-4)
 
 
 @on_both
@@ -409,11 +410,12 @@ def test_a_pretrained_model_is_fine_tuned_stored_and_exported(name, data, tiny):
 
 @on_both
 def test_long_texts_give_the_cpus_model_and_train_under_frozen_attention(tiny):
-    X = [(" ".join([first] * (1 + i % 8)), second) for i, (first, second) in enumerate(PAIRS.X)]
+    pairs = make_pairs(16)
+    X = [(" ".join([first] * (1 + i % 8)), second) for i, (first, second) in enumerate(pairs.X)]
     no_dropout = {"module__hidden_dropout_prob": 0.0, "module__attention_probs_dropout_prob": 0.0}
-    params = {"module": tiny["bert"], "batch_size": 24, "validation_fraction": None}
-    check_same_as_cpu(brief(**params, **no_dropout), PAIRS, X, atol=1e-4)
-    model = fit(brief(**params, callbacks=[Freezer("model.bert.*")]), PAIRS, X)
+    params = {"module": tiny["bert"], "batch_size": 8, "validation_fraction": None}
+    check_same_as_cpu(brief(**params, **no_dropout), pairs, X, atol=1e-4)
+    model = fit(brief(**params, callbacks=[Freezer("model.bert.*")]), pairs, X)
     assert np.isfinite(model.history_[0, "train_loss"])
 
 

@@ -1,14 +1,15 @@
 """skood on a simulated GPU, and what a CPU can show of the code for real ones."""
 
 import ast
+import io
 import os
-import subprocess
-import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import CAN_SIMULATE_GPU, ROOT, Linear, fit, make_table, quick
+from launched import launch
 
 from skood import BLOODClassifier, ERMClassifier
 from skood._utils.device import CPU, resolve_device
@@ -16,19 +17,21 @@ from skood._utils.device import CPU, resolve_device
 TABLE = make_table(200)
 
 
+def run_simulated(rank, tiny_models):
+    os.environ.update(
+        HF_HUB_OFFLINE="1", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", TINY_MODELS=tiny_models
+    )
+    os.environ.pop("PYTEST_ADDOPTS", None)
+    path = Path(__file__).with_name("simulated.py")
+    with redirect_stdout(io.StringIO()) as report:
+        code = pytest.main([str(path), "-q", "--tb=short", "-p", "no:cacheprovider"])
+    assert code == pytest.ExitCode.OK, report.getvalue()[-12000:]
+
+
 @pytest.mark.skipif(not CAN_SIMULATE_GPU, reason="This torch cannot define a device in Python.")
 def test_everything_runs_on_the_simulated_gpu(tiny):
     """torch cannot forget a device, so simulated.py has a process of its own."""
-    command = [sys.executable, "-m", "pytest", "tests/devices/simulated.py", "-q", "--tb=short"]
-    env = os.environ | {
-        "CUDA_VISIBLE_DEVICES": "",
-        "HF_HUB_OFFLINE": "1",
-        "PYTEST_ADDOPTS": "-p no:cacheprovider",
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "TINY_MODELS": str(Path(tiny["bert"]).parent),
-    }
-    run = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=900)
-    assert run.returncode == 0, run.stdout[-12000:] + run.stderr[-4000:]
+    launch(run_simulated, str(Path(tiny["bert"]).parent))
 
 
 def asks_for_a_kind_of_device(node):

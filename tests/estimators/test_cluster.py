@@ -2,11 +2,13 @@
 
 from unittest.mock import patch
 
+import dask
 import joblib
 import pytest
 import torch
 from dask.distributed import Client
 from helpers import make_table, quick
+from launched import START_METHOD, start_server
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import FunctionTransformer
@@ -61,12 +63,15 @@ def comparison(n_jobs):
 @pytest.mark.filterwarnings(r"ignore:\w+Classifier (has next|is no bet)")
 def test_a_cluster_gives_the_same_results_shares_the_stage_and_spreads_out(routing, tmp_path):
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    start_server()
     with (
+        dask.config.set({"distributed.worker.multiprocessing-method": START_METHOD}),
         Client(
             dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}, **settings
         ) as client,
         joblib.parallel_config("dask"),
     ):
+        client.run(torch.set_num_threads, 1)
         scores, n_stages = search(tmp_path, tmp_path / "memory", n_jobs=-1)
         compared = comparison(n_jobs=-1)
         n_tasks = client.run(lambda dask_worker: dask_worker.state.executed_count)

@@ -5,19 +5,15 @@ import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
-from damage import damaged_copies
 from helpers import (
     ALL,
     BIASED,
-    TESTS,
     Linear,
     fit,
     make_images,
@@ -25,9 +21,11 @@ from helpers import (
     make_table,
     quick,
 )
+from launched import launch
 from numpy.testing import assert_array_equal
 from PIL import Image
 from skorch.callbacks import Callback, EarlyStopping, Freezer, LRScheduler, ProgressBar
+from torch.multiprocessing import ProcessExitedException
 
 from skood import BLOODClassifier, ERMClassifier, NURDClassifier, PoEClassifier
 from skood._training.checkpoints import Checkpoint
@@ -42,18 +40,18 @@ TABLE = make_table(600)
 def epochs(monkeypatch):
     """The (stage, epoch) of each checkpoint. Ctrl-C comes after those numbered in `stop_at`.
 
-    It comes only in a stage's first three epochs with `stop_early_only`.
+    It comes only in a stage's second epoch with `stop_once_a_stage`.
     """
 
     class Log(list):
-        stop_at, stop_early_only = (), False
+        stop_at, stop_once_a_stage = (), False
 
     log, save = Log(), Checkpoint.on_epoch_end
 
     def save_and_stop(self, net, **kwargs):
         save(self, net)
         log.append((net.stage, len(net.history)))
-        if len(log) in log.stop_at and not (log.stop_early_only and len(net.history) > 3):
+        if len(log) in log.stop_at and not (log.stop_once_a_stage and len(net.history) != 2):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Checkpoint, "on_epoch_end", save_and_stop)
@@ -90,7 +88,7 @@ def test_every_method_resumes_in_each_stage(cls, epochs, tmp_path):
 
 def test_blood_resumes_in_each_stage_with_the_shortcut_that_it_found(epochs, tmp_path):
     table, model = make_table(1500), quick(BLOODClassifier)
-    epochs.stop_early_only = True  # Its trial models run long, and each restart repeats the search.
+    epochs.stop_once_a_stage = True  # Each restart repeats the search.
     check_resumes(model, table, epochs, tmp_path)
     assert model.shortcut_errors_.shape == (1500, 1)
     assert np.mean(model.shortcut_errors_[:, 0] == (table.shortcut != table.y)) > 0.95
@@ -159,10 +157,8 @@ def test_an_unseeded_fit_resumes_but_one_with_other_data_or_settings_does_not(ep
 
 
 SCRIPT = """
-import os, signal, sys
-import numpy as np, torch
-from helpers import fit, make_table, quick
-from skood import NURDClassifier
+import os, signal
+import torch
 
 MEAN = torch.zeros(4)
 
@@ -173,32 +169,34 @@ class Mine(torch.nn.Linear):
         if not steps:
             os.kill(os.getpid(), signal.SIGKILL)
         return super().forward(X - MEAN if "a" in {"a", "b", "c", "d", "e"} else X)
-
-table = make_table(600)
-model = quick(NURDClassifier, module=Mine, module__in_features=4, module__out_features=2)
-resumed = fit(model.set_params(checkpoint_dir=sys.argv[1], verbose=1), table).predict_proba(table.X)
-plain = fit(model.set_params(checkpoint_dir=None, verbose=0), table).predict_proba(table.X)
-np.testing.assert_array_equal(resumed, plain)
 """
 
 
-@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
-def test_a_killed_script_with_its_own_module_class_resumes(tmp_path):
-    def run(steps):
-        command = [sys.executable, "-c", "\n" * (steps < 0) + SCRIPT, str(tmp_path)]
-        env = os.environ | {"STEPS": str(steps)}
-        return subprocess.run(command, env=env, cwd=TESTS, capture_output=True, text=True)
+def fit_scripts_module(first_line, folder):
+    scope = {"__name__": "__main__"}
+    exec("\n" * first_line + SCRIPT, scope)
+    sizes = {"module__in_features": 4, "module__out_features": 2}
+    model = quick(NURDClassifier, module=scope["Mine"], checkpoint_dir=folder, verbose=1, **sizes)
+    return fit(model, TABLE).predict_proba(TABLE.X)
 
-    killed = run(25)
-    assert killed.returncode == -signal.SIGKILL, killed.stderr
-    assert "[main model] epoch 1/3" in killed.stdout
-    again = run(-1)
-    assert again.returncode == 0, again.stderr
-    assert "fold" not in again.stdout
-    assert [line[13:22] for line in again.stdout.splitlines() if "/3" in line] == [
-        "epoch 2/3",
-        "epoch 3/3",
+
+def fit_until_killed(rank, folder):
+    os.environ["STEPS"] = "25"
+    fit_scripts_module(0, folder)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
+def test_a_killed_script_with_its_own_module_class_resumes(tmp_path, monkeypatch, capsys):
+    """The class has moved down a line, and this process orders its set in another way."""
+    with pytest.raises(ProcessExitedException, match="SIGKILL"):
+        launch(fit_until_killed, tmp_path)
+    monkeypatch.setenv("STEPS", "-1")
+    resumed = fit_scripts_module(1, tmp_path)
+    assert re.findall(r"\[(.*)\] (epoch .)", capsys.readouterr().out) == [
+        ("main model", "epoch 2"),
+        ("main model", "epoch 3"),
     ]
+    assert_array_equal(resumed, fit_scripts_module(1, None))
 
 
 def test_equal_fits_at_the_same_time_have_a_folder_each(tmp_path, monkeypatch):
@@ -252,10 +250,9 @@ def test_a_folder_that_is_a_file_is_named(tmp_path):
         fit(quick(ERMClassifier, checkpoint_dir=tmp_path / "file"), TABLE)
 
 
-@pytest.mark.parametrize(
-    ("pattern", "n_places"), [("main-*.pt", 5), ("biased-*.pt", 1), ("output.pkl", 2), ("seed", 2)]
-)
-def test_a_damaged_file_is_named_and_the_model_is_the_same(pattern, n_places, epochs, tmp_path):
+@pytest.mark.parametrize("pattern", ["main-*.pt", "biased-*.pt", "output.pkl", "seed"])
+def test_a_damaged_file_is_named_and_the_model_is_the_same(pattern, epochs, tmp_path):
+    """test_memory.py tries many more kinds of damage on the code that reads all these files."""
     model, stopped, folder = quick(NURDClassifier), tmp_path / "stopped", tmp_path / "folder"
     expected = fit(model, TABLE).predict_proba(TABLE.X)
     epochs.stop_at = [1 if pattern.startswith("biased") else 6]
@@ -263,7 +260,8 @@ def test_a_damaged_file_is_named_and_the_model_is_the_same(pattern, n_places, ep
         fit(model.set_params(checkpoint_dir=stopped), TABLE)
     (saved,) = stopped.rglob(pattern)
     path = folder / saved.relative_to(stopped)
-    for content in damaged_copies(saved.read_bytes(), n_places):
+    whole, half = saved.read_bytes(), saved.stat().st_size // 2
+    for content in (whole[:half], whole[:half] + bytes([whole[half] ^ 1]) + whole[half + 1 :]):
         shutil.copytree(stopped, folder, dirs_exist_ok=True)
         path.write_bytes(content)
         with pytest.warns(UserWarning, match=re.escape(f"'{path}' is damaged")):

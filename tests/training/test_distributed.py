@@ -1,20 +1,96 @@
-"""One fit on two CPU processes, which accelerate starts on this machine."""
+"""One fit on two CPU processes, which are set up as `accelerate launch` and `torchrun` do it."""
 
 import os
 import pickle
 import socket
-import subprocess
-import sys
+import warnings
 
-import launched
 import numpy as np
 import pytest
-from launched import CASES, TABLE, fit_case
+import torch
+from helpers import SPLITTABLE, Spy, fit, make_table, quick, shortcut_only, small_network
+from launched import launch
 from numpy.testing import assert_allclose, assert_array_equal
+from skorch.callbacks import Callback, Freezer, Unfreezer
+from torch import nn
 
-from skood import BLOODClassifier
+from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, NURDClassifier
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no better than chance")  # The fits are cut short.
+
+# The processes wait for each other at every step, so the batches are large. Without validation
+# rows, the last one has three rows, which one process takes alone.
+TABLE, BRIEF = make_table(483), {"batch_size": 120, "lr": 0.05, "max_epochs": 2}
+# BLOOD needs more rows to find the shortcut. Each process draws its own dropout for the shallow
+# models. On the shortcut alone, that cannot change their guesses.
+LARGER = make_table(1000)
+OF_BLOOD = {"biased_transform": shortcut_only(), "max_shortcuts": 1, "inner_steps": 8}
+CASES = [
+    *((cls, OF_BLOOD if cls is BLOODClassifier else params) for cls, params in SPLITTABLE),
+    (ERMClassifier, {"validation_fraction": None}),
+    (ERMClassifier, {"callbacks": [Freezer("0.*", at=1), Unfreezer("0.*", at=2)]}),
+    (ERMClassifier, {"gradient_accumulation": 2}),
+    (GroupDROClassifier, {"gradient_accumulation": 2}),
+]
+
+
+def outcome(model):
+    """A pickle of the model would leave out what it has for each row."""
+    return {
+        "proba": model.predict_proba(TABLE.X),
+        "sample_weight": model.sample_weight_,
+        "shortcut_errors": getattr(model, "shortcut_errors_", None),
+        "group_weights": [row.get("group_weights", 0) for row in model.history_],
+    }
+
+
+def fit_case(cls, params, distributed):
+    table = LARGER if cls is BLOODClassifier else TABLE
+    weight = np.random.default_rng(0).lognormal(size=len(table.y))
+    model = quick(cls, module=small_network(), distributed=distributed, **BRIEF, **params)
+    return outcome(fit(model, table, sample_weight=weight))
+
+
+class Stop(Callback):
+    def on_epoch_begin(self, net, **kwargs):
+        if len(net.history) == 2 and os.environ.pop("STOP", None):
+            raise KeyboardInterrupt
+
+
+def run_process(rank, folder, port):
+    group = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2}
+    group |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "OMP_NUM_THREADS": 1}
+    os.environ.update({name: str(value) for name, value in group.items()})
+    warnings.filterwarnings("error", ".*trains as ERM")
+    torch.manual_seed(rank)
+    together = BRIEF | {"distributed": True}
+    results = {"cases": [fit_case(*case, True) for case in CASES]}
+
+    fit(quick(ERMClassifier, module=Spy, **together | {"max_epochs": 1}), TABLE)
+    results["seen"] = torch.cat(Spy.seen).numpy()
+
+    noisy = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 2))
+    own_seeds = BLOODClassifier(noisy, max_shortcuts=1, random_state=rank, **together)
+    results["own_seeds"] = outcome(fit(own_seeds, LARGER))
+
+    # The second process has a cache of its own, as it would on another machine.
+    model = quick(NURDClassifier, module=noisy, memory=folder / f"memory {rank}", **together)
+    results["cached"] = [fit(model, TABLE).predict_proba(TABLE.X) for _ in range(2)]
+
+    model = quick(GroupDROClassifier, module=noisy, callbacks=[Stop()], **together)
+    results["whole"] = fit(model, TABLE).predict_proba(TABLE.X)
+    os.environ["STOP"] = "1"
+    try:
+        fit(model.set_params(checkpoint_dir=folder / "checkpoints"), TABLE)
+    except KeyboardInterrupt:
+        results["resumed"] = fit(model, TABLE).predict_proba(TABLE.X)
+
+    if rank == 0:
+        stored = pickle.loads(pickle.dumps(model))
+        results["alone"] = [each.predict_proba(TABLE.X) for each in (model, stored)]
+    with pytest.raises(ValueError, match="the same rows in the same order"):
+        model.fit(TABLE.X[rank::2], TABLE.y[rank::2], groups=TABLE.shortcut[rank::2])
+    (folder / f"{rank}.pkl").write_bytes(pickle.dumps(results))
 
 
 @pytest.fixture(scope="module")
@@ -23,51 +99,34 @@ def ranks(tmp_path_factory):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [
-        # With the GPUs hidden, this launcher's processes run on the CPU.
-        *(sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"),
-        *("--main_process_ip=127.0.0.1", f"--main_process_port={port}"),
-        *(launched.__file__, str(folder)),
-    ]
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-    run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
-    assert run.returncode == 0, run.stderr[-4000:]
+    launch(run_process, folder, port, n_processes=2)
     return [pickle.loads((folder / f"{rank}.pkl").read_bytes()) for rank in range(2)]
 
 
+# One test, as each of pytest's workers that took part of it would start the processes again.
 def test_two_processes_train_the_model_of_one(ranks):
-    for rank in ranks:
-        for model, attributes in zip(rank["cases"], rank["attributes"], strict=True):
-            vars(model).update(attributes)
-    for case, first, second in zip(CASES, ranks[0]["cases"], ranks[1]["cases"], strict=True):
-        alone = fit_case(*case, False)
-        proba = first.predict_proba(TABLE.X)
-        assert_array_equal(proba, second.predict_proba(TABLE.X))
-        assert_allclose(proba, alone.predict_proba(TABLE.X), atol=1e-4, err_msg=str(case))
-        assert_allclose(second.sample_weight_, alone.sample_weight_, rtol=1e-3)
-        if isinstance(alone, BLOODClassifier):
-            assert alone.shortcut_errors_.shape[1] == 1
-            assert_array_equal(first.shortcut_errors_, alone.shortcut_errors_)
-            assert_array_equal(second.shortcut_errors_, alone.shortcut_errors_)
-        if "group_weights" in alone.history_[0]:
-            weights = [model.history_[:, "group_weights"] for model in (first, second, alone)]
-            assert weights[0] == weights[1]
-            assert_allclose(weights[0], weights[2], atol=1e-5)
+    first, second = ranks
+    for name in ("cases", "own_seeds", "cached", "whole", "resumed"):
+        np.testing.assert_equal(first[name], second[name], err_msg=name)
+
+    for (cls, params), found in zip(CASES, first["cases"], strict=True):
+        alone, case = fit_case(cls, params, False), f"{cls.__name__} with {params}"
+        assert_allclose(found["proba"], alone["proba"], atol=1e-4, err_msg=case)
+        assert_allclose(found["sample_weight"], alone["sample_weight"], rtol=1e-3, err_msg=case)
+        assert_allclose(found["group_weights"], alone["group_weights"], atol=1e-5, err_msg=case)
+        if cls is BLOODClassifier:
+            assert alone["shortcut_errors"].shape[1] == 1
+            assert_array_equal(found["shortcut_errors"], alone["shortcut_errors"])
 
     # Between them, they run each training row once.
-    seen = [{row.tobytes() for row in rank["seen"].numpy()} for rank in ranks]
+    seen = [{row.tobytes() for row in rank["seen"]} for rank in ranks]
     assert not seen[0] & seen[1]
     assert len(seen[0] | seen[1]) == 483 - 48
     assert abs(len(seen[0]) - len(seen[1])) <= 1
 
-    # With no seed, other starting weights, dropout and BatchNorm, they still end alike.
-    first, second = (rank["unseeded"] for rank in ranks)
-    assert_array_equal(first.predict_proba(TABLE.X), second.predict_proba(TABLE.X))
-    assert first.history_[:, "group_weights"] == second.history_[:, "group_weights"]
-    assert len(first.history_[0, "group_weights"]) == 2 * 2 * 2
+    # With their own seeds, starting weights, dropout and BatchNorm, they found a shortcut together.
+    assert len(first["own_seeds"]["group_weights"][0]) == 2 * 2 * 2
 
-    assert np.ptp([rank["cached"] for rank in ranks], axis=(0, 1)).max() == 0
-    for rank in ranks:
-        assert_array_equal(rank["resumed"], ranks[0]["whole"])
-        assert "the same rows in the same order" in rank["sharded"]
-    assert_array_equal(ranks[0]["alone"], ranks[0]["whole"])
+    assert_array_equal(*first["cached"])
+    assert_array_equal(first["resumed"], first["whole"])
+    assert_array_equal(first["alone"], [first["whole"]] * 2)

@@ -24,7 +24,6 @@ from helpers import (
 from numpy.testing import assert_allclose
 
 from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, NURDClassifier, PoEClassifier
-from skood._utils import transfer
 from skood.corruptions import GaussianNoise, PatchRandomization
 
 pytestmark = [
@@ -69,11 +68,16 @@ def test_faster_ways_to_run_learn_the_task(params):
     assert model.score(IMAGES.X, IMAGES.y) > 0.95
 
 
+def leave_no_room(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (4, 4))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", torch.cuda.memory_allocated)
+
+
 @sees_the_meaning
 def test_rows_that_do_not_fit_give_the_same_model(monkeypatch):
     model = quick(NURDClassifier, biased_transform=PatchRandomization(4), augment=GaussianNoise())
     resident = fit(model, IMAGES).predict_proba(IMAGES.X)
-    monkeypatch.setattr(transfer, "room_on", lambda device: 1)
+    leave_no_room(monkeypatch)
     assert_allclose(fit(model, IMAGES).predict_proba(IMAGES.X), resident, atol=0.02)
 
 
@@ -92,7 +96,7 @@ def forbidding_waits():
 @sees_the_meaning
 def test_a_step_never_waits_for_the_gpu(cls, fits, monkeypatch):
     if not fits:
-        monkeypatch.setattr(transfer, "room_on", lambda device: 1)
+        leave_no_room(monkeypatch)
     params = {"biased_transform": PatchRandomization(4)} if cls in BIASED else {}
     params |= {"joint": True} if cls is PoEClassifier else {}
     watch_steps(monkeypatch, forbidding_waits)
