@@ -1,8 +1,9 @@
-"""How often do the 95% intervals hold the true value, at 30 positives a group?
+"""How often do the 95% intervals hold the true value, with few positives in a group?
 
 Scores are normal within each class, and a prediction is positive above the threshold of 90%
 specificity. With patients, each has three rows of one class, whose scores have a correlation of
-0.6. The true value is the metric on a million scores at evenly spaced quantiles of each class.
+0.6. With --unequal, each has 1 to 30. The true value is the metric on a million scores at evenly
+spaced quantiles of each class.
 
 --tool chooses the intervals:
 
@@ -22,17 +23,17 @@ from joblib import Parallel, delayed
 from runner import print_table
 from scipy.special import expit, ndtri
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import get_scorer, roc_curve
-from skood.metrics._resampling import resample
+from sklearn.metrics import get_scorer, make_scorer, roc_curve
 
 from skood._evaluation.metric import Metric
 from skood._evaluation.predictions import Predictions
+from skood._evaluation.scores import Score, resample
 from skood.metrics import group_report
 from skood.model_selection import compare
 
-POSITIVES, ROWS_OF_PATIENT, CORRELATION = 30, 3, 0.6
-# AUROC, negatives, and the spread of the positives' scores against the negatives'.
-CASES = [(0.7, 270, 1), (0.8, 30, 1), (0.85, 120, 1.5), (0.93, 120, 1)]
+ROWS_OF_PATIENT, MOST_ROWS, CORRELATION = 3, 30, 0.6
+# AUROC, negatives for each positive, and the spread of the positives' scores against theirs.
+CASES = [(0.7, 9, 1), (0.8, 1, 1), (0.85, 4, 1.5), (0.93, 4, 1)]
 GROUPS_AT_ONCE = 20  # Each group is one repeat, and they share the cost of a call.
 # The second model of a difference: the loss in AUROC, and the correlation with the first's noise.
 LOSS, LIKENESS = 0.05, 0.8
@@ -91,22 +92,25 @@ def weaker(case):
     return (case[0] - LOSS, *case[1:])
 
 
-def draw(case, rows_of_patient, n_groups, rng, is_cohort):
+def draw(case, rows_of_patient, n_groups, rng, options):
     """Return labels, two models' probabilities, groups and patients."""
-    y = np.tile(np.repeat([1, 0], [POSITIVES, case[1]]), n_groups)
-    if is_cohort:
+    y = np.tile(np.repeat([1, 0], options.positives * np.array([1, case[1]])), n_groups)
+    size_of_group = len(y) // n_groups
+    if options.cohort:
         y = rng.choice(y, len(y))
+    if options.unequal and rows_of_patient > 1:
+        rows_of_patient = rng.integers(MOST_ROWS, size=len(y)) + 1
     patient = np.arange(len(y)).repeat(rows_of_patient)
     noise = CORRELATION**0.5 * rng.normal(size=(len(y), 2))[patient]
     first, other = (noise + (1 - CORRELATION) ** 0.5 * rng.normal(size=noise.shape)).T
     second, y = LIKENESS * first + (1 - LIKENESS**2) ** 0.5 * other, y[patient]
     X = np.c_[probabilities(case, y, first), probabilities(weaker(case), y, second)]
-    return y, X, patient // (POSITIVES + case[1]), patient
+    return y, X, patient // size_of_group, patient
 
 
 @cache
 def true_value(metric, case):
-    sizes = np.array([POSITIVES, case[1]]) * (10**6 // (POSITIVES + case[1]))
+    sizes = np.array([1, case[1]]) * (10**6 // (1 + case[1]))
     y = np.repeat([1, 0], sizes)
     proba = probabilities(case, y, np.concatenate([ndtri((np.arange(n) + 0.5) / n) for n in sizes]))
     if callable(metric):
@@ -123,14 +127,16 @@ def true_value(metric, case):
 
 def percentiles(metric, data, rng):
     measure, data = Metric.resolve(metric).bind(data.renumbered(), np.array([0, 1]))
-    resampled = resample(measure, [data], data.clusters.max() + 1, 500, rng)
-    return np.nanquantile(resampled, [0.025, 0.975])
+    score = Score(measure, data, measure(data))
+    resample([score], data.clusters.max() + 1, 500, rng.integers(2**32))
+    return np.nanquantile(score.resampled, [0.025, 0.975])
 
 
-def intervals(metric, case, rows_of_patient, rng, tool, is_cohort):
+def intervals(metric, case, rows_of_patient, rng, settings):
     """Return the intervals of some new samples."""
+    tool = settings.tool
     n_groups = 3 if tool == "difference" else GROUPS_AT_ONCE
-    y, X, groups, patient = draw(case, rows_of_patient, n_groups, rng, is_cohort)
+    y, X, groups, patient = draw(case, rows_of_patient, n_groups, rng, settings)
     takes, by_class = METRICS[metric]
     y_pred = X[:, 0] if takes == "scores" else (X[:, 0] > 0.5).astype(int)
     if tool == "percentile":
@@ -143,6 +149,7 @@ def intervals(metric, case, rows_of_patient, rng, tool, is_cohort):
     if tool in ("compare", "difference"):
         # These models learn nothing, so any folds will do.
         odd, even = np.flatnonzero(patient % 2), np.flatnonzero(patient % 2 == 0)
+        options["metric"] = make_scorer(metric) if callable(metric) else metric
         options |= {"cv": [(odd, even), (even, odd)], "seeds": 1, "verbose": 0}
         result = compare({"a": Given(0), "b": Given(1)}, X, y, baseline="b", **options)
         if tool == "difference":
@@ -159,7 +166,7 @@ def coverage(metric, case, rows_of_patient, options):
         truth -= true_value(metric, weaker(case))
     found = []
     while len(found) < options.repeats:
-        found += intervals(metric, case, rows_of_patient, rng, options.tool, options.cohort)
+        found += intervals(metric, case, rows_of_patient, rng, options)
     low, high = np.array(found[: options.repeats]).T
     return 100 * np.mean((low <= truth) & (truth <= high))
 
@@ -172,14 +179,18 @@ if __name__ == "__main__":
     )
     parser.add_argument("--metrics", nargs="+", choices=names, default=list(names))
     parser.add_argument("--tool", choices=tools, default=tools[0])
-    parser.add_argument(
-        "--cohort", action="store_true", help="draw the classes too: 30 positives on average"
-    )
+    parser.add_argument("--positives", type=int, default=30, help="rows or patients in a group")
+    parser.add_argument("--cohort", action="store_true", help="draw the classes too")
+    parser.add_argument("--unequal", action="store_true", help="vary the patients' numbers of rows")
     parser.add_argument("--repeats", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
-    sizes = [ROWS_OF_PATIENT] if options.tool == "independent" else [1, ROWS_OF_PATIENT]
+    sizes = (
+        [ROWS_OF_PATIENT]
+        if options.tool == "independent" or options.unequal
+        else [1, ROWS_OF_PATIENT]
+    )
     columns = list(product(sizes, CASES))
     header = [f"{'patients' if n > 1 else 'rows'}, AUROC {case[0]}" for n, case in columns]
 

@@ -40,6 +40,15 @@ def rank_clusters(
     return cluster, np.argsort(order)
 
 
+def draw_evenly(classes: np.ndarray, size: int | None, rng: np.random.Generator) -> np.ndarray:
+    """Return sorted positions. The classes take turns to give a random row, while each has any."""
+    turns = np.empty(len(classes))
+    for code in np.unique(classes):
+        members = np.flatnonzero(classes == code)
+        turns[members] = rng.permutation(len(members)) + rng.random()
+    return np.sort(turns.argsort()[:size])
+
+
 def on_each_fold(
     fit_and_predict: Callable[[Any, Any], _Result],
     candidates: Sequence,

@@ -225,16 +225,11 @@ def audit_shortcuts(
         except (OSError, TypeError, ValueError) as error:
             # The columns' findings do not need the rows.
             cause = textwrap.shorten(str(error), 200)
-            rows, notes = (
-                None,
-                [*notes, f"There are no pictures or words, as X cannot be read: {cause}"],
-            )
+            rows = None
+            notes.append(f"There are no pictures or words, as X cannot be read: {cause}")
 
     given = {"metadata": metadata, "split_groups": split_groups}
-    arguments = [
-        "None" if X is None else "X",
-        "y",
-    ]
+    arguments = ["None" if X is None else "X", "y"]
     arguments += [] if has_defaults else ["biased_transforms" if has_views else "[]"]
     arguments += ["y_pred=y_pred", *(f"{k}={k}" for k, value in given.items() if value is not None)]
     audit = Audit(

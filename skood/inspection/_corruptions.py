@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from sklearn.pipeline import Pipeline
 
+from skood._evaluation.folds import draw_evenly
 from skood._inputs.containers import as_container
 from skood._inputs.groups import encode_groups
 from skood._inputs.images.arrays import (
@@ -19,7 +20,8 @@ from skood._inputs.images.arrays import (
     find_channel_axis,
 )
 from skood._inputs.images.detection import as_image_source
-from skood._utils.extras import require
+from skood._utils.plots import pyplot
+from skood._utils.reports import printable
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import Interval, validate_params
 from skood.corruptions import (
@@ -108,7 +110,6 @@ def plot_corruptions(
     >>> [axes.get_ylabel().split() for axes in figure.axes]
     [['Original'], ['ROIMask', 'mask_size=4'], ['ROIMask', 'mask_size=0.75']]
     """
-    pyplot = require("matplotlib.pyplot", extra="plot")
     titled = _with_titles(corruptions)
     seed = Seed.of(random_state)
     sample, labels = _sample(as_container(X, "X"), y, n_images, channel_axis, seed.numpy())
@@ -126,24 +127,23 @@ def plot_corruptions(
         is_signed = any(isinstance(step, FrequencyFilter) for step in steps)
         pairs = zip(images, originals, strict=True)
         rows.append((title, [to_screen(*pair, is_signed=is_signed) for pair in pairs]))
-    return _draw(pyplot, rows, labels)
+    return _draw(rows, labels)
 
 
 def _with_titles(corruptions: Any) -> list[tuple[str, Any]]:
     if corruptions is None:
         corruptions = [cls(size) for cls, sizes in _SWEEP.items() for size in sizes]
+    values = corruptions if isinstance(corruptions, list | tuple) else [corruptions]
     if isinstance(corruptions, Mapping):
-        titles, values = list(corruptions), list(corruptions.values())
-    else:
-        titles = None
-        values = list(corruptions) if isinstance(corruptions, list | tuple) else [corruptions]
+        values = list(corruptions.values())
     for value in values:
         if isinstance(value, type) or not hasattr(value, "fit_transform"):
             raise TypeError(
                 f"corruptions holds {value!r}, which is not a transformer. Pass instances, such as "
                 "ROIMask(0.5), or Pipelines of them, in a list or a dict."
             )
-    return list(zip(map(str, titles) if titles else map(_title, values), values, strict=True))
+    titles = map(str, corruptions) if isinstance(corruptions, Mapping) else map(_title, values)
+    return list(zip(titles, values, strict=True))
 
 
 def _title(corruption: Any) -> str:
@@ -155,12 +155,10 @@ def _title(corruption: Any) -> str:
             continue
         for i, (name, parameter) in enumerate(inspect.signature(type(step)).parameters.items()):
             value = getattr(step, name)
-            if name not in ("channel_axis", "random_state") and (
-                not i or value != parameter.default
-            ):
-                lines.append(
-                    f"{name}={float(f'{value:.4g}') if isinstance(value, float) else value}"
-                )
+            is_changed = name not in ("channel_axis", "random_state") and value != parameter.default
+            if i == 0 or is_changed:
+                shown = float(f"{value:.4g}") if isinstance(value, float) else value
+                lines.append(f"{name}={shown}")
     return "\n".join(lines)
 
 
@@ -180,24 +178,12 @@ def _sample(
     if source is None and not (is_array or isinstance(X, list | tuple)):
         X = check_images(X)
     n_rows = len(X if source is None else source)
-    positions, labels = _choose(n_rows, y, n_images, rng)
+    codes, classes = encode_groups(np.zeros(n_rows) if y is None else y, n_rows=n_rows, name="y")
+    positions = sorted(draw_evenly(codes, n_images, rng).tolist(), key=codes.__getitem__)
+    labels = [] if y is None else [classes[code] for code in codes[positions]]
     if source is not None:
         return read_arrays(X, source, positions, channel_axis), labels
     return check_images([X[i] for i in positions], name="the sample of X"), labels
-
-
-def _choose(n_rows: int, y: Any, n_images: int, rng: np.random.Generator) -> tuple[list[int], list]:
-    """Return positions in order, class by class if there are labels, and those labels."""
-    if y is None:
-        return np.sort(rng.choice(n_rows, min(n_images, n_rows), replace=False)).tolist(), []
-    codes, classes = encode_groups(as_container(y, "y"), n_rows=n_rows, name="y")
-    shuffled = rng.permutation(n_rows)
-    by_class = np.argsort(codes[shuffled], kind="stable")
-    turn = np.empty(n_rows, dtype=int)
-    turn[by_class] = np.concatenate(list(map(np.arange, np.bincount(codes))))
-    chosen = shuffled[np.argsort(turn, kind="stable")[:n_images]]
-    chosen = chosen[np.lexsort([chosen, codes[chosen]])]
-    return chosen.tolist(), [classes[code] for code in codes[chosen]]
 
 
 def _pixels_of(images: Any, channel_axis: int | str, name: str) -> list[np.ndarray]:
@@ -210,10 +196,12 @@ def _pixels_of(images: Any, channel_axis: int | str, name: str) -> list[np.ndarr
     return list(np.moveaxis(channels_first(images, axis), 1, 3))
 
 
-def _draw(pyplot: Any, rows: list[tuple[str, list[np.ndarray]]], labels: list) -> "Figure":
+def _draw(rows: list[tuple[str, list[np.ndarray]]], labels: list) -> "Figure":
     n_columns = len(rows[0][1])
     width = _TITLE_INCHES + _CELL_INCHES * n_columns
-    headings = [textwrap.fill(str(label), _LABEL_CHARACTERS, max_lines=5) for label in labels]
+    headings = [
+        textwrap.fill(printable(str(label)), _LABEL_CHARACTERS, max_lines=5) for label in labels
+    ]
     above = _LINE_INCHES * max((2 + each.count("\n") for each in headings), default=0)
     height = _CELL_INCHES * len(rows) + above
     # Fixed margins, since a layout engine takes seconds over this many axes.
@@ -223,7 +211,7 @@ def _draw(pyplot: Any, rows: list[tuple[str, list[np.ndarray]]], labels: list) -
         "bottom": 0.005,
         "top": 0.995 - above / height,
     }
-    figure, grid = pyplot.subplots(
+    figure, grid = pyplot().subplots(
         len(rows),
         n_columns,
         figsize=(width, height),

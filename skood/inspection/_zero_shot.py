@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from tqdm.auto import tqdm
 
+from skood._evaluation.folds import draw_evenly
 from skood._inputs.groups import encode_groups
 from skood._inputs.images.arrays import CHANNEL_AXIS_CONSTRAINT
 from skood._inputs.images.rows import FileImages, ImageRows, SourceImages
@@ -126,7 +128,9 @@ def zero_shot_labels(
     # A Dataset may draw from torch's generator, and a pipeline always does.
     with seed.seeding_reads():
         rows, found = read_rows(X, channel_axis=channel_axis)
-        positions = _sample(len(rows), y, n_samples, seed.numpy())
+        labels = np.zeros(len(rows)) if y is None else y
+        classes = encode_groups(labels, n_rows=len(rows), name="y")[0]
+        positions = draw_evenly(classes, n_samples, seed.numpy())
         if isinstance(rows, ImageRows):
             is_unit = getattr(found, "pixels", None) == "unit" and not isinstance(rows, FileImages)
             pictures = (_picture(rows, i, is_unit) for i in positions)
@@ -169,16 +173,6 @@ def _read_concepts(concepts: Any) -> list[str]:
     return phrases
 
 
-def _sample(n_rows: int, y: Any, n_samples: int | None, rng: np.random.Generator) -> np.ndarray:
-    """Let the classes take turns to give a random row, for as long as each has any."""
-    classes = np.zeros(n_rows) if y is None else encode_groups(y, n_rows=n_rows, name="y")[0]
-    turns = np.empty(n_rows)
-    for code in np.unique(classes):
-        members = np.flatnonzero(classes == code)
-        turns[members] = rng.permutation(len(members)) + rng.random()
-    return np.sort(turns.argsort()[:n_samples])
-
-
 def _concept_of(text: str, concepts: list[str], pipeline: Any) -> str:
     """Add up the scores of a long text's parts, as the pipeline would read only its start."""
     tokenizer = pipeline.tokenizer
@@ -197,8 +191,6 @@ def _concept_of(text: str, concepts: list[str], pipeline: Any) -> str:
 
 def _picture(rows: ImageRows, i: int, is_unit: bool) -> Any:
     """Return a row as a PIL image of its own size, since the model's processor resizes it."""
-    from PIL import Image
-
     if isinstance(rows, SourceImages):
         pixels = rows.source.read(i)
     else:
