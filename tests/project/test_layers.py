@@ -14,6 +14,7 @@ LAYERS = [
     {"_utils"},
     {"_compat"},
     {"_inputs"},
+    {"_evaluation"},
     {"corruptions"},
     {"modules"},
     {"_training"},
@@ -24,7 +25,9 @@ LAYERS = [
     {"_robust"},
 ]
 FILES = {
-    ".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text("utf-8")
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(
+        ".__init__"
+    ): path.read_text("utf-8")
     for path in (ROOT / "skood").rglob("*.py")
     if path.parent.name != "skood"
 }
@@ -56,6 +59,16 @@ def test_each_package_imports_only_from_those_above_it():
     assert used.keys() == level.keys()
     for package, others in used.items():
         assert all(level[other] <= level[package] for other in others), (package, others)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports within a function count too, and so do those that only annotations need."""
+    used = {
+        name: {each if each in FILES else each.rpartition(".")[0] for each in imports_of(source)}
+        for name, source in FILES.items()
+    }
+    assert any(modules & FILES.keys() for modules in used.values())
+    TopologicalSorter(used).prepare()  # Its error names the modules of a circle.
 
 
 def test_private_names_of_other_libraries_are_used_in_one_module_each():

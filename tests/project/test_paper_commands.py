@@ -15,12 +15,11 @@ from types import NoneType
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ALL, ROOT
 from miniatures import write_all
 from PIL import Image
 
 from skood import BLOODClassifier, DFLClassifier, GroupDROClassifier, JTTClassifier, NURDClassifier
-from skood._estimators.base import BaseClassifier
 from skood.corruptions import FrequencyFilter, NGramRandomization, ROIMask
 
 
@@ -34,15 +33,16 @@ def data(tmp_path_factory):
 @pytest.fixture
 def table_of(data, tmp_path, monkeypatch, capsys):
     """Run a script whose models predict `answer(model, X)`, and return its table's figures."""
-    predict = BaseClassifier.predict
+    predict = {cls: cls.predict for cls in ALL}
 
     def run(answer, script, *arguments):
         def replaced(model, X):
-            assert predict(model, X).shape == (len(X),)
+            assert predict[type(model)](model, X).shape == (len(X),)
             return answer(model, X)
 
         arguments = [script, *map(str, arguments), "--seeds", "0", "--results", str(tmp_path)]
-        monkeypatch.setattr(BaseClassifier, "predict", replaced)
+        for cls in ALL:
+            monkeypatch.setattr(cls, "predict", replaced)
         monkeypatch.setattr("sys.argv", arguments)
         monkeypatch.setenv("SKOOD_DATA", str(data))
         monkeypatch.syspath_prepend(ROOT / "benchmarks")
