@@ -125,7 +125,8 @@ class BaseClassifier(Shell):
         sample_weight : array-like of shape (n,), default=None
             The rows' weights. A row of weight 0 is left out.
         split_groups : array-like of shape (n,), default=None
-            The unit that no internal split may divide, such as the patient.
+            The unit that no internal split may divide, such as the patient. Copies of a row are
+            kept together too.
         X_val, y_val, groups_val, sample_weight_val : default=None
             Rows on which to choose the epoch, in place of `validation_fraction` of `X`.
 

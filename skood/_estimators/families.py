@@ -106,7 +106,8 @@ class BiasedModelClassifier(BaseClassifier):
         sample_weight : array-like of shape (n,), default=None
             The rows' weights. A row of weight 0 is left out.
         split_groups : array-like of shape (n,), default=None
-            The unit that no internal split may divide, such as the patient.
+            The unit that no internal split may divide, such as the patient. Copies of a row are
+            kept together too.
         nuisance : array-like of shape (n,) or (n, n_columns), default=None
             Known nuisance values, categorical or numeric, for the biased model to see in place
             of `biased_transform(X)`. Missing values are inferred from the rows that have one, of

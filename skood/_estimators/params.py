@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ import torch
 from skood._fitting.method import TrainingPlan
 from skood._inputs.data import Data
 from skood._training.objective import Objective
-from skood._utils.transfer import send
+from skood._utils.device import send
 from skood.modules._building import as_logits
 
 
@@ -21,14 +21,17 @@ class Plan:
     the whole method. PoE, XRM and BLOOD also need `offset`, and GroupDRO, IRM, PI and BLOOD need
     `groups`. `loss` applies them all.
 
+    `fit` draws even batches for GroupDRO, IRM and PI. Their plans reach the same objective from
+    shuffled batches: weights even out the groups, IRM's penalty is estimated without bias, and PI
+    finds its worst group as GroupDRO does.
+
     Attributes
     ----------
     classes : ndarray of shape (n_classes,)
         The labels, sorted. The columns of the logits, and of `offset`, are in this order.
     sample_weight : ndarray of shape (n,)
         The factor on each row's cross-entropy, with a mean of 1. It includes the `sample_weight`
-        and `class_weight` that were given. For GroupDRO, IRM and PI it evens out the groups, which
-        `fit` does by drawing even batches.
+        and `class_weight` that were given. For GroupDRO, IRM and PI it evens out the groups.
     offset : ndarray of shape (n, n_classes) or None
         What the shortcut says of each row. It is added to the logits in the loss, so that the
         network learns only the rest, and is never added to predict.
@@ -166,7 +169,8 @@ class Plan:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         name, config, progress = state["_objective"]
-        kind = next(each for each in (Objective, *Objective.__subclasses__()) if each.name == name)
+        kinds: list[type[Objective]] = [Objective, *Objective.__subclasses__()]
+        kind = next(each for each in kinds if each.name == name)
         vars(self).update(state, _objective=kind(**config))
         self._objective.load_state_dict({key: torch.tensor(v) for key, v in progress.items()})
 

@@ -15,11 +15,10 @@ from skood._fitting.problem import Problem
 from skood._inputs.arguments import labels_and_weights
 from skood._inputs.containers import as_container
 from skood._inputs.data import sklearn_takes
-from skood._inputs.formats import InputFormat, TableFormat
+from skood._inputs.formats import InputFormat, TableFormat, TextFormat
 from skood._inputs.images.rows import ArrayImages
 from skood._inputs.rows import Rows
 from skood._inputs.tables.rows import TableRows
-from skood._inputs.text.format import TextFormat
 from skood._utils.sklearn_private import validate_features
 
 

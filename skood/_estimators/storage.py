@@ -19,23 +19,21 @@ from skood._fitting.preprocessing import preprocessor_of
 from skood._fitting.problem import Problem
 from skood._inputs.formats import (
     ArrayFormat,
+    ImageFormat,
     InputFormat,
     MixedTableFormat,
     RawTableFormat,
     TableFormat,
+    TextFormat,
 )
-from skood._inputs.images.format import ImageFormat
 from skood._inputs.tables.columns import Column
-from skood._inputs.text.format import TextFormat
 from skood._training.callbacks import live_objects
 from skood._training.net import Net
-from skood._utils.cpu_copy import on_cpu
-from skood._utils.parametrized import picklable, reparametrized
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
+from skood._utils.pickling import on_cpu, picklable, reparametrized
 from skood.modules import MLP, ConvNet
 from skood.modules._encoders import FrozenPairNetwork, FrozenTextNetwork, TextNetwork
-from skood.modules._pooled_network import PooledImageNetwork
-from skood.modules._pretrained import ImageNetwork, PretrainedNetwork
+from skood.modules._pretrained import ImageNetwork, PooledImageNetwork, PretrainedNetwork
 from skood.modules._sealing import seal, unseal
 from skood.modules._tables import SparseNetwork, TableNetwork
 

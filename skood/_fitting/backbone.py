@@ -18,9 +18,8 @@ from skood._fitting.feature_cache import FeatureCache
 from skood._inputs.rows import BatchCorruption, PlainRows, Rows
 from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
-from skood._utils.backends import backend_of
 from skood._utils.caching import cached, digest, folder_of
-from skood._utils.device import CPU
+from skood._utils.device import CPU, backend_of
 from skood._utils.display import progress_bar
 from skood.modules._encoders import TextNetwork
 from skood.modules._pretrained import PretrainedNetwork

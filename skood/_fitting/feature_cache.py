@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from skood._utils.kept_files import discard_damaged, locked, verified, with_checksum
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 
 # Only a reader that may not take the lock can meet a writer, which is done in a moment.
 _SECONDS_TO_WAIT = 60

@@ -8,14 +8,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from skood._inputs.formats import InputFormat
-from skood._inputs.images.format import ImageFormat
+from skood._inputs.formats import ImageFormat, InputFormat
 from skood._inputs.images.rows import ImageRows
 from skood._inputs.images.scale import Scale
 from skood._inputs.rows import PlainRows
 from skood._inputs.text.rows import TextRows
 from skood._inputs.text.tokens import Tokenizer
-from skood.corruptions._batches import augmentation_transforms
+from skood.corruptions._corruption import augmentation_transforms
 from skood.modules._encoders import TextNetwork
 from skood.modules._loading.images import PretrainedImages
 from skood.modules._loading.text import PretrainedText

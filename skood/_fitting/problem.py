@@ -9,6 +9,7 @@ import numpy as np
 from skorch.helper import SliceDataset
 from torch.utils.data import Dataset
 
+from skood._evaluation.copies import with_copies
 from skood._fitting.backbone import Backbone, FeatureRows
 from skood._fitting.preprocessing import Preprocessor, prepare_for_module
 from skood._fitting.settings import Settings
@@ -16,8 +17,8 @@ from skood._fitting.weights import with_class_weight
 from skood._inputs.arguments import read_training_data, read_validation_data
 from skood._inputs.data import Data, require_two_classes
 from skood._inputs.formats import ArrayFormat, InputFormat
-from skood._inputs.images.detection import labels_of
 from skood._inputs.images.rows import ArrayImages
+from skood._inputs.images.sources import labels_of
 from skood._inputs.labelling import check_indexes
 from skood._inputs.nuisance import read_nuisance
 from skood._inputs.reading import read_rows
@@ -84,7 +85,8 @@ class Problem:
         validation = _read_validation(X_val, of_validation, preprocessor, data.classes)
         n_validation_rows = None if validation is None else len(validation)
         nuisance, nuisance_val = read_nuisance(nuisance, len(data), nuisance_val, n_validation_rows)
-        data = replace(data, rows=rows, nuisance=nuisance)
+        units = with_copies(data.split_groups, X)
+        data = replace(data, rows=rows, nuisance=nuisance, split_groups=units)
         validation = validation and replace(validation, nuisance=nuisance_val)
         processes = trainer.execution.processes
         if processes.count > 1:

@@ -10,15 +10,13 @@ import torch
 
 from skood._fitting.sklearn_models import reads_strings_itself
 from skood._fitting.sklearn_tables import encodes_columns
-from skood._inputs.formats import InputFormat, MixedTableFormat
-from skood._inputs.images.format import ImageFormat
+from skood._inputs.formats import ImageFormat, InputFormat, MixedTableFormat, TextFormat
 from skood._inputs.reading import Target, read_rows
 from skood._inputs.rows import PlainRows, Rows
 from skood._inputs.tables.reading import warn_of_unused_columns
 from skood._inputs.tables.rows import TableRows
-from skood._inputs.text.format import TextFormat
 from skood._training.execution import Execution
-from skood._training.processes import ALONE, LaunchedProcesses, Processes
+from skood._training.processes import ALONE, Processes
 from skood._training.trainer import Trainer
 from skood._utils.device import advising_on_memory, resolve_device
 from skood._utils.seeding import Seed
@@ -86,11 +84,11 @@ class Settings:
                 "freeze_backbone=True needs a pretrained module, as the default networks start "
                 "from nothing. Set module, for example to 'microsoft/resnet-18'."
             )
-        processes: Processes = ALONE
         if self.distributed:
-            processes = launched = LaunchedProcesses(self.device)
-            device = launched.device
+            processes = Processes.launched(self.device)
+            device = processes.device
         else:
+            processes = ALONE
             device = resolve_device(self.device, for_pretrained=isinstance(module, Pretrained))
         return Trainer(
             n_classes=len(classes),

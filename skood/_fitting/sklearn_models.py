@@ -27,7 +27,7 @@ from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
 from skood._inputs.text.strings import read_texts
 from skood._utils.seeding import Seed
-from skood.corruptions._base import Corruption
+from skood.corruptions._corruption import Corruption
 
 
 def clone_for(estimator: Any, rows: Rows, seed: Seed) -> Any:

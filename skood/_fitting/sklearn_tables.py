@@ -19,7 +19,7 @@ from skood._inputs.tables.columns import Column
 from skood._inputs.tables.reading import RawTableRows, has_plain_numbers
 from skood._inputs.tables.rows import TableRows
 from skood._utils.sklearn_private import take_rows
-from skood.corruptions._table import TableCorruption
+from skood.corruptions.tabular import TableCorruption
 
 _RARE = "(rare)"
 _MAX_BINS, _MAX_ONE_HOT = 255, 100

@@ -128,5 +128,5 @@ def _inferred_attributes(data: Data, inferences: list[Inference]) -> dict[str, A
 
 def _balance_of(bias: Bias) -> Balance:
     """Reweight the validation rows, or the best epoch would be the one that uses the shortcut."""
-    of_validation = bias.validation and _balance_of(bias.validation)
+    of_validation = _balance_of(bias.validation) if bias.validation else None
     return Balance(bias.independence_factors(), bias.errors.astype(np.int64), of_validation)

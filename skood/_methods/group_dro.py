@@ -121,7 +121,7 @@ class GroupDRO(Method):
         factors = even_groups(group, data)
         if self.by_class and data.class_factors is not None and not problem.counts_classes_equally:
             factors *= data.class_factors[data.y]  # Evening out the groups cancelled them.
-        count = np.count_nonzero(sizes)
+        count = int(np.count_nonzero(sizes))
         share = (sizes > 0) / count
         return TrainingPlan(
             WorstGroupLoss(share, self.group_lr, all_present=count <= _GROUPS_PER_STEP),

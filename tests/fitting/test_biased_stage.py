@@ -56,12 +56,15 @@ def test_cross_fitting_sees_through_a_model_that_memorises():
     assert model.biased_accuracy_ == 1
 
 
-def test_folds_keep_patients_whole():
-    # Each patient has four identical rows, so a neighbour gives the label away.
+def test_folds_keep_patients_and_copies_of_a_row_whole():
+    # Each patient has four like rows, so a neighbour gives the label away.
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(150, 3)).repeat(4, axis=0), rng.integers(2, size=150).repeat(4)
     patient = np.arange(150).repeat(4)
     model = NURDClassifier(biased_estimator=KNeighborsClassifier(1), max_epochs=1, random_state=0)
+    with pytest.warns(UserWarning, match="at chance"):
+        model.fit(X, y)
+    X = X + rng.normal(scale=1e-3, size=X.shape)
     with pytest.warns(UserWarning, match="next to no contradicting"):
         assert model.fit(X, y).biased_accuracy_ > 0.95
     for cv in ("auto", GroupKFold(3)):

@@ -195,7 +195,7 @@ class _CrossFitting:
             default = _without_incidentals(problem.trainer.with_default_network())
             model = (default, self.max_epochs, self.budget, self._main_classifier is None)
         transform = None if has_nuisance else self.transform
-        folds = (self.cv, problem.data.split_groups, problem.seed)
+        folds = (self.cv, problem.data.split_groups, problem.data.given_split_groups, problem.seed)
         # These two decide whether the main model's settings can matter.
         is_augmented = self.estimator is None and bool(problem.data.rows.plain.augmentation)
         has = None if has_nuisance else (problem.backbone is not None, is_augmented)

@@ -18,9 +18,9 @@ from skood._inputs.tables.reading import ClassifierRows, RawTableRows
 from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
 from skood._training.trainer import Trainer
+from skood._utils.messages import warn_caller
 from skood._utils.seeding import Seed
-from skood._utils.warnings import warn_caller
-from skood.corruptions._batches import as_batch_corruption
+from skood.corruptions._corruption import as_batch_corruption
 from skood.modules._building import is_default
 
 _OUTPUT = "biased_transform(X)"

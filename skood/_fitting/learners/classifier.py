@@ -31,8 +31,8 @@ from skood._inputs.rows import Rows
 from skood._inputs.text.rows import TextRows
 from skood._training.objective import Objective
 from skood._utils.device import CPU
+from skood._utils.messages import warn_caller
 from skood._utils.seeding import Seed
-from skood._utils.warnings import warn_caller
 
 _ROWS_TO_CHECK = 2000
 _N_FOLDS = 3

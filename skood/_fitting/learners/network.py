@@ -34,8 +34,8 @@ from skood._training.net import Net
 from skood._training.recipes import MAIN_BUDGET, Budget
 from skood._training.trainer import Trainer
 from skood._utils.device import advising_on_memory
+from skood._utils.messages import warn_caller
 from skood._utils.seeding import forked_rng
-from skood._utils.warnings import warn_caller
 from skood.modules._building import as_logits, ends_in_probabilities, gets_table_network, is_default
 from skood.modules._networks import LinearHead
 

@@ -84,7 +84,8 @@ def split_warnings(
 ) -> Iterator[str]:
     """Say where the epoch will not be chosen as the arguments ask."""
     if split.validation is None and fraction is not None:
-        if data.split_groups is not None and fraction * len(data.active) >= MIN_VALIDATION_ROWS:
+        has_enough_rows = fraction * len(data.active) >= MIN_VALIDATION_ROWS
+        if data.given_split_groups is not None and has_enough_rows:
             yield (
                 "keeps the last epoch, because split_groups has no unit that training can spare. "
                 "Pass smaller units, such as patients, or X_val."

@@ -38,7 +38,7 @@ class BLOODClassifier(EnvironmentClassifier):
         "peeling" finds the shortcuts one at a time, before the main model trains. It uses shallow
         models: networks that train for only a few steps, and so learn only the easiest pattern.
         "published" derives shallow models from the network at every step, untested.
-        docs/departures.md compares the two.
+        docs/papers.md compares the two.
     inner_steps : int or "auto", default="auto"
         A shallow model's steps. "auto" is 3 for "published". For "peeling" it is a limit of 16 for
         each class, and 256 in all.
