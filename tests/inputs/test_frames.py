@@ -252,6 +252,7 @@ def test_an_exported_model_takes_the_columns_as_the_docs_say():
 def test_labels_may_be_anything_that_can_be_sorted(classes, estimator):
     y, model = classes[TABLE.y], NURDClassifier(estimator=estimator, random_state=0)
     model.set_params(biased_transform=FeatureMask([0, 1]), biased_estimator=LogisticRegression())
+    model.set_params(cv=2, **({} if estimator else {"max_epochs": 2}))
     expected = model.fit(TABLE.X, TABLE.y).predict(TABLE.X)
     model = pickle.loads(pickle.dumps(model.fit(TABLE.X, y)))
     assert list(model.predict(TABLE.X)) == list(classes[expected])

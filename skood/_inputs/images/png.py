@@ -28,7 +28,8 @@ def open_png(file: IO[bytes]) -> Picture:
     from PIL import UnidentifiedImageError
 
     file.seek(len(SIGNATURE))
-    lean, info = io.BytesIO(), {}
+    lean = io.BytesIO()
+    info: dict = {}
     lean.write(SIGNATURE)
     for kind, head, size in _chunks(file):
         if kind == b"IDAT":

@@ -249,7 +249,7 @@ def labels_of(dataset: Any) -> np.ndarray:
     labels = []
     for i, row in enumerate(rows):
         item = dataset[int(row)]
-        given = item[1] if isinstance(item, tuple | list) and len(item) > 1 else None
+        given: Any = item[1] if isinstance(item, tuple | list) and len(item) > 1 else None
         label = given.tolist() if hasattr(given, "tolist") else given
         label = label[0] if isinstance(label, list | tuple) and len(label) == 1 else label
         if isinstance(label, list | tuple | Mapping) or is_missing(label):
