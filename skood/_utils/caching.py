@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, TypeGuard, TypeVar
 
 import cloudpickle
@@ -73,18 +73,15 @@ def digest(value: Any, *, skipping: Iterable = ()) -> str:
 
     The objects in `skipping` count by their types alone.
     """
-    return _ContentHasher(skipping).hash((value, _VERSION))
+    hasher = _ContentHasher(coerce_mmap=True)
+    hasher.skipped = set(map(id, skipping))
+    return hasher.hash((value, _VERSION))
 
 
 class _ContentHasher(NumpyHasher):
     """joblib's hash, made to follow tensors, and the code that a script or a notebook defines."""
 
-    dispatch_table = cloudpickle.Pickler.dispatch_table
-
-    def __init__(self, skipping: Iterable) -> None:
-        super().__init__(coerce_mmap=True)
-        self.skipped = set(map(id, skipping))
-        self.reduce_code = cloudpickle.Pickler(io.BytesIO()).reducer_override
+    skipped: set[int]
 
     def save(self, value: Any, *args: Any, **kwargs: Any) -> None:
         kind = type(value)
@@ -104,14 +101,27 @@ class _ContentHasher(NumpyHasher):
             value = (str(value.dtype), tuple(value.shape), value.requires_grad, data.numpy())
         elif kind is torch.device:
             value = value.type  # Workers share results, whichever GPU each has.
-        elif kind is CodeType:
-            value = [getattr(value, f"co_{part}") for part in _PARTS_OF_CODE]
-        elif kind is frozenset:
-            value = set(value)  # joblib puts only this kind in order.
+        elif isinstance(value, FunctionType | type):
+            _CodePickler(code := io.BytesIO()).dump(value)
+            value = code.getvalue()
         super().save(value, *args, **kwargs)
 
+
+class _CodePickler(cloudpickle.Pickler):
+    """Pickles code with all that it refers to, and alike in every process.
+
+    joblib would sort a dict that the code refers to, though its order may decide the result.
+    """
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            return [getattr(value, f"co_{part}") for part in _PARTS_OF_CODE]
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        return digest(value) if isinstance(value, torch.Tensor) else None
+
     def reducer_override(self, value: Any) -> Any:
-        reduced = self.reduce_code(value)
+        reduced = super().reducer_override(value)
         if not isinstance(value, type) or reduced is NotImplemented or len(reduced) < 3:
             return reduced
         build, arguments, (attributes, *state), *rest = reduced
