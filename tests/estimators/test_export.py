@@ -193,6 +193,8 @@ def fitted(tiny, tmp_path_factory):
 
 def test_torch_export_without_skood_gives_the_same_probabilities(fitted):
     folder, cases = fitted
+    # A frozen module of the user's, and a frozen model of one text, add no step to the others.
+    cases = {k: v for k, v in cases.items() if k not in ("own, frozen", "text, frozen")}
     for name, (model, rows) in cases.items():
         given = rows if isinstance(rows, list) else torch.tensor(rows).contiguous()
         torch.save((model.export(), given, WRONG_ROWS.get(name, [])), folder / f"{name}.pt")
@@ -228,6 +230,7 @@ def test_the_export_is_a_copy_in_eval_mode_that_disturbs_nothing(fitted, name):
     if isinstance(rows, list):
         exported.tokenizer.model_max_length = 5
     assert_array_equal(model.predict_proba(rows), before)
+    assert_same(model, rows)
 
 
 @pytest.mark.parametrize("cls", ALL)

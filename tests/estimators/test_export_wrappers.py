@@ -91,9 +91,8 @@ def test_what_changes_no_prediction_gives_the_models_own_export(model):
             assert str(assert_same(each)) == str(inner.export())
 
 
-@pytest.mark.usefixtures("short_fits")
 def test_a_robust_classifier_is_exported_alone_and_calibrated():
-    robust = RobustClassifier(Linear, random_state=0).fit(*rows())
+    robust = RobustClassifier(Linear, random_state=0).fit(*rows(n=100))
     assert_same(robust, decides=True, decisions=True)
     assert_same(calibrate(robust))
 

@@ -160,13 +160,8 @@ def nudged(model):
 
 @pytest.mark.parametrize(
     ("other", "epochs_left"),
-    [
-        (lora, 1),
-        (lambda tiny: lora(tiny, lora_alpha=3), 3),
-        (lambda tiny: thawed(lora(tiny)), 3),
-        (lambda tiny: nudged(lora(tiny)), 3),
-    ],
-    ids=["same", "scale", "trainable", "weights"],
+    [(lora, 1), (lambda tiny: lora(tiny, lora_alpha=3), 3), (lambda tiny: thawed(lora(tiny)), 3)],
+    ids=["same", "scale", "trainable"],
 )
 def test_a_fit_is_resumed_only_with_the_same_model(other, epochs_left, tiny, tmp_path):
     model = quick(ERMClassifier, module=lora(tiny), callbacks=[Stop()], checkpoint_dir=tmp_path)

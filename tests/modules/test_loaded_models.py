@@ -62,6 +62,23 @@ def test_a_kept_head_is_put_in_the_order_of_the_classes(names, classes, order, t
     assert list(model.module_.model.config.id2label.values()) == list(map(str, classes))
 
 
+@pytest.mark.parametrize("family", ["as wide as the classes", "distilled"])
+def test_every_layer_that_gives_logits_is_put_in_order_and_no_other(family, tiny):
+    classes = [f"class {i:02}" for i in range(16)]
+    names = {"id2label": dict(enumerate(classes[::-1]))}
+    if family == "distilled":
+        sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+        config = t.DeiTConfig(image_size=16, patch_size=8, intermediate_size=8, **sizes, **names)
+        given, rows = t.DeiTForImageClassificationWithTeacher(config), IMAGES.X
+        params = {"module__image_processor": tiny["vit"]}
+        expected = image_proba(given, load(tiny["vit"], "AutoImageProcessor"), rows)
+    else:
+        given, rows, params = load(tiny["roberta"], TEXT, **names), X, {}
+        expected = proba_of(given)
+    model = untrained(given, validation_fraction=None, **params).fit(rows, np.resize(classes, 40))
+    assert_allclose(model.predict_proba(rows), expected[:, ::-1], atol=1e-5)
+
+
 def test_a_guess_at_the_order_is_reported(tiny):
     given = load(tiny["bert"], TEXT, id2label={0: "yes", 1: "other"})
     with pytest.warns(UserWarning, match="read with 'other' as 'no', 'yes' as 'yes'"):

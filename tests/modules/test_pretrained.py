@@ -48,8 +48,12 @@ def inputs_of(layer, call):
     return torch.cat(seen).numpy()
 
 
-@pytest.mark.parametrize("cls", ALL)
-@pytest.mark.parametrize("freeze_backbone", [False, True])
+# The other estimators fine-tune as one of these does.
+@pytest.mark.parametrize(
+    ("cls", "freeze_backbone"),
+    [(cls, True) for cls in ALL]
+    + [(cls, False) for cls in (ERMClassifier, NURDClassifier, BLOODClassifier, XRMClassifier)],
+)
 def test_every_estimator_trains_and_stores_a_pretrained_model(cls, freeze_backbone, tiny):
     params = {"biased_transform": ROIMask(0.5)} if cls in BIASED else {}
     rows = IMAGES

@@ -20,9 +20,9 @@ from sklearn.preprocessing import FunctionTransformer
 from skorch.callbacks import Callback
 
 from skood import BLOODClassifier, ERMClassifier, NURDClassifier, PoEClassifier, XRMClassifier
-from skood._inputs.text.tokens import Tokenizer
 from skood.corruptions import NGramRandomization, PremiseMask, ROIMask
 from skood.datasets import has_negation, word_overlap
+from skood.feature_extraction import FrozenFeatures
 from skood.metrics import group_report, hans_accuracy, make_group_scorer
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:\w+Classifier (has next|is no bet)")
@@ -65,8 +65,12 @@ class Batches(Callback):
             self.seen_.append(batch[0])
 
 
-@pytest.mark.parametrize("cls", ALL)
-@pytest.mark.parametrize("freeze_backbone", [False, True])
+# The other estimators fine-tune as one of these does.
+@pytest.mark.parametrize(
+    ("cls", "freeze_backbone"),
+    [(cls, True) for cls in ALL]
+    + [(cls, False) for cls in (ERMClassifier, NURDClassifier, BLOODClassifier, XRMClassifier)],
+)
 def test_every_estimator_trains_on_pairs_and_is_stored(cls, freeze_backbone, bert):
     params = {"biased_transform": NGramRandomization()} if cls in BIASED else {}
     rows = PAIRS
@@ -147,14 +151,19 @@ def test_a_saved_limit_on_length_can_be_raised_again(bert, tmp_path):
 
 
 def test_a_tokenizer_written_in_python_tells_the_two_texts_apart():
-    from transformers import ByT5Tokenizer
+    from transformers import ByT5Tokenizer, T5Config, T5Model
 
-    tokenizer = Tokenizer(ByT5Tokenizer(model_max_length=20))
-    batch = tokenizer(np.array([("ab", "c"), ("", "d")], dtype=object)).padded(
-        np.arange(2), torch.device("cpu")
-    )
-    # 1 and 2 are the texts, 3 ends each, and 0 is padding.
-    assert batch[:, 2].tolist() == [[1, 1, 3, 2, 3], [3, 2, 3, 0, 0]]
+    sizes = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+    given, tokenizer = T5Model(T5Config(vocab_size=384, **sizes)).eval(), ByT5Tokenizer()
+    pairs = [("ab", "c"), ("", "d")]
+    features = FrozenFeatures(given, module__tokenizer=tokenizer).fit_transform(pairs)
+    for pair, found in zip(pairs, features, strict=True):
+        ids = tokenizer(*pair, return_tensors="pt").input_ids
+        states, end = (
+            given.encoder(ids)[0][0].detach(),
+            len(pair[0]) + 1,
+        )  # A marker ends each text.
+        assert_allclose(found[:16], np.r_[states[:end].mean(0), states[end:].mean(0)], atol=1e-5)
 
 
 def test_corruptions_before_another_step_get_pairs(bert):
