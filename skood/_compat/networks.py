@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from skood._utils.extras import require
+from skood._utils.messages import require
 
 # For each kind of network, the settings that it has gained, as it behaved without them. Images of
 # an unknown size are not resized by a saved processor, and "words" pools without [CLS] and [SEP].
-_BEFORE = {
+_BEFORE: dict[str, dict[str, Any]] = {
     "image": {"size": None},
     "pooled image": {"size": None},
     "frozen text": {"pooling": "words", "sentence": None},

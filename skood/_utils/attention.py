@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from skood._utils.backends import backend_of
+from skood._utils.device import backend_of
 
 
 def keeping_attention_dropout(device: torch.device) -> AbstractContextManager:

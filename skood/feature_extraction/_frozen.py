@@ -12,12 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 from skood._estimators.constraints import SHARED_CONSTRAINTS
 from skood._estimators.params import SkorchParamsEstimator
 from skood._estimators.storage import from_stored, to_stored
-from skood._fitting.backbone import Backbone
-from skood._fitting.features import features_for_prediction
+from skood._fitting.backbone import Backbone, features_for_prediction
 from skood._fitting.preprocessing import prepare_for_module, preprocessor_of
 from skood._fitting.settings import Settings
 from skood._inputs.containers import is_frame
-from skood._inputs.images.format import ImageFormat
+from skood._inputs.formats import ImageFormat
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import check_constraints
 from skood.modules._pretrained import device_for

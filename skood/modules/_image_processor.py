@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 
 _BILINEAR = 2
 _USUAL_SIDE = 224

@@ -16,10 +16,9 @@ from torch.nn import functional as F
 
 from skood._compat.networks import opening_stored, with_later_settings
 from skood._inputs.text.tokens import saved_files
-from skood._utils.backends import backend_of
-from skood._utils.device import resolve_device
-from skood._utils.extras import require
+from skood._utils.device import backend_of, resolve_device
 from skood._utils.kept_files import give_usual_permissions
+from skood._utils.messages import require
 from skood._utils.seeding import forked_rng
 from skood.modules import _pooling
 from skood.modules._adapters import without_adapters

@@ -10,7 +10,7 @@ from typing import Any
 
 import cloudpickle
 
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 from skood.modules._loading.loaded import is_loaded_model
 
 _KEY = "sealed pickle"

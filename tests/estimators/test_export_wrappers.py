@@ -35,7 +35,6 @@ from sklearn.preprocessing import StandardScaler
 import skood
 from skood import ERMClassifier, NURDClassifier, RobustClassifier
 from skood._estimators.export import calibration
-from skood._utils.sklearn_private import CalibratedFold
 
 METHODS = ["sigmoid", "isotonic", pytest.param("temperature", marks=needs_temperature)]
 LABELS = np.array(["no", "yes", "zed", "zip"])
@@ -143,9 +142,7 @@ def test_a_row_on_a_knot_gets_the_very_same_number(model, n_times, n):
     calibrated = calibrate(calibrated, rows(seed=1, n=n), method="isotonic")
     (fold,) = calibrated.calibrated_classifiers_
     on_knots = np.c_[1 - (x := fold.calibrators[0].X_thresholds_), x]
-    found = calibration.calibrated(
-        torch.tensor(on_knots), CalibratedFold(fold), calibrated.classes_
-    )
+    found = calibration.calibrated(torch.tensor(on_knots), fold, calibrated.classes_)
     assert_array_equal(found[:, 1], fold.calibrators[0].predict(x))
 
 

@@ -4,6 +4,7 @@ An isotonic curve is flat in places, so many rows can share a probability that e
 or another class's. Each step therefore has scikit-learn's dtype, for a tie to fall the same way.
 """
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,19 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from torch.nn import functional as F
 
-from skood._utils.sklearn_private import CalibratedFold
-
 _INSTEAD = "Export the model inside it, or pickle the wrapper to keep the calibration."
 _N_TRIAL_ROWS = 64
 
 
-def calibrated(p: torch.Tensor, fold: CalibratedFold, classes: np.ndarray) -> torch.Tensor:
-    """Turn the probabilities of the fold's model into those of `classes`, in float64."""
+def calibrated(p: torch.Tensor, fold: Any, classes: np.ndarray) -> torch.Tensor:
+    """Apply one of `calibrated_classifiers_` to its model's probabilities, in float64."""
     known = fold.estimator.classes_
     # The formulas are private to scikit-learn, and another version of it may change them.
     trial = np.random.default_rng(0).dirichlet(np.full(len(known), 1 / len(known)), _N_TRIAL_ROWS)
     found = _calibrated(torch.tensor(trial), fold, known.tolist(), classes.tolist()).numpy()
-    if not np.allclose(found, fold.predict_proba_with(_Echo(known), trial), rtol=0, atol=1e-5):
+    twin = copy.copy(fold)
+    twin.estimator = _Echo(known)
+    if not np.allclose(found, twin.predict_proba(trial), rtol=0, atol=1e-5):
         raise ValueError(
             f"Cannot export the calibration, as scikit-learn {sklearn.__version__} computes "
             f"method={fold.method!r} in a way that skood does not know. {_INSTEAD}"
@@ -32,14 +33,14 @@ def calibrated(p: torch.Tensor, fold: CalibratedFold, classes: np.ndarray) -> to
     return _calibrated(p, fold, known.tolist(), classes.tolist())
 
 
-def _calibrated(p: torch.Tensor, fold: CalibratedFold, known: list, classes: list) -> torch.Tensor:
+def _calibrated(p: torch.Tensor, fold: Any, known: list, classes: list) -> torch.Tensor:
     if fold.method == "temperature":
         if len(known) != len(classes):
             raise ValueError(
                 f"Cannot export the temperature, as it was fitted on {len(classes)} classes and "
                 f"its model on {len(known)}. Fit both on rows of every class."
             )
-        return _tempered(p.double(), fold.inverse_temperature, len(classes))
+        return _tempered(p.double(), float(fold.calibrators[0].beta_), len(classes))
     if fold.method not in ("sigmoid", "isotonic"):
         raise ValueError(
             f"Cannot export a calibration with method={fold.method!r}. Calibrate with 'sigmoid', "
@@ -49,7 +50,7 @@ def _calibrated(p: torch.Tensor, fold: CalibratedFold, known: list, classes: lis
         # Only the second class has a curve, and among more classes scikit-learn takes it for the
         # first's. After p[:, 1:], torch 2.6 cannot export a batch of any size.
         p, known = p[..., 1:], known[:1]
-    p = _sigmoids(p, fold.sigmoids) if fold.method == "sigmoid" else _isotonics(p, fold.knots)
+    p = (_sigmoids if fold.method == "sigmoid" else _isotonics)(p, fold.calibrators)
     if len(classes) == 2:
         return torch.cat([1 - p, p], dim=1)
     # The added column is for the classes that the model never saw.
@@ -60,19 +61,20 @@ def _calibrated(p: torch.Tensor, fold: CalibratedFold, known: list, classes: lis
     return p / p.sum(dim=1, keepdim=True)
 
 
-def _sigmoids(p: torch.Tensor, curves: list[tuple[float, float]]) -> torch.Tensor:
+def _sigmoids(p: torch.Tensor, curves: list) -> torch.Tensor:
     """Pass each column through its own 1 / (1 + exp(a * p + b))."""
-    a, b = torch.tensor(curves, dtype=torch.float64).T
+    a, b = torch.tensor([(each.a_, each.b_) for each in curves], dtype=torch.float64).T
     return torch.sigmoid(-(p.double() * a + b))
 
 
-def _isotonics(p: torch.Tensor, curves: list[tuple[np.ndarray, np.ndarray]]) -> torch.Tensor:
+def _isotonics(p: torch.Tensor, curves: list) -> torch.Tensor:
     """Pass each column through the straight lines between its own knots, level at both ends."""
+    knots = [(each.X_thresholds_, each.y_thresholds_) for each in curves]
     # These have a row for each column. A short row repeats its last knot.
-    width = max(len(x) for x, _ in curves) + 1
+    width = max(len(x) for x, _ in knots) + 1
     x, y = (
         torch.tensor(np.stack([np.pad(row, (0, width - len(row)), "edge") for row in rows]))
-        for rows in zip(*curves, strict=True)
+        for rows in zip(*knots, strict=True)
     )
     slope = F.pad((y.diff() / x.diff()).nan_to_num(), (0, 1))
     p = p.to(x.dtype).maximum(x[:, 0]).minimum(x[:, -1])

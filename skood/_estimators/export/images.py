@@ -4,8 +4,8 @@ import torch
 from torch.nn import functional as F
 
 from skood._estimators.export.tables import as_floats, require_shape
+from skood._inputs.formats import ImageFormat
 from skood._inputs.images.arrays import MAX_USUAL_CHANNELS
-from skood._inputs.images.format import ImageFormat
 from skood._inputs.images.scale import summarise
 from skood._utils.torch_private import require_all_in_graph, require_in_graph
 

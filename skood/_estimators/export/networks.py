@@ -11,10 +11,8 @@ from skood._estimators.export.images import image_batch
 from skood._estimators.export.tables import all_categories, table_batch
 from skood._estimators.export.text import shared_tokenizer, text_batch
 from skood._estimators.export.tracing import Recorder
-from skood._inputs.formats import MixedTableFormat
-from skood._inputs.images.format import ImageFormat
-from skood._utils.cpu_copy import on_cpu
-from skood._utils.parametrized import with_plain_weights
+from skood._inputs.formats import ImageFormat, MixedTableFormat
+from skood._utils.pickling import on_cpu, with_plain_weights
 from skood.modules._adapters import without_adapters
 from skood.modules._encoders import TextNetwork
 from skood.modules._pretrained import PretrainedNetwork

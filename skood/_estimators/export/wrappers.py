@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from inspect import getattr_static
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from skood._estimators.export.calibration import calibrated
 from skood._estimators.export.networks import record_networks
 from skood._estimators.export.tracing import Recorder
 from skood._estimators.shell import Shell
-from skood._utils.sklearn_private import CalibratedFold, tuned_pos_label
+from skood._utils.sklearn_private import tuned_pos_label
 from skood._utils.torch_private import require_all_in_graph
 
 _PREDICTING = ("predict", "predict_proba", "decision_function")
@@ -94,7 +93,7 @@ def _estimators_in(model: Any) -> Iterator[Any]:
         yield model._with_network()
     else:
         for fold in _fitted(model, "calibrated_classifiers_"):
-            yield from _estimators_in(CalibratedFold(fold).estimator)
+            yield from _estimators_in(fold.estimator)
 
 
 def _probabilities(model: Any, softmaxes: dict[int, torch.Tensor]) -> torch.Tensor:
@@ -108,7 +107,7 @@ def _probabilities(model: Any, softmaxes: dict[int, torch.Tensor]) -> torch.Tens
         return shifted / shifted.sum(dim=1, keepdim=True)
 
     folds = []
-    for fold in map(CalibratedFold, model.calibrated_classifiers_):
+    for fold in model.calibrated_classifiers_:
         if hasattr(fold.estimator, "decision_function"):
             raise ValueError(
                 "Cannot export a calibration of decision_function, as only predict_proba is "
@@ -138,7 +137,7 @@ def _thresholded(probabilities: torch.Tensor, model: Any) -> torch.Tensor:
         threshold, label = _fitted(model, "best_threshold_"), tuned_pos_label(model)
     else:
         threshold, label = 0.5 if model.threshold == "auto" else model.threshold, model.pos_label
-    if not isinstance(threshold, Real):
+    if not isinstance(threshold, int | float | np.number):
         raise ValueError(f"threshold must be a number or 'auto', not {threshold!r}.")
     positive = [1] if label is None else np.flatnonzero(classes == label).tolist()
     if not positive:

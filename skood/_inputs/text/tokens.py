@@ -18,7 +18,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from skood._utils.transfer import send
+from skood._utils.device import send
 
 PADDING, FIRST_TEXT, SECOND_TEXT, SPECIAL = range(4)
 

@@ -12,8 +12,8 @@ from skood._inputs.containers import spread
 from skood._inputs.images.arrays import Pixels
 from skood._inputs.images.rows import FileImages, ImageRows
 from skood._inputs.images.scale import Scale
+from skood._utils.messages import warn_caller
 from skood._utils.seeding import forked_rng
-from skood._utils.warnings import warn_caller
 from skood.modules._image_processor import measure_processor
 from skood.modules._loading.base import Pretrained, tower_of
 from skood.modules._loading.source import Source

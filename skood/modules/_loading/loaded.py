@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from skood._utils.device import CPU
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 from skood.modules._adapters import (
     Parts,
     check_adapters,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import nn
 
-from skood._utils.extras import require
+from skood._utils.messages import require
 from skood.modules._loading.source import Source
 
 # Each mode's flag in the older files, in the order in which they join the results.

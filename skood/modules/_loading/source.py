@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 from skood.modules._pooling import encoder_of
 from skood.modules._pretrained import AS_WRITTEN, detach_from_files, from_transformers
 
