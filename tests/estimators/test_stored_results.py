@@ -57,6 +57,7 @@ def test_a_result_prints_and_plots_the_figures_that_it_did(name):
 
 @pytest.mark.parametrize("name", [name for name in ENTRIES if "transformers" in ENTRIES[name]])
 @pytest.mark.usefixtures("own_code")
+@pytest.mark.filterwarnings("ignore:The saved image processor does not resize")  # In format 2.
 def test_a_pretrained_network_still_saves_itself_for_transformers(name, tmp_path):
     entry, folder = ENTRIES[name], tmp_path / "saved"
     opened(entry).save_pretrained(folder)

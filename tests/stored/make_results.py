@@ -254,7 +254,7 @@ def entry(kind, thing, inputs):
             way: sorted({each for each in figures_in(seen) if is_shown(each, display)})
             for way, display in displays_of(thing).items()
         }
-    if hasattr(thing, "save_pretrained"):  # It holds transformers' own objects.
+    if b"transformers.models" in stored["pickle"]:
         stored["transformers"] = metadata.version("transformers")
     return stored
 
