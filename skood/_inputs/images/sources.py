@@ -10,8 +10,7 @@ from skorch.helper import SliceDataset
 from torch.utils.data import Dataset, IterableDataset
 
 from skood._inputs import kinds
-from skood._inputs.containers import as_numpy, is_missing, spread
-from skood._inputs.containers import is_array as is_array  # FORWARD
+from skood._inputs.containers import as_numpy, is_array, is_missing, spread
 from skood._inputs.images.arrays import (
     UNIT_HIGH,
     UNIT_LOW,

@@ -18,11 +18,7 @@ from skood._inputs.containers import (
     series_like,
     with_columns,
 )
-from skood._inputs.kinds import describe, kind_of
-
-
-def holds_text(X: Any) -> bool:  # FORWARD
-    return kind_of(X) == "text"  # FORWARD
+from skood._inputs.kinds import describe
 
 
 def read_texts(X: Any, *, name: str = "X") -> np.ndarray:
