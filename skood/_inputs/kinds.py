@@ -91,12 +91,12 @@ def is_raw_table(X: Any) -> bool:
 
 
 def content_of(value: Any) -> str | None:
+    if is_array(value):
+        return ARRAY if value.ndim in (2, 3) else None
     if isinstance(value, str | bytes | os.PathLike):
         return STRING
     if isinstance(value, Number | np.bool_):
         return None if is_missing(value) else NUMBER
-    if is_array(value):
-        return ARRAY if value.ndim in (2, 3) else None
     # A cell of a Hugging Face image column has a file's bytes, its path, or both.
     if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:
         return FILE if isinstance(value["bytes"], bytes) or isinstance(value["path"], str) else None

@@ -15,7 +15,6 @@ from skood._inputs.images.arrays import (
     UNIT_HIGH,
     UNIT_LOW,
     Pixels,
-    as_images,
     channels_first,
     find_channel_axis,
 )
@@ -118,7 +117,12 @@ class ImageSource:
         return Header(height, width, channels, "unit" if is_unit else "other")
 
     def _read_array(self, image: Any) -> np.ndarray:
-        images = as_images(np.asarray(as_numpy(image))[None], name="The image")
+        images = np.asarray(as_numpy(image))[None]
+        if not images.size or images.dtype.kind not in "buif":
+            raise ValueError(
+                f"The image has shape {images.shape[1:]} and dtype {images.dtype}, so it has no "
+                "pixels that are real numbers. Convert it to uint8 or float32, or drop it."
+            )
         # Grey images without a channel axis may stand among colour ones.
         axis = None if images.ndim == 3 else find_channel_axis(images.shape, self.channel_axis)
         pixels = np.moveaxis(channels_first(images, axis)[0], 0, 2)
