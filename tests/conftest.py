@@ -13,8 +13,6 @@ from helpers import CAN_SIMULATE_GPU, Spy
 from hypothesis import settings
 from tiny_models import save_all
 
-from skood._training.recipes import Budget
-
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -53,13 +51,6 @@ def seeded_torch():
 def routing():
     with sklearn.config_context(enable_metadata_routing=True):
         yield
-
-
-@pytest.fixture
-def short_fits(monkeypatch):
-    """Cut what max_epochs="auto" means, for `RobustClassifier`, which has no such parameter."""
-    for name in ("MAIN_BUDGET", "_HEAD_BUDGET", "_TABLE_BUDGET"):
-        monkeypatch.setattr(f"skood._fitting.learners.network.{name}", Budget(200, 2, 10, 40, 2))
 
 
 @pytest.fixture
