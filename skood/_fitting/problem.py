@@ -1,6 +1,6 @@
 """A problem is all that a fit starts from. Every later stage takes one, and none changes it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -85,7 +85,8 @@ class Problem:
         validation = _read_validation(X_val, of_validation, preprocessor, data.classes)
         n_validation_rows = None if validation is None else len(validation)
         nuisance, nuisance_val = read_nuisance(nuisance, len(data), nuisance_val, n_validation_rows)
-        units = with_copies(data.split_groups, X)
+        is_only_array = hasattr(X, "__array__") and not isinstance(X, Iterable)
+        units = with_copies(data.split_groups, np.asarray(X) if is_only_array else X)
         data = replace(data, rows=rows, nuisance=nuisance, split_groups=units)
         validation = validation and replace(validation, nuisance=nuisance_val)
         processes = trainer.execution.processes
