@@ -7,11 +7,10 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from sklearn.pipeline import Pipeline
 
 from skood._evaluation.folds import draw_evenly
-from skood._inputs.containers import as_container
+from skood._inputs.containers import as_container, is_array
 from skood._inputs.groups import encode_groups
 from skood._inputs.images.arrays import (
     CHANNEL_AXIS_CONSTRAINT,
@@ -19,7 +18,8 @@ from skood._inputs.images.arrays import (
     check_images,
     find_channel_axis,
 )
-from skood._inputs.images.detection import as_image_source
+from skood._inputs.images.sources import image_source
+from skood._inputs.kinds import kind_of
 from skood._utils.plots import pyplot
 from skood._utils.reports import printable
 from skood._utils.seeding import Seed
@@ -174,8 +174,7 @@ def _sample(
     """Return some rows, as arrays in the layout that the corruptions get, and their labels."""
     source = image_source_for(X, channel_axis, "plot_corruptions")
     # Anything else is read whole, which also refuses whatever is not images.
-    is_array = isinstance(X, np.ndarray | torch.Tensor) and X.ndim > 2
-    if source is None and not (is_array or isinstance(X, list | tuple)):
+    if source is None and not (isinstance(X, list | tuple) or (is_array(X) and X.ndim > 2)):
         X = check_images(X)
     n_rows = len(X if source is None else source)
     codes, classes = encode_groups(np.zeros(n_rows) if y is None else y, n_rows=n_rows, name="y")
@@ -188,8 +187,8 @@ def _sample(
 
 def _pixels_of(images: Any, channel_axis: int | str, name: str) -> list[np.ndarray]:
     """Return each image as an (h, w, c) array."""
-    source = as_image_source(images, channel_axis=channel_axis, name=name)
-    if source is not None:
+    if kind_of(images, name) == "images":
+        source = image_source(images, channel_axis, name)
         return [source.read(i) for i in range(len(source))]
     images = check_images(images, name=name)
     axis = find_channel_axis(images.shape, channel_axis)

@@ -59,13 +59,16 @@ def share_together(X, same=ROWS, **options):
         pytest.param(pd.DataFrame(FRAME), id="pandas"),
         pytest.param(pl.DataFrame(FRAME), id="polars"),
         pytest.param(pd.DataFrame(FRAME).to_numpy(), id="objects"),
+        pytest.param(
+            pd.DataFrame({"codes": CODES.tolist(), "age": NUMBERS[:, 0]}), id="lists in pandas"
+        ),
+        pytest.param(pl.DataFrame([pl.Series(TEXTS, dtype=pl.Object)]), id="objects in polars"),
         pytest.param(TEXTS, id="texts"),
         pytest.param(pd.Series(TEXTS), id="series of texts"),
         pytest.param([("the same premise", text) for text in TEXTS], id="pairs"),
         pytest.param(PIXELS, id="images"),
         pytest.param(list(PIXELS), id="list of images"),
         pytest.param(list(map(Image.fromarray, PIXELS)), id="PIL images"),
-        pytest.param([f"elsewhere/{row}.png" for row in ROWS], id="names of files"),
     ],
 )
 def test_copies_share_a_fold(X):
@@ -92,6 +95,7 @@ FEW = RNG.integers([2, 5, 6], size=(600, 3))
     [
         pytest.param(FEW, id="few values"),
         pytest.param(RNG.integers(20, 90, size=(600, 1)), id="ages"),
+        pytest.param(pd.DataFrame({"zip": RNG.integers(110, size=600).astype(str)}), id="codes"),
         pytest.param(pd.get_dummies(pd.DataFrame(FEW).astype(str)), id="one-hot"),
         pytest.param(np.repeat(FEW, 8, axis=1) * RNG.normal(size=24), id="restated columns"),
         pytest.param(sparse.csr_array(FEW), id="sparse"),
@@ -139,7 +143,7 @@ def test_a_biased_model_cannot_learn_copies_by_heart_unless_the_user_draws_the_f
     neighbours = KNeighborsClassifier(1)
     model = NURDClassifier(estimator=GaussianNB(), biased_estimator=neighbours, random_state=0)
     model.set_params(biased_transform=FeatureMask(0))
-    with pytest.warns(UserWarning, match="no better than chance"):
+    with pytest.warns(UserWarning, match="its biased model is at chance"):
         assert model.fit(NUMBERS, Y).biased_accuracy_ < 0.6
     with pytest.warns(UserWarning, match="next to no contradicting rows"):
         assert model.set_params(cv=KFold(3)).fit(NUMBERS, Y).biased_accuracy_ > 0.99
