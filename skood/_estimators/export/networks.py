@@ -46,7 +46,7 @@ def record_networks(
             logits = logits.reshape(batch.shape[0], -1)
             logits = F.pad(logits, (len(estimator.classes_) - logits.shape[1], 0))
         # A layer might swallow a NaN, and ONNX drops every check.
-        outputs.append(logits.softmax(dim=1).masked_fill(is_refused[:, None], torch.nan))
+        outputs.append(logits.softmax(dim=1).masked_fill(is_refused.unsqueeze(1), torch.nan))
     return outputs, attributes
 
 
