@@ -4,7 +4,7 @@ However a batch is divided, between processes or for accumulation, the objective
 Group losses, penalties and group weights are therefore those of the undivided batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -69,10 +69,11 @@ class ForwardBackward:
             self.module = _SideBySide(self.module, self.objective.biased_module)
         if self.processes.count > 1:
             self.module = DistributedDataParallel(self.module, find_unused_parameters=True)
-        options = {} if self.execution.compile is True else self.execution.compile
-        self.call = (
-            torch.compile(self.module, **options) if isinstance(options, dict) else self.module
-        )
+        self.call: Callable = self.module
+        if isinstance(self.execution.compile, dict):
+            self.call = torch.compile(self.module, **self.execution.compile)
+        elif self.execution.compile:
+            self.call = torch.compile(self.module)
 
     def __call__(self, inputs: Inputs, y: torch.Tensor) -> dict[str, torch.Tensor]:
         """Return skorch's step: the loss and the main network's logits, for the whole batch."""
@@ -88,11 +89,14 @@ class ForwardBackward:
 
     def _accumulate_rows(self, parts: list, inputs: Inputs, y: torch.Tensor) -> dict:
         """A row's gradient needs no other row, so zeros can stand in for the outputs to come."""
-        outputs, n_rows = torch.zeros(0, device=self.device), len(inputs["X"])
+        outputs: list[torch.Tensor] = []
         for part in parts:
             with self._exchanging(part is parts[-1]):
-                outputs = torch.cat([outputs.detach(), self._forward(part)])
-                step = self._backward(F.pad(outputs, (0, 0, 0, n_rows - len(outputs))), inputs, y)
+                output = self._forward(part)
+                so_far = torch.cat([*outputs, output])
+                n_to_come = len(inputs["X"]) - len(so_far)
+                step = self._backward(F.pad(so_far, (0, 0, 0, n_to_come)), inputs, y)
+            outputs.append(output.detach())
         return step
 
     def _accumulate_twice(self, parts: list, inputs: Inputs, y: torch.Tensor) -> dict:

@@ -19,8 +19,7 @@ from skood._training.best_epoch import BestEpoch
 from skood._training.callbacks import AdaptiveDecay, WarmupThenDecay
 from skood._training.execution import Execution, ForwardBackward
 from skood._training.objective import Objective
-from skood._utils.attention import keeping_attention_dropout
-from skood._utils.device import backend_of
+from skood._utils.device import backend_of, keeping_attention_dropout
 from skood.modules._building import as_logits
 
 _BATCH_EVENTS = ("on_batch_begin", "on_grad_computed", "on_batch_end")

@@ -94,7 +94,6 @@ class Processes:
 
 
 ALONE = Processes()
-LaunchedProcesses = Processes.launched  # FORWARD
 
 
 def check_same_rows(data: Data, validation: Data | None, processes: Processes) -> None:

@@ -6,15 +6,18 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 CPU = torch.device("cpu")
 
@@ -146,6 +149,46 @@ def advising_on_memory(advice: str) -> Iterator[None]:
 def is_out_of_memory(error: Exception) -> bool:
     is_named = any(phrase in str(error) for phrase in _OUT_OF_MEMORY)
     return is_named or isinstance(error, torch.OutOfMemoryError)
+
+
+def keeping_attention_dropout(device: torch.device) -> AbstractContextManager:
+    """Keep attention's dropout on a device whose kernel for inference lacks it.
+
+    torch takes that kernel whenever no gradient is needed, which happens in training too: in frozen
+    layers, and in the shallow models of BLOOD as published.
+    """
+    return nullcontext() if backend_of(device).drops_attention_without_gradients else _Redirect()
+
+
+class _Redirect(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        return (_attend if func is F.scaled_dot_product_attention else func)(*args, **kwargs or {})
+
+
+def _attend(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    *args: Any,
+    **kwargs: Any,
+) -> torch.Tensor:
+    def attend(query: torch.Tensor) -> torch.Tensor:
+        return F.scaled_dot_product_attention(
+            query, key, value, attn_mask, dropout_p, *args, **kwargs
+        )
+
+    if not dropout_p:
+        return attend(query)
+    needs_gradient = torch.is_grad_enabled() and any(
+        each is not None and each.requires_grad for each in (query, key, value, attn_mask)
+    )
+    with torch.enable_grad():
+        output = attend(query if query.requires_grad else query.detach().requires_grad_())
+    return output if needs_gradient else output.detach()
 
 
 def _is_worker() -> bool:

@@ -2,8 +2,6 @@
 
 # ruff: noqa: F401  (Most of these names are imported for other files.)
 
-import copy
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -57,38 +55,3 @@ class _Named:
 def tuned_pos_label(model: Any) -> Any:
     """Return the label that a TunedThresholdClassifierCV's scorer took as positive, or None."""
     return model._curve_scorer._get_pos_label()
-
-
-@dataclass(frozen=True)
-class CalibratedFold:
-    """Reads one of `CalibratedClassifierCV.calibrated_classifiers_`, whose class is private."""
-
-    fold: Any
-
-    @property
-    def estimator(self) -> Any:
-        return self.fold.estimator
-
-    @property
-    def method(self) -> str:
-        return self.fold.method
-
-    @property
-    def sigmoids(self) -> list[tuple[float, float]]:
-        """The (a, b) of each curve, which is 1 / (1 + exp(a * p + b))."""
-        return [(float(each.a_), float(each.b_)) for each in self.fold.calibrators]
-
-    @property
-    def knots(self) -> list[tuple[Any, Any]]:
-        """The (x, y) arrays of each isotonic curve."""
-        return [(each.X_thresholds_, each.y_thresholds_) for each in self.fold.calibrators]
-
-    @property
-    def inverse_temperature(self) -> float:
-        return float(self.fold.calibrators[0].beta_)
-
-    def predict_proba_with(self, estimator: Any, X: Any) -> Any:
-        """Calibrate the probabilities of another `estimator`."""
-        fold = copy.copy(self.fold)
-        fold.estimator = estimator
-        return fold.predict_proba(X)

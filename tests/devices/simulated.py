@@ -64,8 +64,8 @@ from skood.corruptions import (
     PremiseMask,
     ROIMask,
 )
-from skood.corruptions._base import ImageCorruption
-from skood.corruptions.image.frequency import _gain
+from skood.corruptions._images import ImageCorruption
+from skood.corruptions.photometric import _gain
 from skood.feature_extraction import FrozenFeatures
 from skood.inspection import _zero_shot, audit_shortcuts, zero_shot_labels
 
