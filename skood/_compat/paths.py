@@ -6,6 +6,9 @@ from types import ModuleType
 
 # The released path, and today's.
 MOVED = {
+    "skood.modules._pooled_network:PooledImageNetwork": (
+        "skood.modules._pretrained:PooledImageNetwork"
+    ),
     "skood.model_selection._group_table:Score": "skood.model_selection._group_table:GroupScore",
     "skood.metrics._hans:hans_accuracy": "skood.metrics:hans_accuracy",
     "skood.metrics._sensitivity:sensitivity_at_specificity": (

@@ -100,8 +100,12 @@ def _as_rows(X: Any) -> Any:
         return X.tocsr()
     if is_frame(X):
         return X
-    if is_array(X) and (X := as_numpy(X)).ndim == 2 and X.dtype.kind in "biuf":
-        return np.asarray(X)
+    if (
+        hasattr(X, "__array__")
+        and (X := np.asarray(as_numpy(X))).ndim == 2
+        and X.dtype.kind in "biuf"
+    ):
+        return X
     return [tuple(_cells(cells_of(row))) for row in X]
 
 
@@ -129,9 +133,9 @@ def _hashable(value: Any) -> Hashable:
     if isinstance(value, float | Real):
         return float(value) if value == value else None
     if is_array(value) or isinstance(value, Image):
-        array = np.ascontiguousarray(value if isinstance(value, Image) else as_numpy(value))
+        array = np.asarray(value if isinstance(value, Image) else as_numpy(value))
         if array.dtype != object:
-            return hashlib.sha256(array).digest()
+            return hashlib.sha256(array.tobytes()).digest()
     return repr(value.tolist() if isinstance(value, np.ndarray) else value)
 
 

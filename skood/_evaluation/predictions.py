@@ -12,7 +12,7 @@ from skood._inputs.cells import respelled
 from skood._inputs.containers import as_container
 from skood._inputs.data import sklearn_takes
 from skood._inputs.groups import as_columns, as_weights, encode_groups
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 
 
 @dataclass(frozen=True)

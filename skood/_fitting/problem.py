@@ -1,6 +1,6 @@
 """A problem is all that a fit starts from. Every later stage takes one, and none changes it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,7 +17,7 @@ from skood._fitting.weights import with_class_weight
 from skood._inputs.arguments import read_training_data, read_validation_data
 from skood._inputs.data import Data, require_two_classes
 from skood._inputs.formats import ArrayFormat, InputFormat
-from skood._inputs.images.rows import ArrayImages
+from skood._inputs.images.rows import ArrayImages, FileImages
 from skood._inputs.images.sources import labels_of
 from skood._inputs.labelling import check_indexes
 from skood._inputs.nuisance import read_nuisance
@@ -85,8 +85,8 @@ class Problem:
         validation = _read_validation(X_val, of_validation, preprocessor, data.classes)
         n_validation_rows = None if validation is None else len(validation)
         nuisance, nuisance_val = read_nuisance(nuisance, len(data), nuisance_val, n_validation_rows)
-        is_only_array = hasattr(X, "__array__") and not isinstance(X, Iterable)
-        units = with_copies(data.split_groups, np.asarray(X) if is_only_array else X)
+        # A cache of features needs the files' checksums too, and their source keeps them.
+        units = with_copies(data.split_groups, rows.source if isinstance(rows, FileImages) else X)
         data = replace(data, rows=rows, nuisance=nuisance, split_groups=units)
         validation = validation and replace(validation, nuisance=nuisance_val)
         processes = trainer.execution.processes

@@ -13,7 +13,7 @@ from skood._inputs.data import Data, require_two_classes, sklearn_takes
 from skood._inputs.groups import as_columns, as_weights, encode_groups, warn_if_groups_are_tiny
 from skood._inputs.labelling import check_indexes
 from skood._inputs.rows import Rows
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 
 # Fewer values than this make a grade or a rating, which is often meant as classes.
 _MIN_VALUES = 8

@@ -16,7 +16,7 @@ from skood._inputs.containers import (
     is_missing,
 )
 from skood._inputs.spelling import BLANKS, fold
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 
 MAX_GROUPS = 100_000
 

@@ -28,7 +28,7 @@ from skood._inputs.containers import (
     may_hold_objects,
     sample_rows,
 )
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 
 # "images" are read one at a time. An "array" has more than two axes, and most often holds images.
 Kind = Literal["table", "text", "images", "array"]

@@ -21,8 +21,8 @@ from skood._inputs.groups import as_columns_with_gaps, encode_groups
 from skood._inputs.spelling import BLANKS
 from skood._inputs.tables.columns import Column, origins_of
 from skood._inputs.tables.rows import TableRows
+from skood._utils.messages import warn_caller
 from skood._utils.sklearn_private import take_rows
-from skood._utils.warnings import warn_caller
 
 _MIN_ROWS_FOR_AN_ID = 5
 _MAX_DENSE_COLUMNS = 256

@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from skood._utils import transfer
-from skood._utils.device import CPU
+from skood._utils.device import CPU, as_bits, room_on, send
 
 _VALUES_PER_CHUNK = 2**21
 
@@ -196,7 +195,7 @@ class TensorRows(PlainRows):
         if self.resident is None or self.resident.device != device:
             return self.load(positions, device)
         # CUDA cannot index unsigned integers that are wider than a byte.
-        bits = transfer.as_bits(self.resident)[transfer.send(positions, device)]
+        bits = as_bits(self.resident)[send(positions, device)]
         return bits.view(self.resident.dtype)
 
     def fetch(
@@ -218,7 +217,7 @@ class TensorRows(PlainRows):
     def keep_on(self, device: torch.device) -> None:
         if self.resident is not None or not self.in_memory:
             return
-        if not (room := transfer.room_on(device)):
+        if not (room := room_on(device)):
             return
         first = self.load(np.arange(1), device)
         if len(self) * first.nbytes <= room:

@@ -13,13 +13,12 @@ from torch import nn
 
 from skood._estimators.base import BaseClassifier
 from skood._estimators.constraints import AUTO, SHARED_CONSTRAINTS, TRANSFORM
-from skood._estimators.diagnostics import outcome_warnings
 from skood._estimators.export.wrappers import export
-from skood._estimators.feature_names import record_feature_names
-from skood._estimators.privacy import without_rare_group_names
-from skood._estimators.shell import Shell
+from skood._estimators.shell import Shell, record_feature_names
+from skood._estimators.storage import without_rare_group_names
 from skood._fitting.learners.base import MainModel
 from skood._fitting.learners.network import NetworkLearner
+from skood._fitting.outcome import outcome_warnings
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
 from skood._robust.main_models import network_params

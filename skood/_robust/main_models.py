@@ -11,15 +11,13 @@ from torch import nn
 
 from skood._fitting.problem import Problem
 from skood._inputs.containers import is_frame
-from skood._inputs.formats import InputFormat
-from skood._inputs.images.format import ImageFormat
+from skood._inputs.formats import ImageFormat, InputFormat, TextFormat
 from skood._inputs.rows import Rows
 from skood._inputs.tables.rows import SparseRows, TableRows
-from skood._inputs.text.format import TextFormat
 from skood._utils.sklearn_private import is_unknown_frame
 from skood.modules._building import gets_table_network
 
-# docs/robust.md has the measurements behind this choice.
+# docs/results.md has the measurements behind this choice.
 PHOTO_BACKBONE = "facebook/dinov2-small"
 _PATCH, _FULL_SIDE = 14, 224
 # A pretrained network makes little of smaller images, such as digits.

@@ -9,11 +9,10 @@ import numpy as np
 from sklearn.metrics import mutual_info_score
 
 from skood._estimators.base import BaseClassifier
-from skood._estimators.diagnostics import has_too_few_contradicting
-from skood._estimators.privacy import without_rare_strings
+from skood._estimators.storage import without_rare_strings
 from skood._fitting.bias.missing_nuisance import infer_nuisance
-from skood._fitting.outcome import Action
-from skood._fitting.plan import Plan
+from skood._fitting.method import TrainingPlan
+from skood._fitting.outcome import Action, has_too_few_contradicting
 from skood._fitting.problem import Problem
 from skood._inputs.containers import is_frame
 from skood._inputs.groups import encode_groups
@@ -21,8 +20,7 @@ from skood._inputs.tables.rows import TableRows
 from skood._methods.blood.classifier import BLOODClassifier
 from skood._methods.blood.method import BLOOD
 from skood._methods.nurd import NURD, NURDClassifier
-from skood._methods.xrm.classifier import XRMClassifier
-from skood._methods.xrm.method import CAUTIOUS_STRENGTH, XRM
+from skood._methods.xrm.method import CAUTIOUS_STRENGTH, XRM, XRMClassifier
 from skood._robust.criteria import Criterion, Group, absent, by_flag, by_value, distinct, first_few
 from skood.corruptions import KeepWords
 
@@ -57,7 +55,7 @@ class Proposal:
     name: str
     estimator: type[BaseClassifier]
     params: dict[str, Any] = field(default_factory=dict)
-    plan: Plan
+    plan: TrainingPlan
     criterion: Criterion | None
     advice: str | None = None
     is_a_guess: bool = False
@@ -247,7 +245,7 @@ def _quoted(value: Any) -> str:
     return repr(value) if isinstance(value, str | tuple) else str(value)
 
 
-def _predicts(subject: str, plan: Plan, problem: Problem) -> str:
+def _predicts(subject: str, plan: TrainingPlan, problem: Problem) -> str:
     if not plan.validation_balance:
         return f"{subject} says nothing about the label, so there is nothing to cancel."
     accuracy, chance = plan.outcome.attributes["biased_accuracy_"], problem.data.prior.max()
@@ -261,7 +259,7 @@ def _predicts(subject: str, plan: Plan, problem: Problem) -> str:
     ) * has_too_few_contradicting(plan.outcome, problem.data)
 
 
-def _between_groups(plan: Plan) -> Iterator[str]:
+def _between_groups(plan: TrainingPlan) -> Iterator[str]:
     accuracies = plan.outcome.attributes["shortcut_accuracy_"]
     for number, shares in enumerate(accuracies, start=1):
         yield (

@@ -51,7 +51,8 @@ def select(
     if (guess := proposals[0]).is_a_guess:
         winner = choose_on_a_guess(guess, trials, criteria)
         # A gain on groups that the method drew for itself would prove nothing.
-        figures = _figures(trials, winner, [by_class(data)]) | {"worst_group_gain": None}
+        figures = _figures(trials, winner, [by_class(data)])
+        figures["worst_group_gain"] = None
         figures["notes"][:0] = [note_on_the_guess(trials.candidates[winner])] * guess.acts
     else:
         held_out = trials.held_out().for_choice()

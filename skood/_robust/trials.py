@@ -9,10 +9,10 @@ import numpy as np
 
 from skood._estimators.base import BaseClassifier
 from skood._evaluation.folds import on_each_fold
-from skood._fitting.features import FeatureRows
+from skood._fitting.backbone import FeatureRows
 from skood._fitting.learners.classifier import ClassifierLearner
 from skood._fitting.learners.network import NetworkLearner
-from skood._fitting.plan import Plan
+from skood._fitting.method import TrainingPlan
 from skood._fitting.problem import Problem
 from skood._fitting.splits import make_folds
 from skood._methods.erm import ERM, ERMClassifier
@@ -41,7 +41,7 @@ class Candidate:
     def method_name(self) -> str:
         return self.proposal.name if self.proposal else "ERM"
 
-    def task(self, problem: Problem) -> tuple[Problem, Plan]:
+    def task(self, problem: Problem) -> tuple[Problem, TrainingPlan]:
         """Return what the learner gets. Each call gives a plan that no network has trained by."""
         if not (self.proposal and self.proposal.estimator._method.needs_environments):
             problem = without_groups(problem)

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from skood._utils.extras import require
+from skood._utils.messages import require
 from skood._utils.reports import printable
 
 if TYPE_CHECKING:
@@ -46,4 +46,5 @@ def draw_estimates(
     """Draw each (value, low, high) in its row, with the `color`, `marker` and `label` given."""
     values, lows, highs = zip(*estimates, strict=True)
     ax.hlines(rows, lows, highs, color=style["color"], linewidth=2)
-    ax.plot(values, rows, **{"linestyle": "none", "marker": "o"} | style)
+    style.setdefault("marker", "o")
+    ax.plot(values, rows, linestyle="none", **style)

@@ -17,10 +17,10 @@ from skood._inputs.arguments import read_training_data
 from skood._inputs.containers import as_container
 from skood._inputs.data import Data
 from skood._inputs.images.rows import ImageRows
+from skood._inputs.kinds import is_raw_table
 from skood._inputs.labelling import check_indexes
 from skood._inputs.reading import read_rows
 from skood._inputs.rows import PlainRows
-from skood._inputs.tables.reading import is_raw_table
 from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
 from skood._utils.reports import Block, Code, Paragraph, Report

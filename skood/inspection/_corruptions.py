@@ -32,8 +32,7 @@ from skood.corruptions import (
     RandomResizedCrop,
     ROIMask,
 )
-from skood.corruptions._base import ImageCorruption
-from skood.corruptions._forms import image_source_for, read_arrays
+from skood.corruptions._images import ImageCorruption, image_source_for, read_arrays
 from skood.inspection._pictures import to_screen
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ from skood._inputs.containers import as_container
 from skood._inputs.data import Data
 from skood._inputs.groups import as_columns
 from skood._inputs.labelling import in_class_order
+from skood._utils.device import send
 from skood._utils.seeding import Seed
-from skood._utils.transfer import send
 from skood.inspection._findings import MARGIN_OVER_CHANCE
 from skood.modules._loading.base import Pretrained
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skood._evaluation.intervals import contrast
-from skood._fitting.bias.result import Bias
+from skood._fitting.bias.calibration import Bias
 from skood._inputs.images.rows import ImageRows
 from skood._inputs.rows import PlainRows
 from skood._inputs.text.rows import TextRows

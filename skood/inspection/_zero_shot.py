@@ -18,10 +18,9 @@ from skood._inputs.images.rows import FileImages, ImageRows, SourceImages
 from skood._inputs.reading import read_rows
 from skood._inputs.text.rows import TextRows
 from skood._utils.device import CPU, resolve_device
-from skood._utils.extras import require
+from skood._utils.messages import require, warn_caller
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import Interval, validate_params
-from skood._utils.warnings import warn_caller
 from skood.corruptions._words import fold, read_phrases
 from skood.inspection._pictures import to_screen
 from skood.modules._pretrained import AS_WRITTEN, quiet_transformers

@@ -9,8 +9,8 @@ from skood._estimators.constraints import (
     SHARED_CONSTRAINTS,
     check_biased_model,
 )
+from skood._fitting.bias.calibration import Bias
 from skood._fitting.bias.cross_fitting import fit_bias
-from skood._fitting.bias.result import Bias
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
 from skood._utils.seeding import Seed

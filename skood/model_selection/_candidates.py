@@ -12,8 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 
 from skood._estimators.base import BaseClassifier
-from skood._estimators.biased_classifier import BiasedModelClassifier
-from skood._estimators.environment_classifier import EnvironmentClassifier
+from skood._estimators.families import BiasedModelClassifier, EnvironmentClassifier
 from skood._methods.erm import ERMClassifier
 from skood._utils.seeding import Seed
 

@@ -20,7 +20,7 @@ from torch import fx
 from torch.utils.checkpoint import checkpoint
 
 from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SPECIAL, Tokenizer
-from skood._utils.attention import keeping_attention_dropout
+from skood._utils.device import keeping_attention_dropout
 from skood._utils.torch_private import require_all_in_graph
 from skood.modules._pooling import outer_markers, packed
 

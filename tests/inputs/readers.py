@@ -11,7 +11,7 @@ from skood._inputs.arguments import read_training_data, read_validation_data
 from skood._inputs.groups import as_columns, encode_groups
 from skood._inputs.images.arrays import check_images, find_channel_axis
 from skood._inputs.images.decoding import decode, decode_with_alpha, peek
-from skood._inputs.images.sources import as_image_source, labels_of
+from skood._inputs.images.sources import image_source, labels_of
 from skood._inputs.kinds import kind_of
 from skood._inputs.reading import read_rows
 from skood._inputs.text.strings import in_form_of, read_texts
@@ -54,3 +54,7 @@ def pixels_seen(X, shape, trained=None, **params):
     reader = FrozenFeatures(network, image_size=(height, width), **params)
     features = reader.fit(X if trained is None else trained).transform(X)
     return np.moveaxis(features.reshape(-1, channels, height, width), 1, 3)
+
+
+def as_image_source(X, *, channel_axis="auto", name="X"):
+    return image_source(X, channel_axis, name) if kind_of(X, name) == "images" else None

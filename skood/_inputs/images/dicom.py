@@ -22,7 +22,7 @@ from skood._inputs.images.picture import (
     scaled,
     unsupported,
 )
-from skood._utils.extras import require
+from skood._utils.messages import require
 
 # Old files have no preamble, and begin with an element of group 2 or 8.
 BARE_STARTS = (b"\x02\0", b"\x08\0", b"\0\x08")

@@ -16,8 +16,7 @@ from skood._inputs.images.scale import Scale
 from skood._inputs.images.sources import ImageFiles, ImageSource
 from skood._inputs.rows import KeyedBatch, TensorRows
 from skood._utils.caching import digest
-from skood._utils.device import CPU
-from skood._utils.transfer import send
+from skood._utils.device import CPU, send
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114])  # ITU-R BT.601, as in Pillow and torchvision
 _VALUES_TO_RESIZE = 2**24

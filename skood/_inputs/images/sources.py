@@ -236,13 +236,6 @@ def image_source(X: Any, channel_axis: int | str, name: str) -> ImageSource:
     return (ImageFiles if usual == kinds.STRING else ImageSource)(items, channel_axis, name)
 
 
-def as_image_source(
-    X: Any, *, channel_axis: int | str = "auto", name: str = "X"
-) -> ImageSource | None:
-    """Return a source if `X` holds images that cannot be one array as they are, or else None."""
-    return image_source(X, channel_axis, name) if kinds.kind_of(X, name) == "images" else None
-
-
 def labels_of(dataset: Any) -> np.ndarray:
     """Return the second member of each item. This reads every item, and keeps no image."""
     _check_map_style(dataset, "The Dataset")

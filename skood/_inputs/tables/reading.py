@@ -12,11 +12,10 @@ from sklearn.utils import check_array
 from skood._inputs.cells import Cells, cells_by_column, number_in
 from skood._inputs.containers import as_numpy, columns_of, dtypes_of, is_frame
 from skood._inputs.images.arrays import row_chunks, to_array
-from skood._inputs.kinds import is_raw_table as is_raw_table  # FORWARD
 from skood._inputs.rows import Rows
 from skood._inputs.tables.columns import NEW_CATEGORY, Column, middles_of_narrow, origins_of
 from skood._inputs.tables.rows import SparseRows, TableRows
-from skood._utils.warnings import warn_caller
+from skood._utils.messages import warn_caller
 
 _LARGEST = float(np.finfo(np.float32).max)
 # A table with more columns than this, of whose cells few are filled, is never made dense.

@@ -10,9 +10,8 @@ from scipy import sparse
 
 from skood._inputs.rows import Rows, TensorRows
 from skood._inputs.tables.columns import Column
-from skood._utils.device import CPU
+from skood._utils.device import CPU, send
 from skood._utils.sklearn_private import take_rows
-from skood._utils.transfer import send
 
 _SPARSE_ROWS_PER_CHUNK = 512
 

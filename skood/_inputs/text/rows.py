@@ -11,8 +11,8 @@ from skood._inputs.rows import PlainRows, Rows
 from skood._inputs.text.strings import in_form_of
 from skood._inputs.text.tokens import PADDING, Tokenizer, Tokens
 from skood._utils.device import CPU
+from skood._utils.messages import warn_caller
 from skood._utils.sklearn_private import take_rows
-from skood._utils.warnings import warn_caller
 
 _TOKENS_PER_CHUNK = 2**14
 _MAX_ROWS_PER_CHUNK = 64

@@ -1,1 +1,0 @@
-from skood._estimators.families import BiasedModelClassifier as BiasedModelClassifier  # FORWARD

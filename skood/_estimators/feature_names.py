@@ -1,1 +1,0 @@
-from skood._estimators.shell import record_feature_names as record_feature_names  # FORWARD

@@ -1,1 +1,0 @@
-from skood._fitting.bias.calibration import Bias as Bias  # FORWARD

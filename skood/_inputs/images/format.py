@@ -1,1 +1,0 @@
-from skood._inputs.formats import ImageFormat as ImageFormat  # FORWARD

@@ -1,1 +1,0 @@
-from skood._inputs.formats import TextFormat as TextFormat  # FORWARD

@@ -1,1 +1,0 @@
-from skood._methods.xrm.method import XRMClassifier as XRMClassifier  # FORWARD

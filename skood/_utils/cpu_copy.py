@@ -1,1 +1,0 @@
-from skood._utils.pickling import on_cpu as on_cpu  # FORWARD

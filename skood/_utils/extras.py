@@ -1,1 +1,0 @@
-from skood._utils.messages import require as require  # FORWARD

@@ -1,2 +1,0 @@
-from skood.corruptions._corruption import Corruption as Corruption  # FORWARD
-from skood.corruptions._images import ImageCorruption as ImageCorruption  # FORWARD

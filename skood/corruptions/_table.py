@@ -1,1 +1,0 @@
-from skood.corruptions.tabular import TableCorruption as TableCorruption  # FORWARD

@@ -1,1 +1,0 @@
-from skood.corruptions.photometric import _gain as _gain  # FORWARD

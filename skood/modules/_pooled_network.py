@@ -1,1 +1,0 @@
-from skood.modules._pretrained import PooledImageNetwork as PooledImageNetwork  # FORWARD
