@@ -82,6 +82,8 @@ class _ContentHasher(NumpyHasher):
     """joblib's hash, made to follow tensors, and the code that a script or a notebook defines."""
 
     skipped: set[int]
+    # joblib would sort each dict, though its order may decide the result, as that of layers does.
+    _batch_setitems = pickle._Pickler._batch_setitems  # type: ignore[attr-defined]
 
     def save(self, value: Any, *args: Any, **kwargs: Any) -> None:
         kind = type(value)
@@ -93,8 +95,9 @@ class _ContentHasher(NumpyHasher):
         elif kind.__module__.startswith("skood.") and hasattr(kind, "fingerprint"):
             value = (kind.__name__, value.fingerprint)
         elif kind.__module__ == "skood" and _is_folder(folder := getattr(value, "module", None)):
-            files = sorted(path for path in Path(folder).expanduser().rglob("*") if path.is_file())
-            value = (kind.__name__, value.get_params(deep=False), list(map(digest_file, files)))
+            paths = sorted(Path(folder).expanduser().rglob("*"))
+            files = [(path.name, digest_file(path)) for path in paths if path.is_file()]
+            value = (kind.__name__, value.get_params(deep=False), files)
         elif isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):
             # joblib's own hash of a tensor depends on where it lies in memory.
             data = value.detach().to_dense().cpu().reshape(-1).contiguous().view(torch.uint8)
@@ -106,12 +109,17 @@ class _ContentHasher(NumpyHasher):
             value = code.getvalue()
         super().save(value, *args, **kwargs)
 
+    def save_reduce(
+        self, build: Any, arguments: Any, state: Any = None, *rest: Any, obj: Any = None
+    ) -> None:
+        # skood reads its own attributes by name, and storing an estimator changes their order.
+        if isinstance(state, dict) and type(obj).__module__.partition(".")[0] == "skood":
+            state = dict(sorted(state.items()))
+        super().save_reduce(build, arguments, state, *rest, obj=obj)
+
 
 class _CodePickler(cloudpickle.Pickler):
-    """Pickles code with all that it refers to, and alike in every process.
-
-    joblib would sort a dict that the code refers to, though its order may decide the result.
-    """
+    """Pickles code with all that it refers to, and alike in every process."""
 
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, CodeType):

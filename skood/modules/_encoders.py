@@ -144,7 +144,7 @@ class FrozenTextNetwork(TextNetwork):
     def _tensors_in_use(self) -> dict[str, torch.Tensor]:
         """Leave out transformers' own head and its pooler, which `forward` has no use for."""
         tensors = self.model.base_model.state_dict() | self._own_tensors()
-        return {name: tensor for name, tensor in tensors.items() if not name.startswith("pooler.")}
+        return {name: tensors[name] for name in sorted(tensors) if not name.startswith("pooler.")}
 
     def _save_model(self, folder: str | os.PathLike) -> None:
         from skood.modules._heads import TextClassifier

@@ -87,7 +87,8 @@ class PretrainedNetwork(nn.Module):
         return self.kind + str({k: v for k, v in config.items() if k not in _NAMES_ONLY})
 
     def _tensors_in_use(self) -> dict[str, torch.Tensor]:
-        return dict(self.state_dict())
+        """Return them by name, as the configuration alone decides the order of the layers."""
+        return dict(sorted(self.state_dict().items()))
 
     def _own_tensors(self) -> dict[str, torch.Tensor]:
         return {k: v for k, v in self.state_dict().items() if not k.startswith("model.")}
