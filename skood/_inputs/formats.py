@@ -1,42 +1,33 @@
-"""The kind and shape of the training rows, to which all later rows are held.
+"""Read the training rows as what they are, and hold all later rows to their `InputFormat`.
 
-The fields are stored by name. A new one needs a default that means the older way of reading.
+Its fields are stored by name. A new one needs a default that means the older way of reading.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import astuple, dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from skood._compat.inputs import unmeasured_scale
-from skood._inputs.containers import as_container, is_frame
-from skood._inputs.images.arrays import (
-    MAX_USUAL_CHANNELS,
-    Pixels,
-    channels_first,
-    check_images,
-    chunks_of,
-    find_channel_axis,
-)
+from skood._inputs import kinds
+from skood._inputs.containers import as_container, dtypes_of, is_frame
+from skood._inputs.images import arrays
 from skood._inputs.images.picture import Rendering
 from skood._inputs.images.rows import ArrayImages, FileImages, SourceImages
 from skood._inputs.images.scale import Scale
 from skood._inputs.images.sources import ImageFiles, ImageSource, image_source
-from skood._inputs.kinds import kind_of
-from skood._inputs.labelling import check_column_labels
+from skood._inputs.labelling import check_column_labels, odd_labels
 from skood._inputs.rows import PlainRows
+from skood._inputs.tables import reading as tables
 from skood._inputs.tables.columns import Column
-from skood._inputs.tables.reading import (
-    as_sparse_rows,
-    check_width,
-    read_array,
-    read_raw_table,
-    read_table_like,
-)
 from skood._inputs.tables.rows import TableRows
-from skood._inputs.text.rows import TextRows
-from skood._inputs.text.strings import read_texts
+from skood._inputs.text.rows import TextRows, read_texts
+
+# What the rows are for: a module of the user's, a default network, a scikit-learn classifier, or
+# one that takes them raw.
+Target = Literal["module", "default", "classifier", "raw"]
+_Read = tuple[PlainRows, "InputFormat"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,17 +69,17 @@ class TableFormat(InputFormat):
 
     def _read(self, X: Any, name: str) -> PlainRows:
         # Among the categories of a frame, there may be names of files.
-        kind = "table" if self.encoding is not None and is_frame(X) else kind_of(X, name)
+        kind = "table" if self.encoding is not None and is_frame(X) else kinds.kind_of(X, name)
         if kind == "images":
             raise ValueError(f"{name} holds images, but the training rows were a table.")
         if kind == "array":
-            raise self._wrong_shape(check_images(X, name=name).shape[1:], name)
+            raise self._wrong_shape(arrays.check_images(X, name=name).shape[1:], name)
         rows = self._read_table(X, name)
-        check_width(rows.shape[0], self.shape[0], name)
+        tables.check_width(rows.shape[0], self.shape[0], name)
         return rows
 
     def _read_table(self, X: Any, name: str) -> TableRows:
-        return read_table_like(X, self.encoding, name, for_module=True)
+        return tables.read_table_like(X, self.encoding, name, for_module=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,16 +89,16 @@ class MixedTableFormat(TableFormat):
     is_sparse: bool = False
 
     def _read_table(self, X: Any, name: str) -> TableRows:
-        rows = read_table_like(X, self.encoding, name)
-        return as_sparse_rows(rows) if self.is_sparse else rows
+        rows = tables.read_table_like(X, self.encoding, name)
+        return tables.as_sparse_rows(rows) if self.is_sparse else rows
 
 
 class RawTableFormat(TableFormat):
     """A table for a classifier that reads it in its own way, and so may hold anything."""
 
     def _read(self, X: Any, name: str) -> PlainRows:
-        rows = read_raw_table(X, name)
-        check_width(rows.shape[0], self.shape[0], name)
+        rows = tables.read_raw_table(X, name)
+        tables.check_width(rows.shape[0], self.shape[0], name)
         return rows
 
 
@@ -115,7 +106,7 @@ class ArrayFormat(InputFormat):
     """Rows that are neither flat nor images, such as volumes or sequences, for a user's module."""
 
     def _read(self, X: Any, name: str) -> PlainRows:
-        rows = read_array(X, name)
+        rows = tables.read_array(X, name)
         self._check_shape(rows.shape, name)
         return rows
 
@@ -145,7 +136,7 @@ class ImageFormat(InputFormat):
     """
 
     channel_axis: int | None
-    pixels: Pixels
+    pixels: arrays.Pixels
     resizes: bool = False
     has_wide_range: bool = False
     reduces_jpegs: bool = False
@@ -164,25 +155,25 @@ class ImageFormat(InputFormat):
             return "legacy"
         return "units" if self.pixels == "other" else "display"
 
-    def rows_of(self, source: ImageSource, pixels: Pixels) -> SourceImages:
+    def rows_of(self, source: ImageSource, pixels: arrays.Pixels) -> SourceImages:
         """Return a source's images, whose survey found these `pixels`, at the network's size."""
         source.rendering = self.rendering
         kind = FileImages if isinstance(source, ImageFiles) else SourceImages
         return kind(source, self.shape, pixels == "uint8", self.reduces_jpegs, self.scale)
 
     def _read(self, X: Any, name: str) -> PlainRows:
-        if (kind := kind_of(X, name)) == "text":
+        if (kind := kinds.kind_of(X, name)) == "text":
             raise ValueError(
                 f"{name} holds strings that are not paths of image files, but the training rows "
                 "were images."
             )
         if kind == "table":
-            raise self._wrong_shape(read_raw_table(X, name).shape, name)
+            raise self._wrong_shape(tables.read_raw_table(X, name).shape, name)
         if kind == "array":
-            return self._read_array(check_images(X, name=name), name)
+            return self._read_array(arrays.check_images(X, name=name), name)
         if self.resizes:
             return self._read_source(X, name)
-        shape = channels_first(np.empty((0, *self.shape)), self.channel_axis).shape[1:]
+        shape = arrays.channels_first(np.empty((0, *self.shape)), self.channel_axis).shape[1:]
         return replace(self, shape=shape, resizes=True)._read_source(X, name)
 
     def _read_array(self, images: np.ndarray, name: str) -> PlainRows:
@@ -200,7 +191,7 @@ class ImageFormat(InputFormat):
                 f"{name} to the dtype and range of the training images."
             )
         self.scale.check_each(images, lambda row: f"Row {row} of {name}")
-        self.scale.check_together(chunks_of(images, rows.axis_of_images), name)
+        self.scale.check_together(arrays.chunks_of(images, rows.axis_of_images), name)
         if self.measured is not None:
             self.scale.check_divided_once(images, name)
         return rows
@@ -229,17 +220,109 @@ class ImageFormat(InputFormat):
         """Return the channel axis of images that may have any size."""
         trained, _, width = self.shape
         if images.ndim == 3 and (
-            images.shape[2] <= MAX_USUAL_CHANNELS < width or len(images) == trained > 1
+            images.shape[2] <= arrays.MAX_USUAL_CHANNELS < width or len(images) == trained > 1
         ):
             raise ValueError(
                 f"{name} has shape {images.shape}, which looks like one colour image. Pass it in a "
                 f"list. If it is {len(images)} grey images, give them a channel axis."
             )
-        axis = find_channel_axis(images.shape, (images.ndim == 4 and self.channel_axis) or "auto")
-        found = channels_first(images, axis).shape[1]
+        given = self.channel_axis if images.ndim == 4 else None
+        axis = arrays.find_channel_axis(images.shape, given or "auto")
+        found = arrays.channels_first(images, axis).shape[1]
         if found != trained and (found, trained) != (1, 3):
             raise ValueError(
                 f"The images in {name} have {found} channels, but the training images have "
                 f"{trained}. Pass images with the same channels, in the same layout."
             )
         return axis
+
+
+def read_rows(
+    X: Any,
+    *,
+    channel_axis: int | str = "auto",
+    name: str = "X",
+    target: Target = "default",
+    counted: np.ndarray | None = None,
+) -> _Read:
+    """Check training rows, and describe them. The `target` decides what a table may hold.
+
+    With a mask of the rows that are `counted`, no other row makes a category common enough to keep.
+    """
+    X = as_container(X, name)
+    if target in ("classifier", "raw") and kinds.is_raw_table(X):
+        rows, found = _raw_table(X, name, target, counted)
+    elif (kind := kinds.kind_of(X, name)) == "images":
+        rows, found = _images(image_source(X, channel_axis, name))
+    elif kind == "array":
+        rows, found = _array(arrays.to_array(X, name), channel_axis, name, target)
+    elif kind == "table" or (
+        target in ("default", "classifier")
+        and kinds.is_frame_of_categories(X, takes_text=target == "default")
+    ):
+        rows, found = _table(X, name, target, counted)
+    else:
+        rows = TextRows(read_texts(X, name=name), X)
+        found = TextFormat(shape=rows.shape)
+        kinds.warn_of_categories_among_texts(X, name)
+    return rows, replace(found, columns=odd_labels(X))
+
+
+def _raw_table(X: Any, name: str, target: Target, counted: np.ndarray | None) -> _Read:
+    rows = tables.read_raw_table(X, name)
+    # Reading a frame's sparse columns would fill them in.
+    is_dense = is_frame(X) and not any(str(d).startswith("Sparse") for d in dtypes_of(X))
+    if target == "classifier" and (is_dense or tables.has_plain_numbers(rows.source)):
+        return _table(rows.source, name, target, counted)
+    return rows, RawTableFormat(shape=rows.shape)
+
+
+def _table(X: Any, name: str, target: Target, counted: np.ndarray | None) -> _Read:
+    rows = tables.read_table(X, name, for_module=target == "module", counted=counted)
+    if target == "module":
+        return rows, TableFormat(shape=rows.shape, encoding=rows.columns)
+    if target == "classifier":
+        rows = tables.ClassifierRows(rows.table, rows.source, rows.columns)
+    elif tables.is_wide_and_sparse(rows):
+        return tables.as_sparse_rows(rows), MixedTableFormat(shape=rows.shape, is_sparse=True)
+    return rows, MixedTableFormat(shape=rows.shape, encoding=rows.columns)
+
+
+def _images(source: ImageSource) -> _Read:
+    sizes, channels, pixels = source.survey()
+    scale = Scale() if pixels == "uint8" else Scale.of(source.sample())
+    found = ImageFormat(
+        shape=(channels, *map(int, np.median(sizes, axis=0))),
+        channel_axis=None if isinstance(source.channel_axis, str) else source.channel_axis % 4,
+        pixels=pixels if scale.is_unit else "other",
+        resizes=True,
+        reduces_jpegs=True,
+        displays=True,
+        measured=astuple(scale),
+    )
+    rows = found.rows_of(source, found.pixels)
+    rows.sizes_differ = bool(np.ptp(sizes, axis=0).any())
+    return rows, found
+
+
+def _array(X: np.ndarray, channel_axis: int | str, name: str, target: Target) -> _Read:
+    if channel_axis == "auto" and not arrays.may_be_images(X.shape):
+        if target == "module":
+            return tables.read_array(X, name), ArrayFormat(shape=X.shape[1:])
+        if X.ndim > 4:
+            raise ValueError(
+                f"{name} has shape {X.shape}, and the default networks take tables and images of "
+                "shape (n, c, h, w), (n, h, w, c) or (n, h, w). For other rows, set module."
+            )
+    images = arrays.check_images(X, name=name)
+    axis = arrays.find_channel_axis(images.shape, channel_axis)
+    scale = Scale() if images.dtype == np.uint8 else Scale.of(arrays.chunks_of(images, axis))
+    pixels: arrays.Pixels = "unit" if scale.is_unit and images.dtype.kind == "f" else "other"
+    found = ImageFormat(
+        shape=images.shape[1:],
+        channel_axis=axis,
+        pixels="uint8" if images.dtype == np.uint8 else pixels,
+        displays=True,
+        measured=astuple(scale),
+    )
+    return ArrayImages(images, axis), found

@@ -7,14 +7,14 @@ times as long.
 import numpy as np
 from torch import nn
 
-from skood._inputs.arguments import read_training_data, read_validation_data
+from skood._inputs.data import read_training_data, read_validation_data
+from skood._inputs.formats import read_rows
 from skood._inputs.groups import as_columns, encode_groups
 from skood._inputs.images.arrays import check_images, find_channel_axis
 from skood._inputs.images.decoding import decode, decode_with_alpha, peek
 from skood._inputs.images.sources import image_source, labels_of
 from skood._inputs.kinds import kind_of
-from skood._inputs.reading import read_rows
-from skood._inputs.text.strings import in_form_of, read_texts
+from skood._inputs.text.rows import in_form_of, read_texts
 from skood._utils.sklearn_private import is_unknown_frame
 from skood.feature_extraction import FrozenFeatures
 
