@@ -57,6 +57,7 @@ class Cells:
         self.counted = counted
         self.is_declared = has_categorical_column(column)
         self._array = None if self.is_declared else _typed_array(column)
+        self.is_typed = self._array is not None  # Its dtype says numbers, dates or durations.
 
     def __len__(self) -> int:
         return len(self.column)
@@ -82,13 +83,8 @@ class Cells:
         return self._spelling.kind(self._count(self.codes))
 
     @property
-    def is_typed(self) -> bool:
-        """Whether its dtype says that it holds numbers, dates or durations."""
-        return self._array is not None
-
-    @property
     def has_strings(self) -> bool:
-        return self._array is None and any(isinstance(value, str) for value in self.distinct)
+        return not self.is_typed and any(isinstance(value, str) for value in self.distinct)
 
     @property
     def distinct(self) -> list:
@@ -177,15 +173,9 @@ class Cells:
         """An example of each kind among the values that are not strings."""
         if (array := self._array) is None:
             return {_kind_of(v, self.where): v for v in self.distinct if not isinstance(v, str)}
-        kinds: dict[str, Kind] = {"M": "dates", "m": "durations"}
-        if not (is_known := array == array).any():
-            return {}
-        first = array[is_known.argmax()]
-        return {
-            kinds.get(array.dtype.kind, "numbers"): str(first)
-            if array.dtype.kind in kinds
-            else first.item()
-        }
+        first = array[np.flatnonzero(array == array)[:1]]
+        is_time = array.dtype.kind in "mM"
+        return {_kind_of(v, self.where): str(v) if is_time else v.item() for v in first}
 
     @cached_property
     def _factorized(self) -> tuple[np.ndarray, list]:

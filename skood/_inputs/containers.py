@@ -30,7 +30,9 @@ def as_container(X: Any, name: str) -> Any:
         X = _read_dataset_column(X, name)
     if type(X).__module__.startswith("pyarrow."):
         # numpy would put one of a dictionary's categories in the place of each null.
-        return X.to_pandas() if find_spec("pandas") else _listed(X)
+        if find_spec("pandas"):
+            return X.to_pandas()
+        return [tuple(row.values()) if isinstance(row, dict) else row for row in X.to_pylist()]
     is_other = isinstance(X, Sequence) and not isinstance(X, str | bytes | list | tuple)
     return list(X) if is_other and not hasattr(X, "shape") and not isinstance(X, Dataset) else X
 
@@ -87,6 +89,10 @@ def list_rows(X: Any) -> list:
 def is_frame(X: Any) -> bool:
     """Tell whether `X` is a pandas or a polars frame."""
     return is_pandas_like_dataframe(X) or is_polars_dataframe(X)
+
+
+def has_index(X: Any) -> bool:
+    return is_pandas_like_series(X) or is_pandas_like_dataframe(X)
 
 
 def columns_of(frame: Any, places: Iterable[int] | None = None) -> list:
@@ -179,12 +185,8 @@ def _read_dataset_column(X: Any, name: str) -> Any:
     return X[:]  # Iterating would make a query for each row.
 
 
-def _listed(arrow: Any) -> list:
-    return [tuple(row.values()) if isinstance(row, dict) else row for row in arrow.to_pylist()]
-
-
 def _by_position(X: Any) -> Any:
-    return X.iloc if is_pandas_like_dataframe(X) or is_pandas_like_series(X) else X
+    return X.iloc if has_index(X) else X
 
 
 def _innermost(dtype: Any) -> Any:

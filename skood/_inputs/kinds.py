@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
@@ -12,6 +11,7 @@ from typing import Any, Literal
 import narwhals.stable.v2 as nw
 import numpy as np
 import torch
+from PIL.Image import Image
 from skorch.helper import SliceDataset
 from torch.utils.data import Dataset
 
@@ -100,8 +100,7 @@ def content_of(value: Any) -> str | None:
     # A cell of a Hugging Face image column has a file's bytes, its path, or both.
     if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:
         return FILE if isinstance(value["bytes"], bytes) or isinstance(value["path"], str) else None
-    # Nothing is a PIL image until Pillow has been imported.
-    return PIL if isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ())) else None
+    return PIL if isinstance(value, Image) else None
 
 
 def usual_content(values: Iterable) -> str | None:
@@ -116,11 +115,9 @@ def describe(value: Any) -> str:
         return f"a missing value ({value})"
     if is_array(value):
         return f"an array of shape {tuple(value.shape)}"
-    if (content := content_of(value)) == NUMBER:
-        return f"a number ({value})"
-    return (
-        STRING if isinstance(value, str) else PIL if content == PIL else f"a {type(value).__name__}"
-    )
+    if isinstance(value, str | Image):
+        return STRING if isinstance(value, str) else PIL
+    return f"a number ({value})" if content_of(value) == NUMBER else f"a {type(value).__name__}"
 
 
 def looks_like_a_path(value: Any) -> bool:

@@ -4,9 +4,9 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from narwhals.stable.v2.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 
 from skood._inputs.cells import key_of, number_in
+from skood._inputs.containers import has_index as has_index  # FORWARD
 from skood._inputs.containers import is_frame
 
 
@@ -31,10 +31,6 @@ def check_indexes(**arguments: Any) -> None:
             f"{second}.loc[{first}.index]. If the rows are in step as they are, pass "
             f"{second}.set_axis({first}.index)."
         )
-
-
-def has_index(value: Any) -> bool:
-    return is_pandas_like_series(value) or is_pandas_like_dataframe(value)
 
 
 def check_column_labels(X: Any, trained: list[str] | None, name: str) -> None:

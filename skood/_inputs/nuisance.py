@@ -147,17 +147,7 @@ def read_nuisance(
         return None, None
     training = Nuisance.read(nuisance, n_rows, "nuisance")
     for place, (column, unknown) in enumerate(zip(training.columns, training.unknown, strict=True)):
-        name = training.name_of(place)
-        if unknown.all():
-            raise ValueError(f"{name} is missing for every row. Label some rows, or leave it out.")
-        n_values = len(encode_groups(column, n_rows=n_rows, name=name)[1])
-        if unknown.any() and n_values == 1:
-            raise ValueError(
-                f"{name} is {column.tolist()[0]!r} wherever it is not missing, so the missing "
-                "values cannot be inferred. Label some rows with another value. If missing means "
-                "'none', fill those rows with a value of their own."
-            )
-        _warn_of_doubtful_values(column[~unknown], name)
+        _check_known_values(column[~unknown], n_rows, training.name_of(place))
     if n_validation_rows is None:
         return training, None
 
@@ -232,8 +222,16 @@ def _values(
     return column.astype(np.int64) if is_whole else column, unknown
 
 
-def _warn_of_doubtful_values(column: np.ndarray, name: str) -> None:
+def _check_known_values(column: np.ndarray, n_rows: int, name: str) -> None:
+    if not len(column):
+        raise ValueError(f"{name} is missing for every row. Label some rows, or leave it out.")
     codes, values = encode_groups(column, n_rows=len(column), name=name)
+    if len(column) < n_rows and len(values) == 1:
+        raise ValueError(
+            f"{name} is {column.tolist()[0]!r} wherever it is not missing, so the missing values "
+            "cannot be inferred. Label some rows with another value. If missing means 'none', "
+            "fill those rows with a value of their own."
+        )
     counts = np.bincount(codes)
     most_common = values[counts.argmax()]
     # Beside one other value, it is a category like any other.

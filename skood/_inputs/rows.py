@@ -215,9 +215,7 @@ class TensorRows(PlainRows):
         """Cut a new shallow copy down to these rows."""
 
     def keep_on(self, device: torch.device) -> None:
-        if self.resident is not None or not self.in_memory:
-            return
-        if not (room := room_on(device)):
+        if self.resident is not None or not self.in_memory or not (room := room_on(device)):
             return
         first = self.load(np.arange(1), device)
         if len(self) * first.nbytes <= room:

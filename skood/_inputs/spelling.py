@@ -194,11 +194,8 @@ def _has_codes(texts: list[str], counts: np.ndarray) -> bool:
     if not has_zero.any() and counts[is_code].sum() < 2:
         return False
     are_fractions = counts[[not text.isalnum() for text in texts]].sum() > counts.sum() / 2
-    if (
-        has_zero.any()
-        and len({len(text) for text in texts if text.isdigit()}) == 1
-        and not are_fractions
-    ):
+    has_one_width = len({len(text) for text in texts if text.isdigit()}) == 1
+    if has_zero.any() and has_one_width and not are_fractions:
         return True  # They are padded to one width.
     # An error code or a stray zero in a few rows leaves a measurement what it was.
     is_odd = has_zero | is_code

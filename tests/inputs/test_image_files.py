@@ -572,7 +572,7 @@ class TestSurvey:
     def test_one_colour_file_among_many_is_seen(self, write):
         paths = [write(GREY)] * 100
         paths[1] = write(RGB, "colour.png")
-        assert as_image_source(paths).survey().channels == 3
+        assert as_image_source(paths).survey()[1] == 3
 
     @pytest.mark.parametrize(
         ("second", "pixels"),
@@ -580,7 +580,7 @@ class TestSurvey:
     )
     def test_arrays_are_judged_by_dtype_and_range(self, second, pixels):
         first = GREY[:2] / 255 if pixels == "other" else GREY[:2]
-        assert as_image_source([first, second]).survey().pixels == pixels
+        assert as_image_source([first, second]).survey()[2] == pixels
 
 
 class TestDatasets:

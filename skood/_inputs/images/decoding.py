@@ -7,38 +7,28 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import IO, TYPE_CHECKING, Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
+from PIL import Image, UnidentifiedImageError
 
-from skood._inputs.images import dicom, pillow, png, tiff
+from skood._inputs.images import dicom, pillow, tiff
 from skood._inputs.images.picture import Header, Layers, Picture, Refusal, Rendering, unsupported
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-ImageLike: TypeAlias = "str | os.PathLike | Image | Mapping[str, Any]"
+ImageLike: TypeAlias = str | os.PathLike | Image.Image | Mapping[str, Any]
+_Size: TypeAlias = tuple[int, int]  # height and width
 
 MAX_PIXELS = 100_000_000
 
 _TOO_LARGE = "it has more than {:,} pixels, which is the limit. Shrink it, or cut it into tiles"
-# EXIF orientation -> whether to swap the axes, and then the steps along rows and columns.
-_UPRIGHT = {
-    1: (False, 1, 1),
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, 1, -1),
-    7: (True, -1, -1),
-    8: (True, -1, 1),
-}
+# The EXIF orientations under which the axes are swapped, and then rows or columns are reversed.
+_SWAPPED, _UPSIDE_DOWN, _MIRRORED = (5, 6, 7, 8), (3, 4, 7, 8), (2, 3, 6, 7)
 _LOGGERS = (logging.getLogger("tifffile"), logging.getLogger("imagecodecs"))
 _SAYS_UNSUPPORTED = re.compile("unsupported|not (yet )?supported|unknown raw mode", re.IGNORECASE)
 
 
 def decode(
-    image: ImageLike, at_least: tuple[int, int] | None = None, rendering: Rendering = "auto"
+    image: ImageLike, at_least: _Size | None = None, rendering: Rendering = "auto"
 ) -> np.ndarray:
     """Return an (h, w, c) array, turned as the image's EXIF orientation says.
 
@@ -57,28 +47,26 @@ def decode(
 
 
 def decode_with_alpha(
-    image: ImageLike, at_least: tuple[int, int] | None = None, rendering: Rendering = "auto"
+    image: ImageLike, at_least: _Size | None = None, rendering: Rendering = "auto"
 ) -> Layers:
     """Return what `decode` does, and the (h, w, 1) opacity if the image has one."""
-    with _opened(image, rendering) as picture:
-        if at_least and picture.reduce:
-            height, width = reversed(at_least) if _turn(picture)[0] else at_least
-            picture.reduce(height, width)
+    with _opened(image, rendering, at_least) as picture:
         pixels, alpha = picture.read()
         if picture.header.pixels == "other" and not np.isfinite(pixels).all():
             raise Refusal(
                 "it contains NaN, infinity or a value that is too large for float32. Drop such "
                 "images, or fill their pixels"
             )
-    return _upright(pixels, picture), None if alpha is None else _upright(alpha, picture)
+    alpha = None if alpha is None else _upright(alpha, picture.orientation)
+    return _upright(pixels, picture.orientation), alpha
 
 
 def peek(image: ImageLike, rendering: Rendering = "auto") -> Header:
     """Describe an image from its header. Damage further into the file goes unnoticed."""
     with _opened(image, rendering) as picture:
-        header = picture.header
-    swap = _turn(picture)[0]
-    return header._replace(height=header.width, width=header.height) if swap else header
+        height, width, channels, pixels = picture.header
+    is_swapped = picture.orientation in _SWAPPED
+    return Header(width, height, channels, pixels) if is_swapped else picture.header
 
 
 @contextmanager
@@ -100,18 +88,15 @@ def readers_silenced() -> Iterator[None]:
         yield
 
 
-def _turn(picture: Picture) -> tuple[bool, int, int]:
-    return _UPRIGHT.get(picture.orientation, _UPRIGHT[1])
-
-
-def _upright(pixels: np.ndarray, picture: Picture) -> np.ndarray:
-    swap, down, across = _turn(picture)
-    pixels = pixels.swapaxes(0, 1) if swap else pixels
-    return np.require(pixels[::down, ::across], requirements=["C", "W"])
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    pixels = pixels.swapaxes(0, 1) if orientation in _SWAPPED else pixels
+    pixels = pixels[::-1] if orientation in _UPSIDE_DOWN else pixels
+    pixels = pixels[:, ::-1] if orientation in _MIRRORED else pixels
+    return np.require(pixels, requirements=["C", "W"])
 
 
 @contextmanager
-def _opened(image: Any, rendering: Rendering) -> Iterator[Picture]:
+def _opened(image: Any, rendering: Rendering, at_least: _Size | None = None) -> Iterator[Picture]:
     """Keep the image's file open. Any failure names the image."""
     content = None
     if isinstance(image, Mapping):  # A cell of a Hugging Face image column.
@@ -123,10 +108,12 @@ def _opened(image: Any, rendering: Rendering) -> Iterator[Picture]:
             source = source if content is None else io.BytesIO(content)
             if isinstance(source, str | bytes):
                 source = stack.enter_context(open(source, "rb"))
-            is_own = source is None or (path is None and _was_drafted(image, source))
-            picture = pillow.picture_of(image, rendering) if is_own else _open(source, rendering)
-            if not is_own and picture.header.height * picture.header.width > MAX_PIXELS:
-                raise Refusal(_TOO_LARGE.format(MAX_PIXELS))
+            if source is None or (path is None and _was_drafted(image, source)):
+                picture = pillow.picture_of(image, rendering)
+            else:
+                picture = _open(source, rendering, at_least)
+                if picture.header.height * picture.header.width > MAX_PIXELS:
+                    raise Refusal(_TOO_LARGE.format(MAX_PIXELS))
             if 0 in picture.header[:2]:
                 raise Refusal("it has no pixels. Drop such images")
             if rendering == "units" and picture.header.pixels != "other":
@@ -144,8 +131,6 @@ def _opened(image: Any, rendering: Rendering) -> Iterator[Picture]:
 
 
 def _reason(error: Exception) -> Exception | str:
-    from PIL import Image
-
     if isinstance(error, Refusal):
         return error
     if isinstance(error, Image.DecompressionBombError):
@@ -172,7 +157,7 @@ def _unread_source(image: Any) -> Any:
     return os.fspath(image.filename)
 
 
-def _was_drafted(image: "Image", file: IO[bytes]) -> bool:
+def _was_drafted(image: Image.Image, file: IO[bytes]) -> bool:
     """Tell whether the caller has asked for another size or mode than the file's."""
     if image.format in ("PNG", "TIFF"):  # These have no drafts.
         return False
@@ -180,17 +165,15 @@ def _was_drafted(image: "Image", file: IO[bytes]) -> bool:
     return (image.size, image.mode) != (reopened.size, reopened.mode)
 
 
-def _open(file: IO[bytes], rendering: Rendering) -> Picture:
+def _open(file: IO[bytes], rendering: Rendering, at_least: _Size | None) -> Picture:
     """Go by the content, since scanners often give their files no extension."""
-    from PIL import UnidentifiedImageError
-
     file.seek(0)
     start = file.read(132)
     # A DICOM file may begin with a TIFF header, so this comes first.
     if start[128:] == b"DICM":
         return dicom.open_dicom(file, rendering)
-    if start.startswith(png.SIGNATURE):
-        return png.open_png(file)
+    if start.startswith(pillow.PNG_SIGNATURE):
+        return pillow.open_png(file)
     if start.startswith(tiff.SIGNATURES):
         return tiff.open_tiff(file, rendering)
     try:
@@ -200,7 +183,7 @@ def _open(file: IO[bytes], rendering: Rendering) -> Picture:
             return dicom.open_dicom(file, rendering)
         raise unsupported("it is not in a format that skood reads, or it is incomplete") from None
     picture = pillow.picture_of(image)
-    if image.format not in ("JPEG", "MPO"):
-        return picture
-    # Unlike the caller's own image, this one may be reduced.
-    return picture._replace(reduce=lambda h, w: image.draft(None, (w, h)))
+    # Unlike the caller's own image, this one may be reduced. Pillow takes the width first.
+    if at_least and image.format in ("JPEG", "MPO"):
+        image.draft(None, at_least if picture.orientation in _SWAPPED else at_least[::-1])
+    return picture

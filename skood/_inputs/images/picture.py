@@ -28,15 +28,11 @@ class Header(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """An image of which only the header has been read, and which has not been turned upright.
-
-    If its format can skip detail, `reduce` takes the least height and width that `read` must give.
-    """
+    """An image of which only the header has been read, and which has not been turned upright."""
 
     header: Header
     read: Callable[[], Layers]
     orientation: int = 1
-    reduce: Callable[[int, int], object] | None = None
 
 
 class Refusal(Exception):

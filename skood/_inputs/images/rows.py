@@ -4,10 +4,12 @@ import copy
 import hashlib
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.nn import functional as F
 
 from skood._inputs.images.arrays import channels_first
@@ -126,6 +128,7 @@ class ArrayImages(ImageRows):
         return resized.expand(-1, *self.shape).contiguous()
 
 
+@dataclass(eq=False, repr=False)
 class SourceImages(ImageRows):
     """Images that are decoded, and brought to `shape`, each time a batch is read.
 
@@ -133,24 +136,18 @@ class SourceImages(ImageRows):
     they become float32, with uint8 divided by 255.
     """
 
+    source: ImageSource
+    shape: tuple[int, ...]
+    as_uint8: bool
+    reduces_jpegs: bool
+    scale: Scale
+
     channel_axis = 3
     in_memory = False
 
-    def __init__(
-        self,
-        source: ImageSource,
-        shape: tuple[int, ...],
-        as_uint8: bool,
-        reduces_jpegs: bool,
-        scale: Scale,
-    ) -> None:
-        self.source = source
-        self.index = np.arange(len(source))
-        self.shape = shape
-        self.as_uint8 = as_uint8
-        self.reduces_jpegs = reduces_jpegs
-        self.scale = scale
-        self.runs_users_code = source.runs_users_code
+    def __post_init__(self) -> None:
+        self.index = np.arange(len(self.source))
+        self.runs_users_code = self.source.runs_users_code
 
     def load(self, positions: np.ndarray, device: torch.device) -> torch.Tensor:
         channels, height, width = self.shape
@@ -224,8 +221,6 @@ class FileImages(SourceImages):
 def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
     if image.shape[:2] == (height, width):
         return image
-    from PIL import Image
-
     # Pillow holds floats one channel at a time, and would take a fourth channel for alpha.
     is_rgb = image.dtype == np.uint8 and image.shape[2] == 3
     parts = [image] if is_rgb else list(np.moveaxis(image, 2, 0))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from skorch.helper import SliceDataset
@@ -11,24 +11,10 @@ from torch.utils.data import Dataset, IterableDataset
 
 from skood._inputs import kinds
 from skood._inputs.containers import as_numpy, is_array, is_missing, spread
-from skood._inputs.images.arrays import (
-    UNIT_HIGH,
-    UNIT_LOW,
-    Pixels,
-    channels_first,
-    find_channel_axis,
-)
+from skood._inputs.images import arrays
 from skood._inputs.images.decoding import decode, peek
 from skood._inputs.images.picture import Header, Rendering
 from skood._utils.kept_files import digest_file
-
-
-class Survey(NamedTuple):
-    """What the images that were looked at have in common."""
-
-    sizes: np.ndarray  # (k, 2) heights and widths
-    channels: int  # the largest number
-    pixels: Pixels  # "uint8" if all are, "unit" if all are uint8 or floats within 0 to 1
 
 
 class ImageSource:
@@ -59,8 +45,12 @@ class ImageSource:
                 return self._read_array(image)
             return decode(image, at_least, self.rendering)
 
-    def survey(self) -> Survey:
-        """Look at every image's header, or at a few of a Dataset's images."""
+    def survey(self) -> tuple[np.ndarray, int, arrays.Pixels]:
+        """Look at every image's header, or at a few of a Dataset's images.
+
+        Return their (k, 2) heights and widths, their largest number of channels, and their pixels:
+        "uint8" if all are, and "unit" if all are uint8 or floats within 0 to 1.
+        """
         rows = spread(len(self)).tolist() if self.runs_users_code else range(len(self))
         headers = [self._header(i) for i in rows]
         found = {header.pixels: i for header, i in zip(headers, rows, strict=True)}
@@ -74,11 +64,11 @@ class ImageSource:
                 f"in row {scaled} are read as 0 to 1, so the two are on different scales. Convert "
                 "all images to one type."
             )
-        return Survey(
-            sizes=np.array([(header.height, header.width) for header in headers]),
-            channels=max(header.channels for header in headers),
-            pixels="other" if "other" in found else "unit" if "unit" in found else "uint8",
-        )
+        sizes = np.array([(header.height, header.width) for header in headers])
+        channels = max(header.channels for header in headers)
+        if "other" in found:
+            return sizes, channels, "other"
+        return sizes, channels, "unit" if "unit" in found else "uint8"
 
     def sample(self) -> Iterator[np.ndarray]:
         """Yield a few of the images, each as a (1, c, h, w) array."""
@@ -111,9 +101,8 @@ class ImageSource:
         height, width, channels = pixels.shape
         if pixels.dtype == np.uint8:
             return Header(height, width, channels, "uint8")
-        is_unit = (
-            "float" in str(image.dtype) and pixels.min() >= UNIT_LOW and pixels.max() <= UNIT_HIGH
-        )
+        is_within = pixels.min() >= arrays.UNIT_LOW and pixels.max() <= arrays.UNIT_HIGH
+        is_unit = is_within and "float" in str(image.dtype)
         return Header(height, width, channels, "unit" if is_unit else "other")
 
     def _read_array(self, image: Any) -> np.ndarray:
@@ -124,8 +113,9 @@ class ImageSource:
                 "pixels that are real numbers. Convert it to uint8 or float32, or drop it."
             )
         # Grey images without a channel axis may stand among colour ones.
-        axis = None if images.ndim == 3 else find_channel_axis(images.shape, self.channel_axis)
-        pixels = np.moveaxis(channels_first(images, axis)[0], 0, 2)
+        given = "auto" if images.ndim == 3 else self.channel_axis
+        axis = arrays.find_channel_axis(images.shape, given)
+        pixels = np.moveaxis(arrays.channels_first(images, axis)[0], 0, 2)
         if pixels.dtype == np.uint8:
             if self.rendering == "units":
                 raise ValueError(

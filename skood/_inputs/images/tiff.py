@@ -5,6 +5,7 @@ from functools import partial
 from typing import IO, Any
 
 import numpy as np
+from PIL import Image, UnidentifiedImageError
 
 from skood._inputs.images import pillow
 from skood._inputs.images.picture import (
@@ -67,8 +68,6 @@ def open_tiff(file: IO[bytes], rendering: Rendering) -> Picture:
 
 
 def _orientation_in_xmp(page: Any) -> int:
-    from PIL import Image
-
     blank = Image.Image()
     blank.info["xmp"] = page.tags.valueof(_XMP)
     return pillow.orientation_of(blank)
@@ -100,8 +99,6 @@ def _heads_a_stack(page: Any) -> bool:
 
 def _by_pillow(file: IO[bytes], page: Any) -> Picture | None:
     """Leave to Pillow the colour spaces that tifffile does not convert, and libtiff's codecs."""
-    from PIL import Image, UnidentifiedImageError
-
     is_for_libtiff = page.compression in _LIBTIFF_COMPRESSIONS and page.samplesperpixel <= 4
     if page.photometric not in (_YCBCR, _LAB) and not is_for_libtiff:
         return None
@@ -155,8 +152,6 @@ def _extra_samples(page: Any, rendering: Rendering) -> list[int]:
 def _read(
     page: Any, bits: int | None, n_colours: int, extras: list[int], is_negative: bool
 ) -> Layers:
-    from PIL import Image
-
     # tifffile and the JPEG decoder would fill in what is missing.
     end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0)
     is_cut = page.compression != _UNCOMPRESSED and end > page.parent.filehandle.size

@@ -1,7 +1,6 @@
 """Tables as rows."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -76,15 +75,12 @@ class TableRows(TensorRows):
 
     @cached_property
     def has_gaps(self) -> np.ndarray:
-        totals = np.ravel(self.table.sum(axis=0, dtype=np.float64))
-        return np.isnan(totals)
+        return np.isnan(np.ravel(self.table.sum(axis=0, dtype=np.float64)))
 
     def _keep_only(self, positions: np.ndarray) -> None:
         table = self.table[positions]
-        self.source, self.table = (
-            table if self.source is self.table else self.take(positions),
-            table,
-        )
+        self.source = table if self.source is self.table else self.take(positions)
+        self.table = table
 
 
 class SparseRows(TableRows):
@@ -92,6 +88,9 @@ class SparseRows(TableRows):
 
     It has the shape (n, 2, length): the values' columns, and the values, both padded with zeros.
     """
+
+    # Those of TensorRows would make the rows dense.
+    fetch, keep_on = Rows.fetch, Rows.keep_on
 
     def batch(
         self, positions: np.ndarray, device: torch.device = CPU, *, training: bool = False
@@ -102,14 +101,6 @@ class SparseRows(TableRows):
 
     def encode(self, raw: torch.Tensor, device: torch.device) -> torch.Tensor:
         return _listed(sparse.csr_array(raw.numpy(force=True)), device)
-
-    def fetch(
-        self, positions: np.ndarray, device: torch.device, training: bool
-    ) -> Callable[[], torch.Tensor]:
-        return partial(self.batch, positions, device, training=training)
-
-    def keep_on(self, device: torch.device) -> None:
-        """Leave the rows where they are."""
 
     def rows_per_chunk(self) -> int:
         return super().rows_per_chunk() if self.corruption else _SPARSE_ROWS_PER_CHUNK
