@@ -82,7 +82,7 @@ class Corruption(TransformerMixin, BaseEstimator, ABC, auto_wrap_output_keys=Non
 
 def as_batch_corruption(transform: Any, rows: PlainRows) -> BatchCorruption | None:
     """Check `transform` against the rows. Return None unless all its parts are corruptions."""
-    parts = _flatten(transform)
+    parts = steps_of(transform)
     if not all(isinstance(part, Corruption) for part in parts):
         return None
     return BatchCorruption(
@@ -94,7 +94,7 @@ def as_batch_corruption(transform: Any, rows: PlainRows) -> BatchCorruption | No
 def augmentation_transforms(augment: Any, rows: PlainRows) -> tuple[BatchTransform, ...]:
     """Return the parts of `augment`, each tried on a few rows."""
     transforms: list[BatchTransform] = []
-    for part in _flatten(augment):
+    for part in steps_of(augment):
         if isinstance(part, Corruption):
             transforms.append(_checked(part, rows, "augment"))
         elif not callable(part):
@@ -124,10 +124,11 @@ def _checked(part: Corruption, rows: PlainRows, name: str) -> BatchTransform:
     )
 
 
-def _flatten(transform: Any) -> list:
+def steps_of(transform: Any) -> list:
+    """Flatten any Pipelines and lists."""
     if isinstance(transform, Pipeline | list):
         steps = transform if isinstance(transform, list) else [s for _, s in transform.steps]
-        return [inner for step in steps for inner in _flatten(step)]
+        return [inner for step in steps for inner in steps_of(step)]
     return [] if transform is None or transform == "passthrough" else [transform]
 
 

@@ -9,10 +9,10 @@ import torch
 
 from skood._utils.device import as_bits, backend_of
 from skood._utils.sklearn_private import Interval
-from skood.corruptions._images import ImageCorruption
-from skood.corruptions._pixels import (
+from skood.corruptions._images import (
     FILL_VALUE,
     PIXELS_OR_FRACTION,
+    ImageCorruption,
     as_dtype,
     as_floats,
     check_fill_value,

@@ -72,11 +72,7 @@ class TableCorruption(OneToOneFeatureMixin, Corruption):
         self._choose(self._check(X, reset=True))
 
     def _on_batches(self, rows: TableRows, name: str) -> BatchTransform:
-        return self._batch_transform_for(rows.source)
-
-    def _batch_transform_for(self, X: Any) -> BatchTransform:
-        """Return what corrupts a batch of the rows of `X`, on the batch's device."""
-        return partial(self._corrupt_batch, self._choose(X), {})
+        return partial(self._corrupt_batch, self._choose(rows.source), {})
 
     def _corrupt_batch(
         self, chosen: np.ndarray, on_device: dict, batch: torch.Tensor, generator: torch.Generator

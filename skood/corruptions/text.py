@@ -138,8 +138,7 @@ class NGramRandomization(TextCorruption):
         words, n = self._words(text), int(self.n)
         runs = [words[start : start + n] for start in range(0, len(words), n)]
         rng.shuffle(runs)
-        words = [word for run in runs for word in run]
-        return _join_like(text, words)
+        return _join_like(text, [word for run in runs for word in run])
 
     def _words(self, text: str) -> list[str]:
         if self.tokenizer is None or not text.strip():
@@ -223,16 +222,12 @@ class KeepWords(TextCorruption):
     ['she new york', '']
     """
 
-    # `read_phrases` checks it, and says more than a constraint could.
-    _parameter_constraints = {"words": [object]}
-
     def __init__(self, words: Collection[str]) -> None:
         self.words = words
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         """An audit names its rows and labels its plot with this, so a long list is cut short."""
-        is_list = isinstance(self.words, Collection) and not isinstance(self.words, str)
-        if not is_list:
+        if not isinstance(self.words, Collection) or isinstance(self.words, str):
             return super().__repr__(N_CHAR_MAX)
         if len(self.words) <= _WORDS_TO_SHOW:
             return f"KeepWords(words={list(map(str, self.words))})"

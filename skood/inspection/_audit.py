@@ -23,16 +23,14 @@ from skood._inputs.reading import read_rows
 from skood._inputs.rows import PlainRows
 from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
-from skood._utils.reports import Block, Code, Paragraph, Report
+from skood._utils.reports import Block, Report
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import HasMethods, Interval, StrOptions, validate_params
-from skood.inspection._advice import next_step
-from skood.inspection._columns import Outcomes, examine_columns
+from skood.inspection._columns import Evidence, examine_columns
 from skood.inspection._findings import Finding, Findings
 from skood.inspection._metadata import read_metadata
 from skood.inspection._model import predict
-from skood.inspection._pictures import Pictures
-from skood.inspection._plot import plot_audit
+from skood.inspection._plot import choose_pictures, plot_audit
 from skood.inspection._views import default_transforms, examine_views
 from skood.inspection._wording import sections
 from skood.inspection._words import Vocabulary
@@ -50,13 +48,7 @@ class Audit(Findings, Report):
         return plot_audit(self)
 
     def _blocks(self) -> Iterator[Block | str]:
-        yield from sections(self)
-        if self._pictures:
-            yield self._pictures
-        advice, code = next_step(self)
-        yield Paragraph(advice, is_strong=True)
-        if code:
-            yield Code(code)
+        return sections(self)
 
 
 @validate_params(
@@ -202,9 +194,9 @@ def audit_shortcuts(
     predicted = model.codes if model else None
     right = None if predicted is None else predicted == data.y
     least = None if min_gap == "auto" else float(min_gap)
-    risk, seed = 1 - confidence_level, Seed.of(copy.deepcopy(random_state)).child("columns")
-    outcomes = Outcomes(data.y, right, data.split_groups)
-    found, sides = examine_columns(columns, outcomes, data.classes.tolist(), risk, least, seed)
+    evidence = Evidence(data, right, 1 - confidence_level, least)
+    seed = Seed.of(copy.deepcopy(random_state)).child("columns")
+    found, sides = examine_columns(columns, evidence, seed)
     views: dict[str, Finding] = {}
     if has_views:
         fit = partial(
@@ -216,9 +208,7 @@ def audit_shortcuts(
             shows_progress=0 if "verbose" in params else "auto",
             split_groups=split_groups,
         )
-        views, rows = examine_views(
-            biased_transforms, has_defaults, fit, right, columns, risk, least
-        )
+        views, rows = examine_views(biased_transforms, has_defaults, fit, columns, evidence)
     elif not has_defaults:
         try:
             rows = _read_images_or_text(X, params)
@@ -246,7 +236,7 @@ def audit_shortcuts(
         _doubts_model=bool(model and model.is_doubtful),
     )
     if isinstance(rows, TextRows):
-        _add_words(audit, Vocabulary.of(rows.texts), sides, data, predicted)
+        _add_words(audit, Vocabulary(rows.texts), sides, data, predicted)
     elif isinstance(rows, ImageRows):
         _add_pictures(audit, rows, data)
     return audit
@@ -304,7 +294,7 @@ def _add_words(
 def _add_pictures(audit: Audit, images: ImageRows, data: Data) -> None:
     """Show the strongest finding. Of equals, a corruption orders the rows better than a column."""
     views = sorted(audit.views.items(), key=lambda item: -item[1].accuracy.value)
-    findings: list[tuple[str, Any]] = [
+    findings: list[tuple[str, Finding]] = [
         *((f"what is left after {name}", view) for name, view in views),
         *((f"your column {name!r}", column) for name, column in audit.columns.items()),
     ]
@@ -313,7 +303,4 @@ def _add_pictures(audit: Audit, images: ImageRows, data: Data) -> None:
             findings,
             key=lambda each: (bool(each[1].is_relied_on), len(each[1].contradicting_rows) > 0),
         )
-        sides = [finding.typical_rows, finding.contradicting_rows]
-        audit._pictures = Pictures.of(
-            f"Rows that follow and contradict {name}", sides, images, data
-        )
+        audit._pictures = choose_pictures(name, finding, images, data)

@@ -1,35 +1,71 @@
 """Examine a column of metadata: does it predict the label, and do a model's errors follow it?"""
 
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from skood._evaluation.folds import deal
 from skood._evaluation.intervals import Estimate, contrast
+from skood._inputs.data import Data
 from skood._utils.seeding import Seed
-from skood.inspection._findings import LARGE_GAP, MARGIN_OVER_CHANCE, MIN_ROWS, ColumnFinding
+from skood.inspection._findings import MARGIN_OVER_CHANCE, MIN_ROWS, ColumnFinding
 from skood.inspection._metadata import Column, Split
 
 _FOLDS = 5
 _RANGE_OF_MIN_GAP = (0.01, 0.05)
+# An interval that reaches this fall in accuracy cannot rule out heavy reliance.
+_LARGE_GAP = 0.4
 _COINCIDES = 0.99
 # With fewer rows to a value, a column is an identifier, which may well have one label throughout.
 _MIN_ROWS_A_LEVEL = 20
 
+Pair = Sequence[np.ndarray]  # The rows of one class on each of two sides.
 
-class Outcomes(NamedTuple):
-    """Each row's class as a code, whether the model is right about it, and its split group."""
 
-    y: np.ndarray
+@dataclass(frozen=True)
+class Evidence:
+    """The labels, whether the model is `right` about each, and how sure a finding must be.
+
+    `risk` is the chance that any interval made from this misses.
+    """
+
+    data: Data
     right: np.ndarray | None
-    clusters: np.ndarray | None
+    risk: float
+    min_gap: float | None
 
-    def subset(self, rows: np.ndarray) -> "Outcomes":
+    def subset(self, rows: np.ndarray) -> Self:
         right = None if self.right is None else self.right[rows]
-        if self.clusters is None:
-            return Outcomes(self.y[rows], right, None)
-        return Outcomes(self.y[rows], right, np.unique(self.clusters[rows], return_inverse=True)[1])
+        return replace(self, data=self.data.subset(rows), right=right)
+
+    def shared_by(self, n_intervals: int) -> Self:
+        return replace(self, risk=self.risk / n_intervals)
+
+    def pairs(self, side: np.ndarray) -> list[Pair]:
+        y, sides = self.data.y, [np.flatnonzero(side == k) for k in (0, 1)]
+        return [[rows[y[rows] == label] for rows in sides] for label in range(self.data.n_classes)]
+
+    def balanced_accuracy(self, hits: np.ndarray, inflation: float = 1) -> Estimate:
+        n, clusters = self.data.n_classes, self.data.split_groups
+        classes = [np.flatnonzero(self.data.y == label) for label in range(n)]
+        return contrast(hits, classes, [1 / n] * n, clusters, 1 - self.risk, inflation)
+
+    def accuracy(self, rows: np.ndarray) -> float:
+        assert self.right is not None
+        return float(self.right[rows].mean()) if len(rows) else np.nan
+
+    def accuracy_by_class(self, pairs: list[Pair]) -> dict:
+        accuracies = [tuple(map(self.accuracy, pair)) for pair in pairs]
+        return dict(zip(self.data.classes.tolist(), accuracies, strict=True))
+
+    def gap(self, *pairs: Pair) -> Estimate:
+        """Estimate the mean fall in the model's accuracy from a pair's first side to its second."""
+        assert self.right is not None
+        cells = [rows for pair in pairs for rows in pair]
+        factors = np.tile([1, -1], len(pairs)) / len(pairs)
+        return contrast(self.right, cells, factors, self.data.split_groups, 1 - self.risk)
 
 
 class Fall(NamedTuple):
@@ -40,37 +76,22 @@ class Fall(NamedTuple):
     gap: Estimate
     min_gap: float
 
-    @property
-    def is_reliance(self) -> bool:
-        return self.gap.low > self.min_gap
-
 
 def examine_columns(
-    columns: dict[str, Column],
-    outcomes: Outcomes,
-    classes: list,
-    risk: float,
-    min_gap: float | None,
-    seed: Seed,
+    columns: dict[str, Column], evidence: Evidence, seed: Seed
 ) -> tuple[dict[str, ColumnFinding], dict[str, np.ndarray]]:
     """Return the findings, the strongest first, and the split of the rows that each is about."""
     findings, sides = {}, {}
     for name, column in columns.items():
-        sample = _sample_of(column, outcomes)
-        share = risk / len(columns) / (1 if sample is None else 2)
-        examine = partial(_examine, column, outcomes, classes, share, min_gap, seed)
-        found = [examine(rows) for rows in (sample, np.arange(len(outcomes.y))) if rows is not None]
+        subsets = [*_samples_of(column, evidence.data), np.arange(len(evidence.data))]
+        share = evidence.shared_by(len(columns) * len(subsets))
+        found = [_examine(column, share, rows, seed) for rows in subsets]
         findings[name], sides[name] = max(found, key=lambda each: _strength(each[0]))
     return dict(sorted(findings.items(), key=lambda item: _strength(item[1]), reverse=True)), sides
 
 
-def balanced_accuracy(
-    right: np.ndarray, y: np.ndarray, clusters: np.ndarray | None, risk: float, inflation: float = 1
-) -> Estimate:
-    classes = [np.flatnonzero(y == label) for label in range(y.max() + 1)]
-    return contrast(
-        right, classes, [1 / len(classes)] * len(classes), clusters, 1 - risk, inflation
-    )
+def may_be_large(gap: Estimate) -> bool:
+    return max(gap.high, -gap.low) > _LARGE_GAP
 
 
 def _strength(finding: ColumnFinding) -> tuple:
@@ -80,29 +101,20 @@ def _strength(finding: ColumnFinding) -> tuple:
 
 
 def _examine(
-    column: Column,
-    outcomes: Outcomes,
-    classes: list,
-    risk: float,
-    min_gap: float | None,
-    seed: Seed,
-    rows: np.ndarray,
+    column: Column, evidence: Evidence, rows: np.ndarray, seed: Seed
 ) -> tuple[ColumnFinding, np.ndarray]:
-    """Return the finding, and each row's side of the split that it is about, or -1.
-
-    `risk` is this column's share of the chance that any interval misses.
-    """
-    sides = np.full(len(outcomes.y), -1)
-    column, outcomes = column[rows], outcomes.subset(rows)
-    y, n_classes = outcomes.y, len(classes)
-    pooled = column.pooled(outcomes.clusters)
-    guesses = _guess_out_of_fold(pooled, outcomes, seed.numpy())
+    """Return the finding, and each row's side of the split that it is about, or -1."""
+    sides = np.full(len(evidence.data), -1)
+    column, evidence = column[rows], evidence.subset(rows)
+    data, y, right = evidence.data, evidence.data.y, evidence.right
+    pooled = column.pooled(data.split_groups)
+    guesses = _guess_out_of_fold(pooled, data, seed.numpy())
     # Each row both teaches and tests, which doubles the variance if the column tells nothing.
-    accuracy = balanced_accuracy(guesses == y, y, outcomes.clusters, risk, inflation=2)
+    accuracy = evidence.balanced_accuracy(guesses == y, inflation=2)
     finding = ColumnFinding(
         accuracy,
-        is_available=accuracy.low > 1 / n_classes + MARGIN_OVER_CHANCE,
-        is_relied_on=None if outcomes.right is None else False,
+        is_available=accuracy.low > 1 / data.n_classes + MARGIN_OVER_CHANCE,
+        is_relied_on=None if right is None else False,
         n_rows=len(rows),
         _coincides=_sets_a_class_apart(column, pooled, y),
     )
@@ -111,15 +123,18 @@ def _examine(
         return finding, sides
 
     split = max(splits, key=lambda each: np.ptp(_shares_on_second_side(each, y)))
-    if outcomes.right is not None:
-        finding._may_hide_reliance = _may_hide_reliance(split, outcomes, risk)
-        if fall := _surest_fall(splits, outcomes, risk, min_gap):
+    if right is not None:
+        # A common class may show that there is no fall in it, while a rare one shows nothing.
+        finding._may_hide_reliance = any(
+            not min(map(len, pair)) or may_be_large(evidence.gap(pair))
+            for pair in evidence.pairs(split.side)
+        )
+        if fall := _surest_fall(splits, evidence):
             split, label, finding.gap, finding._min_gap = fall
-            finding.is_relied_on, finding._label = fall.is_reliance, classes[label]
-            for name, pair in zip(classes, _cells(split, y), strict=True):
-                means = (outcomes.right[cell].mean() if len(cell) else np.nan for cell in pair)
-                finding.accuracy_by_class[name] = tuple(map(float, means))
-                finding._counts[name] = tuple(map(len, pair))
+            classes, pairs = data.classes.tolist(), evidence.pairs(split.side)
+            finding.is_relied_on, finding._label = fall.gap.low > fall.min_gap, classes[label]
+            finding.accuracy_by_class = evidence.accuracy_by_class(pairs)
+            finding._counts = {k: tuple(map(len, p)) for k, p in zip(classes, pairs, strict=True)}
     # A few common values do not speak for all the rest.
     is_mostly_rare = np.mean(pooled > column.levels.max()) > 0.5
     finding._is_examined = bool(finding.is_available or finding.is_relied_on or not is_mostly_rare)
@@ -127,7 +142,7 @@ def _examine(
     if finding.is_available:
         shares = _shares_on_second_side(split, y)
         is_typical = split.side == (shares > shares.mean())[y]
-        is_wrong = np.zeros(len(y), dtype=bool) if outcomes.right is None else ~outcomes.right
+        is_wrong = np.zeros(len(y), dtype=bool) if right is None else ~right
         order = np.argsort(is_wrong == is_typical, kind="stable")
         order = order[split.side[order] >= 0]
         finding.typical_rows = rows[order[is_typical[order]]]
@@ -135,77 +150,46 @@ def _examine(
     return finding, sides
 
 
-def _sample_of(column: Column, outcomes: Outcomes) -> np.ndarray | None:
-    """Return the rows that have a value, if the column may have been filled in for a sample."""
+def _samples_of(column: Column, data: Data) -> Iterator[np.ndarray]:
+    """Yield the rows that have a value, if the column may have been filled in for a sample."""
     known = np.flatnonzero(column.levels)
-    if len(known) < len(column.levels) / 2 and len(np.unique(column.levels[known])) > 1:
-        sample = outcomes.subset(known)
-        has_classes = np.bincount(sample.y, minlength=outcomes.y.max() + 1).min() >= MIN_ROWS
-        if has_classes and (sample.clusters is None or sample.clusters.any()):
-            return known
-    return None
+    if len(known) < len(data) / 2 and len(np.unique(column.levels[known])) > 1:
+        has_classes = np.bincount(data.y[known], minlength=data.n_classes).min() >= MIN_ROWS
+        if has_classes and (data.split_groups is None or np.ptp(data.split_groups[known])):
+            yield known
 
 
-def _guess_out_of_fold(
-    levels: np.ndarray, outcomes: Outcomes, rng: np.random.Generator
-) -> np.ndarray:
+def _guess_out_of_fold(levels: np.ndarray, data: Data, rng: np.random.Generator) -> np.ndarray:
     """Guess the class of which a row's value holds the largest share, in the other folds."""
-    y = outcomes.y
-    folds = deal(y, outcomes.clusters, _FOLDS, rng)
+    folds = deal(data.y, data.split_groups, _FOLDS, rng)
     levels = np.unique(levels, return_inverse=True)[1]
-    counts = np.zeros((_FOLDS, levels.max() + 1, y.max() + 1))
-    np.add.at(counts, (folds, levels, y), 1)
+    counts = np.zeros((_FOLDS, levels.max() + 1, data.n_classes))
+    np.add.at(counts, (folds, levels, data.y), 1)
     others = counts.sum(axis=0) - counts
     shares = others / np.maximum(others.sum(axis=1, keepdims=True), 1)
     return shares.argmax(axis=2)[folds, levels]
 
 
-def _surest_fall(
-    splits: list[Split], outcomes: Outcomes, risk: float, min_gap: float | None
-) -> Fall | None:
+def _surest_fall(splits: list[Split], evidence: Evidence) -> Fall | None:
     """Try each split in each class, and allow for the number of those trials."""
-    y, right, clusters = outcomes
-    assert right is not None
     trials = [
         (split, label)
         for split in splits
-        for label, pair in enumerate(_cells(split, y))
+        for label, pair in enumerate(evidence.pairs(split.side))
         if min(map(len, pair)) > 1
     ]
-    falls = []
-    for split, label in trials:
-        first, second = (np.flatnonzero((y == label) & (split.side == side)) for side in (0, 1))
-        if is_turned := right[first].mean() < right[second].mean():
-            first, second = second, first
-        gap = contrast(right, [first, second], [1, -1], clusters, 1 - risk / len(trials))
-        # Where errors are rare, it is enough that they double.
-        usual = float(np.clip(1 - right[first].mean(), *_RANGE_OF_MIN_GAP))
-        falls.append((Fall(split, label, gap, usual if min_gap is None else min_gap), is_turned))
-    if not falls:
-        return None
-    fall, is_turned = max(falls, key=lambda each: (each[0].is_reliance, each[0].gap.low))
-    side, names = fall.split
-    turned = Split(np.where(side < 0, -1, 1 - side), names[::-1])
-    return fall._replace(split=turned) if is_turned else fall
+    falls = (_fall(split, label, evidence.shared_by(len(trials))) for split, label in trials)
+    return max(falls, key=lambda fall: (fall.gap.low > fall.min_gap, fall.gap.low), default=None)
 
 
-def _may_hide_reliance(split: Split, outcomes: Outcomes, risk: float) -> bool:
-    """A common class may show that there is no fall in it, while a rare one shows nothing."""
-    y, right, clusters = outcomes
-    assert right is not None
-    for first, second in _cells(split, y):
-        if not (len(first) and len(second)):
-            return True
-        gap = contrast(right, [first, second], [1, -1], clusters, 1 - risk)
-        if max(gap.high, -gap.low) > LARGE_GAP:
-            return True
-    return False
-
-
-def _cells(split: Split, y: np.ndarray) -> list[list[np.ndarray]]:
-    """Return the rows of each class on each side."""
-    sides = [np.flatnonzero(split.side == side) for side in (0, 1)]
-    return [[rows[y[rows] == label] for rows in sides] for label in range(y.max() + 1)]
+def _fall(split: Split, label: int, evidence: Evidence) -> Fall:
+    first, second = (np.flatnonzero((evidence.data.y == label) & (split.side == k)) for k in (0, 1))
+    if evidence.accuracy(first) < evidence.accuracy(second):
+        split, first, second = split.turned(), second, first
+    # Where errors are rare, it is enough that they double.
+    usual = float(np.clip(1 - evidence.accuracy(first), *_RANGE_OF_MIN_GAP))
+    min_gap = usual if evidence.min_gap is None else evidence.min_gap
+    return Fall(split, label, evidence.gap((first, second)), min_gap)
 
 
 def _shares_on_second_side(split: Split, y: np.ndarray) -> np.ndarray:

@@ -7,18 +7,12 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from skood._evaluation.folds import draw_evenly
 from skood._inputs.containers import as_container, is_array
 from skood._inputs.groups import encode_groups
-from skood._inputs.images.arrays import (
-    CHANNEL_AXIS_CONSTRAINT,
-    channels_first,
-    check_images,
-    find_channel_axis,
-)
-from skood._inputs.images.sources import image_source
+from skood._inputs.images.arrays import CHANNEL_AXIS_CONSTRAINT, check_images
+from skood._inputs.images.sources import ImageSource, image_source
 from skood._inputs.kinds import kind_of
 from skood._utils.plots import pyplot
 from skood._utils.reports import printable
@@ -32,8 +26,9 @@ from skood.corruptions import (
     RandomResizedCrop,
     ROIMask,
 )
+from skood.corruptions._corruption import steps_of
 from skood.corruptions._images import ImageCorruption, image_source_for, read_arrays
-from skood.inspection._pictures import to_screen
+from skood.inspection._plot import to_screen
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -117,7 +112,7 @@ def plot_corruptions(
     rows = [("Original", [to_screen(image, image) for image in originals])]
     for i, (title, corruption) in enumerate(titled):
         corruption = seed.child(str(i)).clone(corruption)
-        steps = _steps(corruption)
+        steps = steps_of(corruption)
         for step in steps:
             if isinstance(step, ImageCorruption) and step.channel_axis == "auto":
                 step.channel_axis = channel_axis
@@ -148,7 +143,7 @@ def _with_titles(corruptions: Any) -> list[tuple[str, Any]]:
 def _title(corruption: Any) -> str:
     """Name each step, with its first parameter and the others that were changed."""
     lines: list[str] = []
-    for step in _steps(corruption):
+    for step in steps_of(corruption):
         lines.append(f"{'+ ' if lines else ''}{type(step).__name__}")
         if not isinstance(step, ImageCorruption):
             continue
@@ -159,12 +154,6 @@ def _title(corruption: Any) -> str:
                 shown = float(f"{value:.4g}") if isinstance(value, float) else value
                 lines.append(f"{name}={shown}")
     return "\n".join(lines)
-
-
-def _steps(corruption: Any) -> list:
-    if isinstance(corruption, Pipeline):
-        return [inner for _, step in corruption.steps for inner in _steps(step)]
-    return [] if corruption is None or corruption == "passthrough" else [corruption]
 
 
 def _sample(
@@ -188,10 +177,9 @@ def _pixels_of(images: Any, channel_axis: int | str, name: str) -> list[np.ndarr
     """Return each image as an (h, w, c) array."""
     if kind_of(images, name) == "images":
         source = image_source(images, channel_axis, name)
-        return [source.read(i) for i in range(len(source))]
-    images = check_images(images, name=name)
-    axis = find_channel_axis(images.shape, channel_axis)
-    return list(np.moveaxis(channels_first(images, axis), 1, 3))
+    else:
+        source = ImageSource(check_images(images, name=name), channel_axis, name)
+    return [source.read(i) for i in range(len(source))]
 
 
 def _draw(rows: list[tuple[str, list[np.ndarray]]], labels: list) -> "Figure":

@@ -7,14 +7,12 @@ import numpy as np
 
 from skood._compat.results import set_state
 from skood._evaluation.intervals import Estimate
-from skood.inspection._pictures import Pictures
+from skood._utils.reports import Gallery
 
 # Two accuracies are compared only if each is over this many rows.
 MIN_ROWS = 5
 # On many rows, a column that tells next to nothing still beats chance.
 MARGIN_OVER_CHANCE = 0.02
-# An interval that reaches this fall in accuracy cannot rule out heavy reliance.
-LARGE_GAP = 0.4
 
 
 def _no_rows() -> np.ndarray:
@@ -23,7 +21,7 @@ def _no_rows() -> np.ndarray:
 
 @dataclass(eq=False)
 class Finding:
-    """What one corruption shows. :func:`audit_shortcuts` describes the attributes."""
+    """What one suspect shows. :func:`audit_shortcuts` describes the attributes."""
 
     accuracy: Estimate
     is_available: bool
@@ -42,25 +40,15 @@ class Finding:
 
 
 @dataclass(eq=False)
-class ColumnFinding:
-    """What one column of metadata shows. :func:`audit_shortcuts` describes the attributes."""
+class ColumnFinding(Finding):
+    """What one column of metadata shows."""
 
-    accuracy: Estimate
-    is_available: bool
-    is_relied_on: bool | None
-    n_rows: int
-    gap: Estimate | None = None
+    n_rows: int = 0
     sides: tuple[str, str] | None = None
-    accuracy_by_class: dict[Any, tuple[float, ...]] = field(default_factory=dict)
-    contradicting_rows: np.ndarray = field(default_factory=_no_rows)
-    typical_rows: np.ndarray = field(default_factory=_no_rows)
     _label: Any = field(default=None, repr=False)  # The class that `gap` is in.
-    _min_gap: float | None = field(default=None, repr=False)
     _counts: dict[Any, tuple[int, ...]] = field(default_factory=dict, repr=False)
     _is_examined: bool = field(default=True, repr=False)
-    _may_hide_reliance: bool = field(default=False, repr=False)
     _coincides: bool = field(default=False, repr=False)
-    _code: str = field(default="metadata", repr=False)
 
 
 @dataclass(eq=False, repr=False)
@@ -80,7 +68,7 @@ class Findings:
     _arguments: str = "X, y, biased_transforms, y_pred=y_pred"  # Of the same audit, as code.
     _notes: tuple[str, ...] = ()
     _doubts_model: bool = False
-    _pictures: Pictures | None = None
+    _pictures: Gallery | None = None
 
     @property
     def is_available(self) -> bool:
@@ -94,7 +82,7 @@ class Findings:
         return None if None in verdicts else any(verdicts)
 
     @property
-    def _in_verdict(self) -> list[Finding | ColumnFinding]:
+    def _in_verdict(self) -> list[Finding]:
         """A user who names corruptions has said where the shortcut is."""
         return [*self.views.values(), *(() if self._has_own_corruptions else self.columns.values())]
 

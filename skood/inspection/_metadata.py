@@ -22,6 +22,9 @@ class Split(NamedTuple):
     side: np.ndarray
     names: tuple[str, str]
 
+    def turned(self) -> "Split":
+        return Split(np.where(self.side < 0, -1, 1 - self.side), self.names[::-1])
+
 
 @dataclass(frozen=True)
 class Column:
@@ -34,7 +37,7 @@ class Column:
     is_binned: bool = False
 
     @classmethod
-    def read(cls, values: list[Any], code: str, is_declared: bool = False) -> Self:
+    def read(cls, values: list[Any], code: str, is_declared: bool) -> Self:
         """Many-valued numbers and dates are cut into tenths."""
         given = np.fromiter(values, dtype=object, count=len(values))
         flat = (
@@ -116,12 +119,11 @@ class Column:
 def read_metadata(metadata: Any, n_rows: int) -> dict[str, Column]:
     if (metadata := as_container(metadata, "metadata")) is None:
         return {}
-    if is_frame(metadata):
-        columns = list(zip(metadata.columns, columns_of(metadata), strict=True))
+    if is_frame(metadata) or isinstance(metadata, Mapping):
+        columns = columns_of(metadata) if is_frame(metadata) else metadata.values()
+        keys = metadata.columns if is_frame(metadata) else metadata
+        named = [(str(k), c, f"metadata[{k!r}]") for k, c in zip(keys, columns, strict=True)]
     else:
-        columns = list(metadata.items()) if isinstance(metadata, Mapping) else []
-    named = [(str(key), column, f"metadata[{key!r}]") for key, column in columns]
-    if not (is_frame(metadata) or isinstance(metadata, Mapping)):
         named = [(str(getattr(metadata, "name", None) or "metadata"), metadata, "metadata")]
     read = {}
     for name, column, expression in named:

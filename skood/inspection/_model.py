@@ -1,7 +1,6 @@
 """The class that the audited model gives each row: from its saved output, or by running it."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,8 +27,7 @@ _OR_PREDICTIONS = "Or run the model yourself, and pass its output as y_pred."
 _SELDOM = 1 / 3
 
 
-@dataclass(frozen=True)
-class Predicted:
+class Predicted(NamedTuple):
     """Each row's position in the classes, or -1 for a class that `y` does not hold.
 
     `note` is for the reader of the audit. If it `is_doubtful`, its errors cannot clear the model.
@@ -39,58 +37,12 @@ class Predicted:
     note: str = ""
     is_doubtful: bool = False
 
-    @classmethod
-    def read(cls, y_pred: Any, data: Data, name: str) -> Self:
-        y_pred = in_class_order(as_container(y_pred, name), data.classes, name)
-        columns = as_columns(y_pred, n_rows=len(data), name=name)
-        are_numbers = all(column.dtype.kind in "biuf" for column in columns)
-        if are_numbers and (len(columns) > 1 or (columns[0] != np.round(columns[0] * 1)).any()):
-            return cls.from_scores(np.column_stack(columns), data, name)
-        codes = _positions_of(columns[0], data)
-        # The model may know a class that these rows lack.
-        knows_more = len(set(codes)) > data.n_classes and np.mean(codes < 0) < 0.5
-        if len(columns) == 1 and (codes.min() >= 0 or knows_more):
-            return cls.from_codes(codes, data)
-        raise ValueError(
-            f"{name} holds {columns[0].item(codes.argmin())!r:.60}, but the classes of y are "
-            f"{data.classes.tolist()}. Give it labels of the same kind as y, or probabilities "
-            "from 0 to 1."
-        )
-
-    @classmethod
-    def from_scores(cls, scores: np.ndarray, data: Data, name: str) -> Self:
-        proba = _as_probabilities(scores, data, name)
-        return cls.from_codes(proba.argmax(axis=1), data, proba)
-
-    @classmethod
-    def from_codes(cls, codes: np.ndarray, data: Data, proba: np.ndarray | None = None) -> Self:
-        note = ""
-        if (rare := _seldom_predicted(codes, data)) is not None:
-            note = f"The model seldom predicts class {data.classes[rare]}, which can hide a flaw."
-            if proba is None or not np.ptp(proba, axis=0).any():
-                advice = "Pass its probabilities, or its labels at a lower threshold, as y_pred."
-                return cls(codes, f"{note} {advice}", is_doubtful=True)
-            codes = (proba / np.maximum(proba.mean(axis=0), 1e-300)).argmax(axis=1)
-            note += (
-                " So the errors below are at a lower threshold: each class's probability is "
-                "divided by its average. To audit another threshold, pass its labels as y_pred."
-            )
-        recalls = np.bincount(data.y, codes == data.y) / np.bincount(data.y)
-        if recalls.mean() > 1 / data.n_classes + MARGIN_OVER_CHANCE:
-            return cls(codes, note)
-        note += (
-            " The model is little or no better than guessing on these rows, with a balanced "
-            f"accuracy of {recalls.mean():.3f}. Check that the predictions are in the order of y, "
-            "with the classes in sorted order, and that the model's input is on the right scale."
-        )
-        return cls(codes, note.strip(), is_doubtful=True)
-
 
 def predict(
     estimator: Any, y_pred: Any, X: Any, data: Data, params: dict[str, Any]
 ) -> Predicted | None:
     if estimator is None:
-        return None if y_pred is None else Predicted.read(y_pred, data, "y_pred")
+        return None if y_pred is None else _from_output(y_pred, data, "y_pred")
     if y_pred is not None:
         raise ValueError("estimator and y_pred both describe the model. Pass one of them.")
     if X is None:
@@ -98,13 +50,14 @@ def predict(
     if hasattr(estimator, "predict"):
         return _from_estimator(estimator, X, data)
     run = _run_exported if hasattr(estimator, "classes") else _run_module
-    return Predicted.from_scores(run(estimator, X, data, params), data, "The module's output")
+    proba = _as_probabilities(run(estimator, X, data, params), data, "The module's output")
+    return _from_codes(proba.argmax(axis=1), data, proba)
 
 
 def _from_estimator(estimator: Any, X: Any, data: Data) -> Predicted:
     output, name = estimator.predict(X), "estimator.predict(X)"
     if not hasattr(estimator, "classes_"):
-        return Predicted.read(output, data, name)
+        return _from_output(output, data, name)
     (labels,) = as_columns(output, n_rows=len(data), name=name)
     known = respelled(np.asarray(estimator.classes_), like=data.classes).tolist()
     found = set(respelled(labels, like=data.classes).tolist())
@@ -118,7 +71,49 @@ def _from_estimator(estimator: Any, X: Any, data: Data) -> Predicted:
         for method in ("predict_proba", "decision_function"):
             if proba is None and hasattr(estimator, method):
                 proba = _as_probabilities(np.asarray(getattr(estimator, method)(X)), data, method)
-    return Predicted.from_codes(codes, data, proba)
+    return _from_codes(codes, data, proba)
+
+
+def _from_output(y_pred: Any, data: Data, name: str) -> Predicted:
+    y_pred = in_class_order(as_container(y_pred, name), data.classes, name)
+    columns = as_columns(y_pred, n_rows=len(data), name=name)
+    are_numbers = all(column.dtype.kind in "biuf" for column in columns)
+    if are_numbers and (len(columns) > 1 or (columns[0] != np.round(columns[0] * 1)).any()):
+        proba = _as_probabilities(np.column_stack(columns), data, name)
+        return _from_codes(proba.argmax(axis=1), data, proba)
+    codes = _positions_of(columns[0], data)
+    # The model may know a class that these rows lack.
+    knows_more = len(set(codes)) > data.n_classes and np.mean(codes < 0) < 0.5
+    if len(columns) == 1 and (codes.min() >= 0 or knows_more):
+        return _from_codes(codes, data)
+    raise ValueError(
+        f"{name} holds {columns[0].item(codes.argmin())!r:.60}, but the classes of y are "
+        f"{data.classes.tolist()}. Give it labels of the same kind as y, or probabilities "
+        "from 0 to 1."
+    )
+
+
+def _from_codes(codes: np.ndarray, data: Data, proba: np.ndarray | None = None) -> Predicted:
+    note = ""
+    if (rare := _seldom_predicted(codes, data)) is not None:
+        note = f"The model seldom predicts class {data.classes[rare]}, which can hide a flaw."
+        if proba is None or not np.ptp(proba, axis=0).any():
+            advice = "Pass its probabilities, or its labels at a lower threshold, as y_pred."
+            return Predicted(codes, f"{note} {advice}", is_doubtful=True)
+        codes = (proba / np.maximum(proba.mean(axis=0), 1e-300)).argmax(axis=1)
+        note += (
+            " So the errors below are at a lower threshold: each class's probability is "
+            "divided by its average. To audit another threshold, pass its labels as y_pred."
+        )
+    recalls = np.bincount(data.y, codes == data.y) / np.bincount(data.y)
+    if recalls.mean() > 1 / data.n_classes + MARGIN_OVER_CHANCE:
+        return Predicted(codes, note)
+    note += (
+        " The model is little or no better than guessing on these rows, with a balanced "
+        f"accuracy of {recalls.mean():.3f}. Check that the predictions are in the order of y, "
+        "with the classes in sorted order, and that the model's input is on the right scale."
+    )
+    return Predicted(codes, note.strip(), is_doubtful=True)
 
 
 @torch.no_grad()

@@ -1,19 +1,18 @@
 """Examine what a corruption leaves: does it predict the label, and does a model lean on it?"""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from skood._evaluation.intervals import contrast
 from skood._fitting.bias.calibration import Bias
 from skood._inputs.images.rows import ImageRows
 from skood._inputs.rows import PlainRows
 from skood._inputs.text.rows import TextRows
 from skood.corruptions import NGramRandomization, PatchRandomization, PremiseMask, ROIMask
-from skood.inspection._columns import balanced_accuracy
-from skood.inspection._findings import LARGE_GAP, MIN_ROWS, Finding
+from skood.inspection._columns import Evidence, may_be_large
+from skood.inspection._findings import MIN_ROWS, Finding
 from skood.inspection._metadata import Column
 from skood.metrics._biased_models import name_transforms
 
@@ -35,24 +34,20 @@ def examine_views(
     given: Any,
     are_defaults: bool,
     fit: Callable[[dict[str, Any]], dict[str, Bias]],
-    right: np.ndarray | None,
     columns: dict[str, Column],
-    risk: float,
-    min_gap: float | None,
+    evidence: Evidence,
 ) -> tuple[dict[str, Finding], PlainRows]:
     """Return the finding for each of the `given` corruptions, and the rows as they were read."""
-    min_gap = _MIN_GAP if min_gap is None else min_gap
+    min_gap = _MIN_GAP if evidence.min_gap is None else evidence.min_gap
     biases = fit(transforms := name_transforms(given))
     data = next(iter(biases.values())).data
-    examine = partial(
-        _examine, right=right, columns=columns, risk=risk / len(biases), min_gap=min_gap
-    )
-    views, chance = {name: examine(bias) for name, bias in biases.items()}, 1 / data.n_classes
+    evidence, chance = replace(evidence, data=data).shared_by(len(biases)), 1 / data.n_classes
+    views = {name: _examine(bias, columns, evidence, min_gap) for name, bias in biases.items()}
     for place, (name, view) in enumerate(views.items()):
         view._code = _as_code(transforms[name], place, given)
         # Nobody has said that the subject lies within the default mask, and often it does not.
         if are_defaults and view.is_relied_on and isinstance(transforms[name], ROIMask):
-            wide = examine(fit({name: ROIMask(_WIDE_MASK)})[name])
+            wide = _examine(fit({name: ROIMask(_WIDE_MASK)})[name], columns, evidence, min_gap)
             # A few rows with a stroke in the frame give a large fall, but a view near chance.
             skill = (wide.accuracy.value - chance) / (1 - chance)
             view._fades = wide.gap is None or skill * abs(wide.gap.value) <= min_gap
@@ -71,17 +66,14 @@ def _as_code(transform: Any, place: int, given: Any) -> str:
     return f"biased_transforms[{place}]" if isinstance(given, list | tuple) else "biased_transforms"
 
 
-def _examine(
-    bias: Bias, right: np.ndarray | None, columns: dict[str, Column], risk: float, min_gap: float
-) -> Finding:
-    data, n_classes = bias.data, bias.data.n_classes
-    errors = bias.errors
+def _examine(bias: Bias, columns: dict[str, Column], evidence: Evidence, min_gap: float) -> Finding:
+    data, errors = evidence.data, bias.errors
     if bias.at_chance:
         # Calibration has flattened such a model, so its own guesses give the accuracy.
         assert bias.logits is not None
         errors = (bias.logits - bias.logits.mean(axis=0)).argmax(axis=1) != data.y
-    accuracy = balanced_accuracy(~errors, data.y, data.split_groups, risk)
-    finding = Finding(accuracy, not bias.at_chance and accuracy.low > 1 / n_classes)
+    accuracy = evidence.balanced_accuracy(~errors)
+    finding = Finding(accuracy, not bias.at_chance and accuracy.low > 1 / data.n_classes)
 
     if finding.is_available:
         order = np.argsort(bias.p / data.prior[data.y], kind="stable")
@@ -90,26 +82,19 @@ def _examine(
         scores = bias.log_proba - bias.log_proba.mean(axis=1, keepdims=True)
         shares = {name: _share_explained(scores, c.levels, data.y) for name, c in columns.items()}
         finding.tracked_by = dict(sorted(shares.items(), key=lambda item: -item[1]))
-    if right is None:
+    if evidence.right is None:
         return finding
 
     finding.is_relied_on, finding._min_gap = False, min_gap
     if not finding.is_available:
         return finding
-    cell = 2 * data.y + errors
-    counts, hits = (np.bincount(cell, each, 2 * n_classes).reshape(-1, 2) for each in (None, right))
-    means = hits / np.where(counts > 0, counts, np.nan)
-    finding.accuracy_by_class = dict(
-        zip(data.classes.tolist(), map(tuple, means.tolist()), strict=True)
-    )
-    finding._may_hide_reliance = True
-    if (has_both := counts.min(axis=1) >= MIN_ROWS).any():
-        cells = [np.flatnonzero(cell == k) for k in np.flatnonzero(has_both.repeat(2))]
-        factors = np.tile([1, -1], has_both.sum()) / has_both.sum()
-        finding.gap = contrast(right, cells, factors, data.split_groups, 1 - risk)
+    pairs = evidence.pairs(errors)
+    finding.accuracy_by_class, finding._may_hide_reliance = evidence.accuracy_by_class(pairs), True
+    if pairs := [pair for pair in pairs if min(map(len, pair)) >= MIN_ROWS]:
+        finding.gap = evidence.gap(*pairs)
         # On rows where the shortcut is reversed, a model that leans on it fails where it holds.
         finding.is_relied_on = finding.gap.low > min_gap or finding.gap.high < -min_gap
-        finding._may_hide_reliance = max(finding.gap.high, -finding.gap.low) > LARGE_GAP
+        finding._may_hide_reliance = may_be_large(finding.gap)
     return finding
 
 
@@ -120,9 +105,7 @@ def _share_explained(scores: np.ndarray, levels: np.ndarray, y: np.ndarray) -> f
     """
     within_cells = _mean_square(scores, levels * (y.max() + 1) + y)
     within_classes = _mean_square(scores, y)
-    return (
-        max(0.0, 1 - within_cells / within_classes) if within_classes > within_cells >= 0 else 0.0
-    )
+    return 1 - within_cells / within_classes if within_cells < within_classes else 0.0
 
 
 def _mean_square(scores: np.ndarray, cell: np.ndarray) -> float:

@@ -1,20 +1,25 @@
-"""An audit in words and tables."""
+"""An audit in words and tables, and the step that should follow it."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from skood._evaluation.intervals import Estimate
-from skood._utils.reports import Block, Table, interval, listed, number
+from skood._utils.reports import Block, Code, Paragraph, Table, interval, listed, number
 from skood.inspection._findings import ColumnFinding, Finding, Findings
 from skood.inspection._metadata import OTHER_VALUES
 
 # A column that explains less than this share of a view is not named as tracking it.
 _TRACKS = 0.1
 _ROWS_SHOWN, _COLUMNS_SHOWN, _COLUMNS_DESCRIBED, _WORDS_SHOWN = 5, 8, 3, 15
+# An interval that reaches this far above chance cannot rule out a strong shortcut.
+_LARGE_LEAD = 0.2
+_NAMED = 3
+_THEN = "fit this on your training rows:"
+
+Step = tuple[str, list[str]]
 
 
 def sections(audit: Findings) -> Iterator[Block | str]:
-    """Yield paragraphs and tables. The columns lead, as they are evidence about a named thing."""
+    """Yield what an audit shows. The columns lead, as they are evidence about a named thing."""
     yield from audit._notes
     if audit.confounded:
         names = listed(list(map(repr, audit.confounded)))
@@ -29,6 +34,12 @@ def sections(audit: Findings) -> Iterator[Block | str]:
         yield from _of_views(audit)
     if audit.words:
         yield _of_words(audit)
+    if audit._pictures:
+        yield audit._pictures
+    advice, code = _next_step(audit)
+    yield Paragraph(advice, is_strong=True)
+    if code:
+        yield Code(code)
 
 
 def columns_to_show(audit: Findings) -> dict[str, ColumnFinding]:
@@ -166,7 +177,7 @@ def _of_words(audit: Findings) -> str:
     )
 
 
-def _table(kind: str, findings: dict[str, Any], audit: Findings) -> Table:
+def _table(kind: str, findings: Mapping[str, Finding], audit: Findings) -> Table:
     level = f"{100 * audit.confidence_level:g}% interval"
     header = [kind, "accuracy alone", level, "chance"]
     rows = [[name, *_cells(f.accuracy), number(audit.chance)] for name, f in findings.items()]
@@ -174,7 +185,7 @@ def _table(kind: str, findings: dict[str, Any], audit: Findings) -> Table:
         header += ["model's fall", level, *["in class"] * (kind == "column")]
         for row, finding in zip(rows, findings.values(), strict=True):
             row += _cells(finding.gap)
-            if kind == "column":
+            if isinstance(finding, ColumnFinding):
                 row.append(str(finding._label) if finding.gap else "-")
     return Table(header, rows)
 
@@ -186,3 +197,74 @@ def _cells(estimate: Estimate | None) -> list[str]:
 def _columns(names: list[str]) -> str:
     more = [f"{n} more"] if (n := len(names[_COLUMNS_SHOWN:])) else []
     return f"column{'s' * (len(names) > 1)} {listed([*map(repr, names[:_COLUMNS_SHOWN]), *more])}"
+
+
+def _next_step(audit: Findings) -> Step:
+    """Return the advice that ends the audit, and the lines of code that go with it."""
+    columns = {n: c for n, c in audit.columns.items() if n not in audit.confounded}
+    for name, column in columns.items():
+        if column.is_relied_on:
+            advice = f"Next, if the model should not depend on {name!r}, {_THEN}"
+            imports = ["import pandas"] * column._code.startswith("pandas")
+            return advice, _repair(audit, imports, "", f", nuisance={column._code}")
+    if names := list(map(repr, audit.confounded)):
+        return (
+            f"Next, collect rows on which the label and {listed(names)} disagree, since no method "
+            "can make up for their lack. Score the model on those rows, with that column as "
+            "groups_new:",
+            [
+                "from skood.metrics import group_report",
+                "print(group_report(y_new, model.predict(X_new), groups=groups_new))",
+            ],
+        )
+
+    suspects: dict[str, Finding] = {repr(n): c for n, c in columns.items() if c._is_examined}
+    suspects |= audit.views
+    again = [f"audit = audit_shortcuts({audit._arguments})"]
+    if audit.is_relied_on is None:
+        if audit.words or any(each.is_available for each in suspects.values()):
+            advice = "Next, see whether your model leans on it. Pass its predictions as y_pred:"
+            return advice, again
+    elif repair := _by_corruption(audit):
+        return repair
+    if audit._doubts_model:
+        return "These predictions cannot clear the model. Next, mend y_pred as said above:", again
+    if not suspects:
+        return "Nothing could be examined. Next, convert or replace the columns of metadata:", again
+    if unsure := [name for name, each in suspects.items() if _is_unsure(each, audit)]:
+        return (
+            f"No shortcut was shown, but there are too few rows in some class to rule it out for "
+            f"{listed(unsure[:_NAMED])}. Next, audit more held-out rows:",
+            again,
+        )
+    return "There is nothing to fix in what was examined.", []
+
+
+def _is_unsure(finding: Finding, audit: Findings) -> bool:
+    if finding.is_available:
+        return finding._may_hide_reliance
+    return finding.accuracy.high > audit.chance + _LARGE_LEAD
+
+
+def _by_corruption(audit: Findings) -> Step | None:
+    views = [view for view in audit.views.values() if view.is_relied_on]
+    if audit.words and not (views and audit._has_own_corruptions):
+        advice = (
+            "Next, keep in audit.words only those words that should not decide the label. If none "
+            f"is left, there is nothing to fix in the words. Otherwise {_THEN}"
+        )
+        imports = ["from skood.corruptions import KeepWords"]
+        return advice, _repair(audit, imports, "biased_transform=KeepWords(audit.words)")
+    if not views:
+        return None
+    code = views[0]._code
+    is_users = code.startswith("biased_transforms")
+    imports = [] if is_users else [f"from skood.corruptions import {code.partition('(')[0]}"]
+    advice = f"Next, if the corrupted rows show nothing that should decide the label, {_THEN}"
+    return advice, _repair(audit, imports, f"biased_transform={code}")
+
+
+def _repair(audit: Findings, imports: list[str], parameters: str, arguments: str = "") -> list[str]:
+    arguments += ", split_groups=split_groups" * audit._has_split_groups
+    fit = f"model = RobustClassifier({parameters}).fit(X, y{arguments})"
+    return [*imports, "from skood import RobustClassifier", fit]

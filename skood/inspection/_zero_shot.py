@@ -22,7 +22,7 @@ from skood._utils.messages import require, warn_caller
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import Interval, validate_params
 from skood.corruptions._words import fold, read_phrases
-from skood.inspection._pictures import to_screen
+from skood.inspection._plot import to_screen
 from skood.modules._pretrained import AS_WRITTEN, quiet_transformers
 
 _IMAGES, _TEXTS = "zero-shot-image-classification", "zero-shot-classification"

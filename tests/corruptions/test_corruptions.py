@@ -419,7 +419,7 @@ class TestSizes:
             getattr(cls(11), method)(IMAGES)
 
     @pytest.mark.parametrize(
-        ("fraction", "pixels"), [(0.01, 1), (0.24, 2), (0.26, 3), (np.float64(0.5), np.uint8(5))]
+        ("fraction", "pixels"), [(0.01, 1), (0.24, 2), (0.26, 3), (np.float32(0.5), np.uint8(5))]
     )
     def test_fraction_of_the_shorter_side_is_rounded(self, cls, name, fraction, pixels):
         seed = {"random_state": 0} if cls in RANDOM else {}

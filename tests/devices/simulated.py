@@ -52,6 +52,7 @@ from skood import (
     PoEClassifier,
     RobustClassifier,
 )
+from skood._inputs.tables.rows import TableRows
 from skood._training.recipes import recipe_for
 from skood._training.trainer import Trainer
 from skood.corruptions import (
@@ -366,7 +367,8 @@ def test_every_corruption_of_images_is_as_on_the_cpu_and_never_waits(cls, dtype)
 @on_both
 @pytest.mark.parametrize("corruption", [FeatureMask([0, 2]), FeaturePermutation()], ids=repr)
 def test_a_corruption_of_tables_waits_only_for_its_first_batch(corruption):
-    step, batch = corruption._batch_transform_for(SMALL.X), torch.tensor(SMALL.X).float()
+    step = corruption._on_batches(TableRows(SMALL.X), "augment")
+    batch = torch.tensor(SMALL.X).float()
     on_device = batch.to("sim")
     step(on_device, torch.Generator("sim"))
     STATE.waits.clear()
