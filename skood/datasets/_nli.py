@@ -1,7 +1,6 @@
 """Natural language inference: MultiNLI, HANS, ANLI, CAD and files like theirs."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.utils import Bunch
 
+from skood._inputs.cells import respelled
 from skood._utils.sklearn_private import StrOptions
 from skood.datasets._common import (
     RandomState,
@@ -21,7 +21,7 @@ from skood.datasets._common import (
 )
 from skood.datasets._download import Archive, fetch_archive, fetch_file, find_data_home
 from skood.datasets._nuisances import has_negation
-from skood.datasets._tables import Columns, keyword, one_of, read_lines, read_table, split_table
+from skood.datasets._tables import Columns, one_of, read_lines, read_table, split_table
 
 _MULTINLI = Archive(
     url="https://cims.nyu.edu/~sbowman/multinli/multinli_1.0.zip",
@@ -278,18 +278,14 @@ def fetch_anli(
         raise ValueError(f"splits must hold one or more of {list(_FILE_STEMS)}. Got {splits!r}.")
 
     home = find_data_home(data_home)
-    names = {
-        (split, round_): f"{round_}/{_FILE_STEMS[split]}.jsonl"
-        for split in splits
-        for round_ in _ANLI_ROUNDS
-    }
-    paths = [path for name in names.values() if (path := find_file(home / "anli" / name))]
+    names = [f"{round_}/{_FILE_STEMS[split]}.jsonl" for split in splits for round_ in _ANLI_ROUNDS]
+    paths = [path for name in names if (path := find_file(home / "anli" / name))]
     if len(paths) < len(names) or (home / _ANLI.folder).exists():
-        paths = fetch_archive(_ANLI, list(names.values()), home, download_if_missing)
+        paths = fetch_archive(_ANLI, names, home, download_if_missing)
 
-    data, parts = Bunch(), dict(zip(names, map(_read_pairs, paths), strict=True))
+    data, parts = Bunch(), map(_read_pairs, paths)
     for split in splits:
-        data[split] = _with_premise_id(_pool({name: parts[split, name] for name in _ANLI_ROUNDS}))
+        data[split] = _with_premise_id(_pool({name: next(parts) for name in _ANLI_ROUNDS}))
     return data
 
 
@@ -358,7 +354,7 @@ def _read_pairs(
     y = np.array(table.pop("gold_label"))
     if np.all(y == ""):
         raise ValueError(f"None of the {len(y)} rows of {path} has a gold label.")
-    rows = Bunch(X=X, y=y, **{name: _in_one_spelling(values) for name, values in table.items()})
+    rows = Bunch(X=X, y=y, **{name: respelled(np.array(each)) for name, each in table.items()})
     return take(rows, y != "")
 
 
@@ -372,18 +368,14 @@ def _has_csv_quotes(path: Path) -> bool:
     with read_lines(path) as lines:
         if '"' in next(filter(str.strip, lines), ""):
             return True
-        for cell in (cell for line in lines for cell in line.rstrip("\n").split("\t")):
-            if '"' in cell and not _QUOTED_CELL.fullmatch(cell):
-                return False
-            doubled |= '""' in cell
-            follows_commas &= ('"' in cell) == ("," in cell)
+        for line in lines:
+            # Most lines have no quote mark, and can be judged whole.
+            for cell in line.rstrip("\n").split("\t") if '"' in line else [line]:
+                if '"' in cell and not _QUOTED_CELL.fullmatch(cell):
+                    return False
+                doubled |= '""' in cell
+                follows_commas &= ('"' in cell) == ("," in cell)
     return doubled or follows_commas
-
-
-def _in_one_spelling(names: list[str]) -> np.ndarray:
-    """Give the names that differ only in case their commonest spelling."""
-    commonest = {keyword(name): name for name, _ in reversed(Counter(names).most_common())}
-    return np.array([commonest[keyword(name)] for name in names])
 
 
 def _pool(environments: Mapping[str, Bunch]) -> Bunch:

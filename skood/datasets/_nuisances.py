@@ -1,5 +1,6 @@
 """The known nuisances of natural language inference."""
 
+import re
 import string
 from typing import Any
 
@@ -9,7 +10,9 @@ import regex
 from skood._inputs.text.strings import read_texts
 
 _NEGATIONS = frozenset({"nobody", "no", "never", "nothing"})
-_PUNCTUATION = regex.compile(rf"[\p{{P}}{regex.escape(string.punctuation, special_only=False)}]")
+# Only regex knows Unicode's punctuation, but re is several times as fast.
+_ASCII_MARKS = re.compile(f"[{re.escape(string.punctuation)}]")
+_OTHER_MARKS = regex.compile(r"\p{P}")
 
 
 def word_overlap(X: Any) -> np.ndarray:
@@ -79,4 +82,5 @@ def has_negation(X: Any) -> np.ndarray:
 
 def _words(text: str) -> list[str]:
     # Marks are deleted, not made spaces, as in the published groups: "no-frills" is no negation.
-    return _PUNCTUATION.sub("", text).casefold().split()
+    text = _ASCII_MARKS.sub("", text)
+    return (text if text.isascii() else _OTHER_MARKS.sub("", text)).casefold().split()

@@ -2,7 +2,7 @@
 
 import math
 import os
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from sklearn.utils import Bunch
 
 from skood._inputs.groups import as_columns, encode_groups
 from skood._inputs.images.decoding import MAX_PIXELS, decode_with_alpha
-from skood._utils.sklearn_private import Interval, RealNotInt
+from skood._utils.sklearn_private import Interval
 from skood.datasets._common import RandomState, checks_parameters, make_rng
 
 _EDGE = 0.25  # The share of the radius over which a foreground fades out.
@@ -23,9 +23,9 @@ _EDGE = 0.25  # The share of the radius over which a foreground fades out.
     image_size=[Interval(Integral, 1, math.isqrt(MAX_PIXELS), closed="both")],
     foreground_size=[
         Interval(Integral, 1, None, closed="left"),
-        Interval(RealNotInt, 0, 1, closed="right"),
+        Interval(Real, 0, 1, closed="right"),
     ],
-    jitter=[Interval(Integral, 0, None, closed="left"), Interval(RealNotInt, 0, 1, closed="both")],
+    jitter=[Interval(Integral, 0, None, closed="left"), Interval(Real, 0, 1, closed="both")],
 )
 def make_pasted_images(
     foregrounds: Any,

@@ -61,11 +61,12 @@ def read_table(
         for names, cells in split(lines):
             if names != header:
                 header, places = names, _find_columns(names, columns, optional)
+                n_needed = max(places.values()) + 1
                 found.update(places)
-            if not any(str(cell).strip() for cell in cells):
+            if not any(map(str.strip, map(str, cells))):
                 continue
             # Editors add and strip empty cells at the end of a line.
-            if len(cells) <= max(places.values()) or any(map(str.strip, cells[len(names) :])):
+            if len(cells) < n_needed or any(map(str.strip, cells[len(names) :])):
                 raise ValueError(
                     f"the row has {len(cells)} cells, but the header has {len(names)}. Look for a "
                     "cell that is missing, or that holds a separator or a line break"

@@ -61,7 +61,7 @@ def test_random_state_decides_the_images():
     assert not np.array_equal(draw(y, y).X, draw(y, y, random_state=1).X)
 
 
-@pytest.mark.parametrize("size", [20, 0.5])
+@pytest.mark.parametrize("size", [20, 0.5, np.float32(0.5)])
 @pytest.mark.parametrize("color", [RED, (*RED, 255)])
 def test_opaque_foreground_is_a_centred_disc_with_a_soft_edge(size, color):
     image = paste(plain(color, 5, 9), foreground_size=size)[0]
