@@ -1,34 +1,83 @@
-"""Build and train nets, for any stage of a fit."""
+"""Build and train nets for any stage of a fit, and say what "auto" means for each network."""
 
 import copy
 import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from skorch.callbacks import GradientNormClipping, LRScheduler
 from torch import nn
 
 from skood._inputs.rows import Rows
 from skood._training.batches import Examples
-from skood._training.best_epoch import BestEpoch, Rule
-from skood._training.callbacks import AdaptiveDecay, Progress
+from skood._training.callbacks import AdaptiveDecay, BestEpoch, Progress, Rule, WarmupThenDecay
 from skood._training.checkpoints import Checkpoints
 from skood._training.execution import Execution
 from skood._training.net import Net
 from skood._training.objective import Objective
-from skood._training.recipes import Budget, Recipe, fine_tuning, recipe_for
 from skood._utils.device import backend_of
 from skood._utils.seeding import Seed
-from skood.modules._building import build_module
+from skood.modules._building import build_module, is_default
+from skood.modules._loading.models import Pretrained
 from skood.modules._networks import ConvNet, LinearHead
 from skood.modules._tables import SparseNetwork
 
 _VALUES_PER_BATCH = 2**21
 _SETTINGS_OF_DECAY = {"optimizer__weight_decay", "optimizer__param_groups"}
 _SETTINGS_OF_KERNEL = {"optimizer__capturable", "optimizer__differentiable", "optimizer__foreach"}
+
+
+class Budget(NamedTuple):
+    """What "auto" epochs mean: about `steps` steps, within a range of epochs.
+
+    With validation rows, training stops once `patience_steps` steps and `patience_epochs`
+    epochs have both brought no progress. A fall in the loss is progress once it amounts to
+    `least_fall` of that loss.
+    """
+
+    steps: int
+    min_epochs: int
+    max_epochs: int
+    patience_steps: int
+    patience_epochs: int
+    least_fall: float = 0.0
+
+    def for_fine_tuning(self) -> "Budget":
+        """A pretrained network needs about a quarter of the training."""
+        *counts, least_fall = self
+        return Budget._make([*(math.ceil(count / 4) for count in counts), least_fall])
+
+
+MAIN_BUDGET = Budget(2000, 10, 100, patience_steps=200, patience_epochs=5)
+BIASED_BUDGET = Budget(400, 2, 50, patience_steps=60, patience_epochs=2)
+
+
+class Recipe(NamedTuple):
+    """AdamW's settings. With no `batch_size`, the number and size of the rows decide.
+
+    `is_own` marks skood's own networks, which start from nothing.
+    """
+
+    lr: float
+    weight_decay: float
+    batch_size: int | None = None
+    fine_tunes: bool = False
+    is_own: bool = False
+
+
+def _fine_tuning(callbacks: list) -> list:
+    """Return a schedule and gradient clipping, but for what the user's `callbacks` do already."""
+    given = [entry[1] if isinstance(entry, tuple | list) else entry for entry in callbacks]
+    kinds = [callback if isinstance(callback, type) else type(callback) for callback in given]
+    ours = {
+        LRScheduler: ("schedule", WarmupThenDecay()),
+        GradientNormClipping: ("clipping", GradientNormClipping(1.0)),
+    }
+    return [entry for job, entry in ours.items() if not any(issubclass(k, job) for k in kinds)]
 
 
 @dataclass(frozen=True)
@@ -56,7 +105,18 @@ class Trainer:
 
     @property
     def recipe(self) -> Recipe:
-        return recipe_for(self.module)
+        module = self.module
+        if isinstance(module, Pretrained):
+            # Wider transformers diverge at lower rates. Convolutional networks have no hidden_size.
+            width = getattr(module.tower, "hidden_size", 0)
+            lr = 1e-4 if width <= 512 else 3e-5 if width <= 768 else 1e-5
+            # Adapters start from nothing, and move the output far less at the same rate.
+            lr = {"weights": lr, "adapters": 10 * lr, "head": 1e-3}[module.trains]
+            return Recipe(lr, 0.01, batch_size=32, fine_tunes=True)
+        if module is LinearHead:
+            return Recipe(1e-3, 0.1, is_own=True)
+        # The default networks are small and start from nothing. The user's may be pretrained.
+        return Recipe(3e-3, 0.1, is_own=True) if is_default(module) else Recipe(1e-3, 0.01)
 
     def for_head(self) -> "Trainer":
         """Return a trainer for the features of a frozen backbone."""
@@ -101,7 +161,7 @@ class Trainer:
         params = self._optimizer_settings(module) | copy.deepcopy(self.optimizer_params) | params
         callbacks = list(callbacks or ())
         if self.recipe.fine_tunes and self.optimizer == "auto":
-            callbacks = fine_tuning(callbacks) + callbacks
+            callbacks = _fine_tuning(callbacks) + callbacks
         net = Net(
             module,
             classes=np.arange(self.n_classes),
@@ -137,9 +197,8 @@ class Trainer:
         patience = math.inf
         if max_epochs == "auto":
             budget = budget.for_fine_tuning() if self.recipe.fine_tunes else budget
-            steps = math.ceil(
-                len(training) / self.rows_per_batch(training) / self.execution.n_parts
-            )
+            rows_per_step = self.rows_per_batch(training) * self.execution.n_parts
+            steps = math.ceil(len(training) / rows_per_step)
             max_epochs = int(np.clip(budget.steps / steps, budget.min_epochs, budget.max_epochs))
             patience = max(budget.patience_epochs, budget.patience_steps / steps)
         best = BestEpoch(rule, patience, budget.least_fall, solved_loss)

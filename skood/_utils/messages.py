@@ -1,13 +1,17 @@
-"""Tell the user of a doubt, or of an optional dependency that is missing."""
+"""Tell the user of a doubt, of a missing optional dependency, or of a long job's progress."""
 
 import inspect
 import warnings
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
+
+from tqdm import tqdm
 
 from skood._utils.sklearn_private import WRAPPING_MODULES
 
 _INSIDE = ("skood.", "contextlib", "functools", *WRAPPING_MODULES)
+_SECONDS_OF_LONG_JOB = 10
 
 
 def warn_caller(message: str) -> None:
@@ -30,3 +34,11 @@ def require(module: str, *, extra: str) -> Any:
             f"This needs {package}, which comes with skood's {extra!r} extra. In skood's folder, "
             f'run: pip install ".[{extra}]"'
         ) from error
+
+
+def progress_bar(
+    title: str, total: int, unit: str, verbose: int | str, over: Iterable | None = None
+) -> tqdm:
+    """Return a bar. If `verbose` is "auto", it appears only once the job has proved long."""
+    delay = _SECONDS_OF_LONG_JOB if verbose == "auto" else 0
+    return tqdm(over, desc=title, total=total, unit=unit, disable=not verbose, delay=delay)

@@ -17,9 +17,8 @@ from skood._inputs.text.rows import TextRows
 from skood._utils.device import is_out_of_memory
 from skood._utils.seeding import forked_rng
 from skood.modules import MLP, ConvNet
-from skood.modules._bag_of_words import BagOfWords
-from skood.modules._loading.base import Pretrained
-from skood.modules._networks import DefaultNetwork, LinearHead
+from skood.modules._loading.models import Pretrained
+from skood.modules._networks import BagOfWords, DefaultNetwork, LinearHead
 from skood.modules._pretrained import drop_hub_kernels
 from skood.modules._table_features import TableFeatures
 from skood.modules._tables import GapTolerantMLP, SparseNetwork, TableNetwork

@@ -9,7 +9,7 @@ and each column's missing values, get an indicator. Every feature is centred.
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -73,20 +73,19 @@ class TableFeatures(nn.Module):
 
         Without `bends`, a column of numbers gets only its scaled value.
         """
-        summary = _summarise(batches, n_rows, categorical)
-        is_number = ~np.isin(np.arange(len(summary.low)), categorical)
-        numeric = np.flatnonzero(is_number & (summary.low < summary.high)).tolist()
+        low, high, sample, counts = _summarise(batches, n_rows, categorical)
+        numeric = np.setdiff1d(np.flatnonzero(low < high), categorical).tolist()
         most = min(_MAX_RAMPS_PER_COLUMN, n_rows // _ROWS_PER_RAMP) if bends else 0
         n_ramps = min(most, _MAX_RAMPS // max(len(numeric), 1))
-        ramps = [ramp for place in numeric for ramp in _ramps(summary, place, n_ramps)]
+        ramps = [(j, *r) for j in numeric for r in _ramps(sample[j], low[j], high[j], n_ramps)]
         # A layer needs an input, even if every column is constant.
         ramps = ramps or [(0, 0.0, 0.0, 0.0, 0.0)]
 
-        counts = [
-            each for each in summary.counts.items() if _MIN_ROWS_OF_CATEGORY <= each[1] < n_rows
-        ]
-        counts = sorted(counts, key=lambda each: -each[1])[:MAX_INDICATORS]
-        indicators = [(place, value, count / n_rows) for (place, value), count in counts]
+        indicators = [
+            (place, value, count / n_rows)
+            for (place, value), count in counts.most_common()
+            if _MIN_ROWS_OF_CATEGORY <= count < n_rows
+        ][:MAX_INDICATORS]
 
         features = cls(len(ramps), len(indicators))
         rows = [*zip(*ramps, strict=True), *zip(*indicators, strict=True)]
@@ -95,23 +94,16 @@ class TableFeatures(nn.Module):
         return features
 
 
-class _Summary(NamedTuple):
-    """Each column's extremes, a sample of its values, and the rows of each (column, category)."""
-
-    low: np.ndarray
-    high: np.ndarray
-    sample: np.ndarray
-    counts: Counter[tuple[int, float]]
-
-
-def _summarise(batches: Iterable[torch.Tensor], n_rows: int, categorical: list[int]) -> _Summary:
-    lows, highs, samples, n_seen = [], [], [], 0
+def _summarise(
+    batches: Iterable[torch.Tensor], n_rows: int, categorical: list[int]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Counter[tuple[int, float]]]:
+    """Return each column's extremes, a sample of it, and the rows of each (column, category)."""
+    low = high = np.array(np.nan)
+    samples, n_seen = [], 0
     counts: Counter[tuple[int, float]] = Counter()
     for batch in batches:
         values = batch.numpy()
-        lows.append(np.fmin.reduce(values))
-        highs.append(np.fmax.reduce(values))
-        lows, highs = [np.fmin.reduce(lows)], [np.fmax.reduce(highs)]
+        low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
         n_wanted = max(_VALUES_IN_SAMPLE // values.shape[1], _MIN_ROWS_IN_SAMPLE)
         # Multiples of the golden ratio are spread evenly, whatever period the rows may have.
         turns = np.arange(n_seen, n_seen := n_seen + len(values)) * 0.6180339887 % 1
@@ -123,12 +115,11 @@ def _summarise(batches: Iterable[torch.Tensor], n_rows: int, categorical: list[i
             codes, sizes = np.unique(values[:, place], return_counts=True)
             pairs = zip(codes.tolist(), sizes.tolist(), strict=True)
             counts.update({(place, code): size for code, size in pairs if code == code})
-    return _Summary(lows[0], highs[0], np.concatenate(samples).T, counts)
+    return low, high, np.concatenate(samples).T, counts
 
 
-def _ramps(summary: _Summary, place: int, n_ramps: int) -> Iterator[tuple]:
-    """Yield each ramp's (column, centre, slope, floor, ceiling). The first is the value itself."""
-    column, low, high = summary.sample[place], float(summary.low[place]), float(summary.high[place])
+def _ramps(column: np.ndarray, low: float, high: float, n_ramps: int) -> Iterator[tuple]:
+    """Yield each ramp's (centre, slope, floor, ceiling). The first is the value itself."""
     values, counts = np.unique(column[column == column].astype(np.float64), return_counts=True)
     if not len(values):
         values, counts = np.array([low, high]), np.ones(2, dtype=int)
@@ -141,7 +132,7 @@ def _ramps(summary: _Summary, place: int, n_ramps: int) -> Iterator[tuple]:
     def ramp(start: float, end: float, height: float) -> tuple:
         slope = height / (end - start)
         mean = counts @ ((values - start) * slope).clip(0, height) / counts.sum()
-        return place, start + mean / slope, min(slope, -_MISSING), -mean, height - mean
+        return start + mean / slope, min(slope, -_MISSING), -mean, height - mean
 
     lower, middle, upper = quantiles([0.16, 0.5, 0.84])
     reach = _CUT_OFF * ((upper - lower) or (high - low)) / 2

@@ -53,8 +53,7 @@ from skood import (
     RobustClassifier,
 )
 from skood._inputs.tables.rows import TableRows
-from skood._training.recipes import recipe_for
-from skood._training.trainer import Trainer
+from skood._training.trainer import Recipe, Trainer
 from skood.corruptions import (
     FeatureMask,
     FeaturePermutation,
@@ -269,7 +268,7 @@ def test_a_callback_that_follows_batches_gets_each_loss_at_once(waits):
 
 @on_both
 def test_robust_classifier_tries_its_methods(monkeypatch):
-    monkeypatch.setattr(Trainer, "recipe", recipe_for(None)._replace(lr=0.1))
+    monkeypatch.setattr(Trainer, "recipe", Recipe(lr=0.1, weight_decay=0.1, is_own=True))
     model = RobustClassifier(small_network, device="sim", random_state=0)
     assert "can be learned" in model.fit(TABLE.X, TABLE.y).report_.findings[0]  # XRM was tried.
     assert is_on_device(model.best_estimator_.module_)

@@ -124,7 +124,7 @@ class TestAudit:
 
     @pytest.mark.parametrize(("params", "shows"), [({}, True), ({"verbose": 0}, False)])
     def test_a_long_audit_shows_its_progress(self, params, shows, monkeypatch, capsys):
-        monkeypatch.setattr("skood._utils.display._SECONDS_OF_LONG_JOB", 0)
+        monkeypatch.setattr("skood._utils.messages._SECONDS_OF_LONG_JOB", 0)
         audit(**params)
         assert ("Fitting on FeatureMask" in capsys.readouterr().err) == shows
 

@@ -112,7 +112,7 @@ def test_scores_that_no_metric_needs_cannot_fail_the_comparison():
 @pytest.mark.parametrize(("verbose", "has_bar"), [("auto", False), (1, True)])
 def test_it_says_how_many_fits_it_makes_and_metrics_add_none(verbose, has_bar, capsys, monkeypatch):
     monkeypatch.setattr(Given, "n_fits", 0)
-    monkeypatch.setattr("skood._utils.display._SECONDS_OF_LONG_JOB", 10**6)
+    monkeypatch.setattr("skood._utils.messages._SECONDS_OF_LONG_JOB", 10**6)
     given(PROBA, metric=["roc_auc", "f1"], seeds=2, verbose=verbose)
     shown = capsys.readouterr().err
     assert Given.n_fits == 12

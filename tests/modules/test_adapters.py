@@ -15,7 +15,7 @@ from tiny_models import image_proba, load, text_proba
 from skood import ERMClassifier
 from skood._inputs.text.rows import TextRows
 from skood._utils.caching import digest
-from skood.modules._loading.finding import find_pretrained
+from skood.modules._loading.models import find_pretrained
 
 PAIRS, IMAGES = make_pairs(40), make_images(40)
 TEXT, IMAGE = "AutoModelForSequenceClassification", "AutoModelForImageClassification"

@@ -16,8 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from skood import ERMClassifier, JTTClassifier
 from skood._methods.group_dro import GroupWeights
-from skood._training.best_epoch import MEAN_AND_WORST_LOSS, Validated
-from skood._training.callbacks import AdaptiveDecay
+from skood._training.callbacks import MEAN_AND_WORST_LOSS, AdaptiveDecay, Validated
 from skood.metrics import worst_group_accuracy
 
 

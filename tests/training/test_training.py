@@ -17,7 +17,7 @@ from skorch.history import History
 from torch import nn
 
 from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, NURDClassifier, PoEClassifier
-from skood._training.best_epoch import BestEpoch
+from skood._training.callbacks import BestEpoch
 from skood.metrics import worst_group_accuracy
 
 TABLE = make_table(1000)

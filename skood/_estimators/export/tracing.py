@@ -4,12 +4,16 @@ The code runs once, on placeholders, so it may not branch on its input. It may c
 input's dtype and shape, which the graph then reads at each call.
 """
 
+import copy
 from typing import Any
 
 import torch
 from torch import fx, nn
 
+from skood._utils.pickling import on_cpu, with_plain_weights
 from skood._utils.torch_private import has_forward_hooks, registered_children
+from skood.modules._adapters import without_adapters
+from skood.modules._pretrained import PretrainedNetwork
 
 
 class Recorder(fx.proxy.GraphAppendingTracer):
@@ -46,6 +50,14 @@ class _OneLevel(fx.Tracer):
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return True
+
+
+def plain_copy(network: nn.Module) -> Any:
+    """Return a copy on the CPU, with its parametrizations and adapters merged into the weights."""
+    network = with_plain_weights(copy.deepcopy(on_cpu(network)))
+    if isinstance(network, PretrainedNetwork):
+        network.model = without_adapters(network.model)
+    return network
 
 
 def _without_skood(module: nn.Module) -> nn.Module:

@@ -5,8 +5,11 @@ object is only read, wherever it lies and in whatever precision, and what trains
 """
 
 import copy
+import pickle
+from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import torch
 from torch import nn
 
@@ -29,6 +32,7 @@ _CLASSES_BY_CONFIG = {
 }
 # A backbone has these for some tasks only.
 _OPTIONAL = ("pooler", "mask_token")
+_SEALED = "sealed pickle"
 
 
 def is_loaded_model(module: Any) -> bool:
@@ -195,3 +199,46 @@ def _by_name(names: list[str], classes: list[str]) -> dict[str, int]:
 
 def _trains(layer: nn.Module) -> bool:
     return any(parameter.requires_grad for parameter in layer.parameters())
+
+
+@dataclass(repr=False)
+class Unopened:
+    """Stands in for a parameter, and is stored again as it came."""
+
+    stored: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"<a stored {self.stored['class']} that could not be opened>"
+
+
+def seal(params: dict[str, Any]) -> dict[str, Any]:
+    """Pickle the transformers objects among a fitted estimator's parameters apart from the rest.
+
+    Their pickles open only under some versions of transformers and peft. The fitted network does
+    not need them, so a failure to open one must cost only the next `fit`.
+    """
+    sealed = dict(params)
+    for name, value in params.items():
+        is_processor = name in ("module__tokenizer", "module__image_processor")
+        if isinstance(value, Unopened):
+            sealed[name] = value.stored
+        elif is_loaded_model(value) or (is_processor and hasattr(value, "save_pretrained")):
+            # transformers hooks local functions into a model, which plain pickle refuses.
+            sealed[name] = {_SEALED: cloudpickle.dumps(value), "class": type(value).__name__}
+    return sealed
+
+
+def unseal(params: dict[str, Any]) -> dict[str, Any]:
+    opened = dict(params)
+    for name, value in params.items():
+        if isinstance(value, dict) and _SEALED in value:
+            try:
+                opened[name] = pickle.loads(value[_SEALED])
+            except Exception as error:  # Another library's __setstate__ may raise anything.
+                warn_caller(
+                    f"The {value['class']} that was passed as {name} cannot be opened here "
+                    f"({error}). The estimator predicts as it did. To fit it again, set {name} "
+                    "first."
+                )
+                opened[name] = Unopened(value)
+    return opened
