@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from inspect import signature
-from os import PathLike
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,14 +16,14 @@ from torch import nn
 
 from skood._estimators.constraints import EXECUTION_PARAMS, SHARED_CONSTRAINTS
 from skood._estimators.export.wrappers import export
+from skood._estimators.params import without_self
 from skood._estimators.plan import Plan
 from skood._estimators.shell import Shell, record_feature_names
 from skood._estimators.storage import without_rare_group_names
-from skood._fitting.learners.base import Learner, MainModel
+from skood._fitting.learners.base import MainModel
 from skood._fitting.learners.classifier import ClassifierLearner, FittedClassifier
 from skood._fitting.learners.network import FittedNetwork, NetworkLearner
-from skood._fitting.method import Method, TrainingPlan
-from skood._fitting.outcome import outcome_warnings
+from skood._fitting.method import Method, TrainingPlan, outcome_warnings
 from skood._fitting.preprocessing import Preprocessor, preprocessor_of
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
@@ -61,11 +60,12 @@ class BaseClassifier(Shell):
     """Checks its parameters, runs the stages in `_run_stages`, and keeps what they found.
 
     A subclass names its `_method`, and spells out all its parameters in a constructor, since
-    scikit-learn reads them off the signature.
+    scikit-learn reads them off the signature. Its `_parameter_constraints` list only those that no
+    other estimator has.
     """
 
     _method: ClassVar[type[Method]]
-    _parameter_constraints = SHARED_CONSTRAINTS
+    _parameter_constraints: ClassVar[dict[str, list]] = {}
 
     __metadata_request__fit = {
         "groups": False,
@@ -76,19 +76,6 @@ class BaseClassifier(Shell):
         "sample_weight_val": True,
     }
 
-    module: Any
-    batch_size: int | str
-    optimizer: Any
-    callbacks: list | None
-    class_weight: dict | str | None
-    validation_fraction: float | None
-    freeze_backbone: bool
-    device: str | torch.device
-    mixed_precision: str | None
-    memory: Any
-    checkpoint_dir: str | PathLike | None
-    random_state: int | np.random.RandomState | None
-
     net_: Net
     estimator_: Any
     best_epoch_: int
@@ -96,6 +83,12 @@ class BaseClassifier(Shell):
     logit_offset_: np.ndarray
     _decision_offset: np.ndarray | None
     _input_format: InputFormat
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Add the constraints of the shared parameters that the constructor takes."""
+        super().__init_subclass__(**kwargs)
+        shared = {k: SHARED_CONSTRAINTS[k] for k in cls._defaults().keys() & SHARED_CONSTRAINTS}
+        cls._parameter_constraints = shared | cls._parameter_constraints
 
     def fit(
         self,
@@ -135,17 +128,7 @@ class BaseClassifier(Shell):
         self : object
             The fitted estimator.
         """
-        return self._fit(
-            X,
-            y,
-            groups=groups,
-            sample_weight=sample_weight,
-            split_groups=split_groups,
-            X_val=X_val,
-            y_val=y_val,
-            groups_val=groups_val,
-            sample_weight_val=sample_weight_val,
-        )
+        return self._fit(**without_self(locals()))
 
     def plan(self, X: Any, y: Any, **arguments: Any) -> Plan:
         """Work out the method's loss for a training loop of your own, and train no main model.
@@ -222,7 +205,8 @@ class BaseClassifier(Shell):
             problem = without_rare_group_names(problem)
             is_off = self.class_weight == "auto" and method.is_switched_off
             problem = problem.with_class_weight(None if is_off else self.class_weight)
-            with problem.resumable(self.checkpoint_dir, self._identity()) as problem:
+            params = {k: v for k, v in self.get_params(deep=False).items() if k not in _INCIDENTAL}
+            with problem.resumable(self.checkpoint_dir, params | {"class": type(self)}) as problem:
                 yield self._prepared(problem)
 
     def _prepared(self, problem: Problem) -> Problem:
@@ -244,14 +228,10 @@ class BaseClassifier(Shell):
     def _settings(self) -> Settings:
         return self._from_params(Settings, skorch_params=self._skorch_params)
 
-    def _learner(self) -> Learner:
+    def _learner(self) -> ClassifierLearner | NetworkLearner:
         if self._main_classifier is not None:
             return ClassifierLearner(uses_groups=self._method.needs_environments, warn=self._warn)
         return self._from_params(NetworkLearner, skorch_params=self._skorch_params, warn=self._warn)
-
-    def _identity(self) -> dict[str, Any]:
-        params = self.get_params(deep=False) | {"class": type(self)}
-        return {name: value for name, value in params.items() if name not in _INCIDENTAL}
 
     def _check_params(self) -> None:
         self._check_skorch_params()

@@ -11,17 +11,29 @@ from skood._inputs.images.arrays import CHANNEL_AXIS_CONSTRAINT
 from skood._training.execution import PRECISIONS
 from skood._utils.sklearn_private import HasMethods, Interval, Options, StrOptions
 
+
+def at_least(low: int, kind: type = Real) -> Interval:
+    return Interval(kind, low, None, closed="left")
+
+
 AUTO = StrOptions({"auto"})
-EPOCHS = [AUTO, Interval(Integral, 1, None, closed="left")]
 EXECUTION_PARAMS = ("mixed_precision", "gradient_accumulation", "compile", "distributed")
 TRANSFORM = [None, HasMethods(["fit", "transform"])]
-ESTIMATOR = [None, HasMethods(["fit"])]
 
+# Every parameter that more than one estimator has.
 SHARED_CONSTRAINTS: dict[str, list] = {
     "module": [None, nn.Module, callable, str, PathLike],
-    "max_epochs": EPOCHS,
+    "estimator": [None, HasMethods(["fit"])],
+    "biased_transform": TRANSFORM,
+    "biased_estimator": [None, HasMethods(["fit", "predict_proba"])],
+    "biased_max_epochs": [AUTO, at_least(1, Integral)],
+    "cv": [AUTO, "cv_object"],
+    "joint": ["boolean"],
+    "n_environments": [None, at_least(2, Integral)],
+    "group_lr": [at_least(0)],
+    "max_epochs": [AUTO, at_least(1, Integral)],
     "lr": [AUTO, Interval(Real, 0, None, closed="neither")],
-    "batch_size": [AUTO, Interval(Integral, 1, None, closed="left"), Options(Integral, {-1})],
+    "batch_size": [AUTO, at_least(1, Integral), Options(Integral, {-1})],
     "optimizer": [AUTO, callable],
     "average_weights": ["boolean"],
     "callbacks": [None, list, tuple],
@@ -29,11 +41,11 @@ SHARED_CONSTRAINTS: dict[str, list] = {
     "validation_fraction": [None, Interval(Real, 0, 1, closed="neither")],
     "freeze_backbone": ["boolean"],
     "augment": [None, callable, list, HasMethods(["transform"])],
-    "image_size": [AUTO, Interval(Integral, 1, None, closed="left"), tuple, list],
+    "image_size": [AUTO, at_least(1, Integral), tuple, list],
     "channel_axis": CHANNEL_AXIS_CONSTRAINT,
     "device": [str, torch.device],
     "mixed_precision": [None, StrOptions(set(PRECISIONS))],
-    "gradient_accumulation": [Interval(Integral, 1, None, closed="left")],
+    "gradient_accumulation": [at_least(1, Integral)],
     "compile": ["boolean", dict],
     "distributed": ["boolean"],
     "memory": [None, str, PathLike, HasMethods(["cache"])],
@@ -41,13 +53,7 @@ SHARED_CONSTRAINTS: dict[str, list] = {
     "random_state": ["random_state"],
     "verbose": ["verbose"],
 }
-
-BIASED_MODEL_CONSTRAINTS: dict[str, list] = {
-    "biased_transform": TRANSFORM,
-    "biased_estimator": [None, HasMethods(["fit", "predict_proba"])],
-    "biased_max_epochs": EPOCHS,
-    "cv": [AUTO, "cv_object"],
-}
+BIASED_MODEL_CONSTRAINTS = SHARED_CONSTRAINTS  # FORWARD
 
 
 def check_biased_model(params: dict[str, Any]) -> None:

@@ -1,35 +1,24 @@
 """The two families of estimators: those that train on environments, and on a biased model."""
 
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from skood._estimators.base import BaseClassifier
-from skood._estimators.constraints import (
-    BIASED_MODEL_CONSTRAINTS,
-    SHARED_CONSTRAINTS,
-    check_biased_model,
-)
+from skood._estimators.constraints import check_biased_model
+from skood._estimators.params import without_self
 from skood._fitting.method import TrainingPlan
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
 from skood._inputs.data import Data
 from skood._utils.seeding import Seed
-from skood._utils.sklearn_private import Interval
 
 
 class EnvironmentClassifier(BaseClassifier):
     """The shell of BLOOD, GroupDRO, IRM and PI."""
 
     __metadata_request__fit = {"groups": True}
-
-    _parameter_constraints = SHARED_CONSTRAINTS | {
-        "n_environments": [None, Interval(Integral, 2, None, closed="left")]
-    }
-
-    n_environments: int | None
 
     def _prepared(self, problem: Problem) -> Problem:
         if self.n_environments is not None:
@@ -72,10 +61,6 @@ class BiasedModelClassifier(BaseClassifier):
     """The shell of NURD, JTT, PoE and DFL."""
 
     __metadata_request__fit = {"nuisance": True, "nuisance_val": True}
-
-    _parameter_constraints = SHARED_CONSTRAINTS | BIASED_MODEL_CONSTRAINTS
-
-    biased_estimator: Any
 
     def fit(
         self,
@@ -120,19 +105,7 @@ class BiasedModelClassifier(BaseClassifier):
         self : object
             The fitted estimator.
         """
-        return self._fit(
-            X,
-            y,
-            groups=groups,
-            sample_weight=sample_weight,
-            split_groups=split_groups,
-            nuisance=nuisance,
-            X_val=X_val,
-            y_val=y_val,
-            groups_val=groups_val,
-            sample_weight_val=sample_weight_val,
-            nuisance_val=nuisance_val,
-        )
+        return self._fit(**without_self(locals()))
 
     @property
     def _has_no_network(self) -> bool:

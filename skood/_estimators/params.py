@@ -16,6 +16,11 @@ T = TypeVar("T")
 _PREFIXES = ("module__", "optimizer__", "callbacks__")
 
 
+def without_self(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments among the `locals()` of a method that has only just begun."""
+    return {name: value for name, value in arguments.items() if name != "self"}
+
+
 class SkorchParamsEstimator(BaseEstimator):
     """Keeps the constructor's extra keywords in `_skorch_params`, where `clone` finds them."""
 
@@ -23,9 +28,8 @@ class SkorchParamsEstimator(BaseEstimator):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()`, each under its own name."""
-        for name, value in arguments.items():
-            if name != "self":
-                setattr(self, "_skorch_params" if name == "skorch_params" else name, value)
+        for name, value in without_self(arguments).items():
+            setattr(self, "_skorch_params" if name == "skorch_params" else name, value)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters, with the `module__*` and like ones that have been set."""

@@ -40,7 +40,7 @@ class FeatureCache:
     def read(self, keys: list[bytes]) -> dict[bytes, np.ndarray]:
         """Return the features of those `keys` that have any."""
         if self.exists:
-            with self._taking_turns("read"), closing(self._connect()) as database:
+            with self._taking_turns("read"), self._connected() as database:
                 found = {}
                 for key in keys:
                     if entry := database.execute(_SELECT, [key]).fetchone():
@@ -54,7 +54,7 @@ class FeatureCache:
         entries = [
             (key, with_checksum(row.astype("<f4").tobytes(), key)) for key, row in features.items()
         ]
-        with self._taking_turns("written to"), closing(self._connect()) as database, database:
+        with self._taking_turns("written to"), self._connected() as database, database:
             database.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?)", entries)
 
     @contextmanager
@@ -75,19 +75,16 @@ class FeatureCache:
                         "it lacks is computed again."
                     )
 
-    def _connect(self) -> sqlite3.Connection:
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
         is_new = not self.exists
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if is_new:
             self.path.touch()  # SQLite would not let the user's group write, whatever the umask.
-        database = sqlite3.connect(self.path, _SECONDS_TO_WAIT)
-        try:
+        with closing(sqlite3.connect(self.path, _SECONDS_TO_WAIT)) as database:
             # A row that a power cut leaves half written fails its checksum, so no write waits.
             database.execute("PRAGMA synchronous = OFF")
             database.execute("PRAGMA cell_size_check = ON")
             if is_new:  # Otherwise an emptied file would pass for a new one.
                 database.execute(_CREATE)
-        except BaseException:
-            database.close()
-            raise
-        return database
+            yield database

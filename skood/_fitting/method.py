@@ -1,17 +1,76 @@
-"""What every method in `_methods/` is: a way from a problem to a plan for the main model."""
+"""What every method in `_methods/` is: a way from a problem to a plan for the main model.
+
+The plan's `Outcome` says what the method found and did, in words that continue an estimator's name.
+"""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from enum import Enum
+from typing import Any, ClassVar
 
 import numpy as np
 
-from skood._fitting.outcome import Outcome
 from skood._fitting.problem import Problem
+from skood._inputs.data import Data
 from skood._inputs.rows import Rows
 from skood._training.batches import EvenSampling
 from skood._training.best_epoch import WORST_GROUP, Rule
 from skood._training.objective import Objective
+
+
+class Action(Enum):
+    """What the plan does about shortcuts."""
+
+    ADJUSTS = "adjusts for a shortcut"
+    ONLY_EVENS_OUT_CLASSES = "only gives each class the same share in every environment"
+    TRAINS_AS_ERM = "trains as ERM"
+
+
+class Reason(Enum):
+    """Why a method held back."""
+
+    SWITCHED_OFF = "one of its parameters says so."
+    NO_BIASED_MODEL = "it has nothing to adjust for."
+    BIASED_MODEL_AT_CHANCE = (
+        "its biased model is at chance. Either there is no shortcut, or the biased model cannot "
+        "see it: try a milder corruption."
+    )
+    NO_ERRORS = "its error set is empty. Lower biased_max_epochs."
+    NO_DIFFERENCE = (
+        "it found no shortcut that differs between environments. This is common, and not an error."
+    )
+    ROWS_DIFFER = (
+        "it found no shortcut. The easiest pattern predicts the label better in some environments "
+        "than in others, but their rows differ too, and among similar rows there is no clear "
+        "difference. This is common, and not an error."
+    )
+    NO_MINORITY = (
+        "it found no sign of a shortcut. The rows that contradict the easiest pattern may just be "
+        "hard or mislabelled: giving them more weight gains nothing on held-out rows."
+    )
+    NOTHING_STABLE = (
+        "nothing predicts the label equally well in every environment, as far as these rows can "
+        "show, so it cannot tell a shortcut from real signal. The environments may differ in "
+        "difficulty or in label noise, or have more shortcuts than max_shortcuts."
+    )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a method did and, if it held back, why.
+
+    `attributes` describe what it found, under the names of an estimator's fitted attributes.
+    `n_contradicting` counts the rows that contradict the shortcut. `unused` names the parameters
+    that came to have no effect, and each of `cautions` continues the estimator's name.
+    """
+
+    action: Action = Action.ADJUSTS
+    reason: Reason | None = None
+    attributes: dict[str, Any] = field(default_factory=dict)
+    n_contradicting: int | None = None
+    unused: Sequence[str] = ()
+    cautions: Sequence[str] = ()
 
 
 @dataclass
@@ -58,12 +117,50 @@ class Method(ABC):
 
     # Whether `plan` reads `problem.data.environments`.
     needs_environments: ClassVar[bool] = False
+    # The parameter's value that asks for plain ERM, for which class_weight="auto" is None.
+    switched_off_by: ClassVar[dict[str, float]] = {}
 
     @property
     def is_switched_off(self) -> bool:
-        """Whether a parameter asks for plain ERM, for which class_weight="auto" is None."""
-        return False
+        return any(getattr(self, name) == value for name, value in self.switched_off_by.items())
 
     @abstractmethod
     def plan(self, problem: Problem) -> TrainingPlan:
         """Return how to train the main model. Any draws come from `problem.seed`'s children."""
+
+
+def outcome_warnings(outcome: Outcome, data: Data, ignored: list[str]) -> Iterator[str]:
+    """`ignored` are those of the outcome's unused parameters that the user has set."""
+    yield from outcome.cautions
+    if outcome.reason is Reason.NO_BIASED_MODEL:
+        ignoring = f", ignoring {', '.join(ignored)}" if ignored else ""
+        yield (
+            f"has nothing to adjust for, and trains as ERM{ignoring}. Set biased_transform or "
+            "biased_estimator, or pass nuisance to fit."
+        )
+    elif outcome.reason not in (None, Reason.SWITCHED_OFF):
+        yield why_it_held_back(outcome)
+
+    if has_too_few_contradicting(outcome, data):
+        count, n_rows = outcome.n_contradicting, len(data.active)
+        cause = (
+            "Either the shortcut always holds in this data, or the model that should expose it can "
+            "see the real signal too, which biased_transform should destroy."
+            if data.nuisance is None
+            else "The nuisance all but fixes the label. Collect rows in which the two disagree."
+        )
+        yield f"has next to no contradicting rows to learn from: {count} of {n_rows}. {cause}"
+
+
+def has_too_few_contradicting(outcome: Outcome, data: Data) -> bool:
+    enough = max(5 * data.n_classes, min(len(data.active) / 100, 100))
+    return outcome.n_contradicting is not None and outcome.n_contradicting < enough
+
+
+def why_it_held_back(outcome: Outcome) -> str:
+    assert outcome.reason is not None
+    return f"{outcome.action.value}{and_for_worst_group(outcome)}, because {outcome.reason.value}"
+
+
+def and_for_worst_group(outcome: Outcome) -> str:
+    return ", and trains for the worst group" if outcome.attributes.get("group_names_") else ""

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from skood._fitting.sklearn_models import reads_strings_itself
-from skood._fitting.sklearn_tables import encodes_columns
+from skood._fitting.sklearn_models import encodes_columns, reads_strings_itself
 from skood._inputs.formats import ImageFormat, InputFormat, MixedTableFormat, TextFormat
 from skood._inputs.reading import Target, read_rows
 from skood._inputs.rows import PlainRows, Rows

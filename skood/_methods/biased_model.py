@@ -10,8 +10,7 @@ from skood._fitting.bias.calibration import Bias
 from skood._fitting.bias.cross_fitting import fit_bias
 from skood._fitting.bias.missing_nuisance import Inference, infer_nuisance
 from skood._fitting.bias.views import View
-from skood._fitting.method import Balance, Method, TrainingPlan
-from skood._fitting.outcome import Action, Outcome, Reason
+from skood._fitting.method import Action, Balance, Method, Outcome, Reason, TrainingPlan
 from skood._fitting.problem import Problem
 from skood._inputs.data import Data
 from skood._training.best_epoch import MEAN_AND_WORST_LOSS

@@ -1,7 +1,6 @@
 """Debiased focal loss: (1 - p)^gamma * CE(f, y)."""
 
 from dataclasses import dataclass
-from numbers import Real
 from os import PathLike
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from skood._estimators.constraints import ESTIMATOR
+from skood._estimators.constraints import at_least
 from skood._estimators.families import BiasedModelClassifier
 from skood._fitting.bias.calibration import Bias
 from skood._fitting.method import TrainingPlan
@@ -17,7 +16,6 @@ from skood._fitting.weights import class_corrections
 from skood._methods.biased_model import BiasedModelMethod
 from skood._training.batches import Inputs
 from skood._training.objective import Objective
-from skood._utils.sklearn_private import Interval
 
 
 class DebiasedFocalLoss(Objective):
@@ -34,11 +32,8 @@ class DebiasedFocalLoss(Objective):
 
 @dataclass(frozen=True, kw_only=True)
 class DFL(BiasedModelMethod):
+    switched_off_by = {"gamma": 0}
     gamma: float = 1.0
-
-    @property
-    def is_switched_off(self) -> bool:
-        return self.gamma == 0
 
     def adjust(self, bias: Bias) -> TrainingPlan:
         focus = np.maximum((1 - bias.p) ** self.gamma, 1e-30)
@@ -108,11 +103,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     """
 
     _method = DFL
-    _parameter_constraints = BiasedModelClassifier._parameter_constraints | {
-        "estimator": ESTIMATOR,
-        "gamma": [Interval(Real, 0, None, closed="left")],
-        "joint": ["boolean"],
-    }
+    _parameter_constraints = {"gamma": [at_least(0)]}
 
     def __init__(
         self,

@@ -7,9 +7,7 @@ import numpy as np
 import torch
 
 from skood._estimators.base import BaseClassifier
-from skood._estimators.constraints import ESTIMATOR
-from skood._fitting.method import Method, TrainingPlan
-from skood._fitting.outcome import Action, Outcome
+from skood._fitting.method import Action, Method, Outcome, TrainingPlan
 from skood._fitting.problem import Problem
 
 
@@ -152,7 +150,6 @@ class ERMClassifier(BaseClassifier):
     """
 
     _method = ERM
-    _parameter_constraints = BaseClassifier._parameter_constraints | {"estimator": ESTIMATOR}
 
     def __init__(
         self,

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from itertools import product
-from numbers import Real
 from os import PathLike
 from typing import Any
 
@@ -13,13 +12,11 @@ from torch import nn
 from torch.nn import functional as F
 
 from skood._estimators.families import EnvironmentClassifier
-from skood._fitting.method import Method, TrainingPlan
-from skood._fitting.outcome import Outcome
+from skood._fitting.method import Method, Outcome, TrainingPlan
 from skood._fitting.problem import Problem
 from skood._fitting.weights import even_groups
 from skood._training.batches import EvenSampling, Inputs
 from skood._training.objective import GroupLosses, Objective
-from skood._utils.sklearn_private import Interval
 
 _GROUPS_PER_STEP = 16
 
@@ -194,10 +191,7 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
     """
 
     _method = GroupDRO
-    _parameter_constraints = EnvironmentClassifier._parameter_constraints | {
-        "by_class": ["boolean"],
-        "group_lr": [Interval(Real, 0, None, closed="left")],
-    }
+    _parameter_constraints = {"by_class": ["boolean"]}
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """Invariant risk minimisation: the mean over environments of L_e + lambda * (dL_e/ds)^2."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from os import PathLike
 from typing import Any
 
@@ -9,15 +9,14 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from skood._estimators.constraints import at_least
 from skood._estimators.families import EnvironmentClassifier
-from skood._fitting.method import Method, TrainingPlan
-from skood._fitting.outcome import Outcome
+from skood._fitting.method import Method, Outcome, TrainingPlan
 from skood._fitting.problem import Problem
 from skood._fitting.weights import equal_shares
 from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling, Inputs
 from skood._training.best_epoch import Rule, Validated
 from skood._training.objective import Objective
-from skood._utils.sklearn_private import Interval
 
 
 def _losses_and_slopes(logits: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -40,27 +39,6 @@ def risk_and_penalty(
     is_present = sums[0] > 0
     loss, slope = sums[1:] / torch.where(is_present, sums[0], 1)
     return loss.sum() / is_present.sum(), slope.square().sum() / is_present.sum()
-
-
-def _unbiased_risk_and_penalty(
-    logits: torch.Tensor,
-    y: torch.Tensor,
-    weight: torch.Tensor,
-    environment: torch.Tensor,
-    n_environments: int,
-    n_rows: int,
-    n_present: int,
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Estimate the same for all `n_rows`, from a batch that may have few rows of an environment.
-
-    The square of a few slopes' mean is mostly their variance. So the square is written out as a sum
-    over single rows and one over pairs, and each is scaled by its own chance of being in the batch.
-    """
-    losses, slopes = (weight * each for each in _losses_and_slopes(logits, y))
-    singles = slopes.square().sum()
-    pairs = slopes.new_zeros(n_environments).index_add(0, environment, slopes).square().sum()
-    pairs = (pairs - singles) * (n_rows - 1) / max(len(y) - 1, 1)
-    return losses.mean(), (singles + pairs) * n_present / (len(y) * n_rows)
 
 
 class InvariantRisk(Objective):
@@ -90,15 +68,31 @@ class InvariantRisk(Objective):
         self.n_steps = 0
 
     def forward(self, logits: torch.Tensor, y: torch.Tensor, inputs: Inputs) -> torch.Tensor:
-        batch = logits, y, inputs["weight"], inputs["group"], self.n_environments
+        batch = logits, y, inputs["weight"], inputs["group"]
         if self.shuffled_from:
-            risk, penalty = _unbiased_risk_and_penalty(*batch, *self.shuffled_from)
+            risk, penalty = self._unbiased_risk_and_penalty(*batch)
         else:
-            risk, penalty = risk_and_penalty(*batch)
+            risk, penalty = risk_and_penalty(*batch, self.n_environments)
         self.n_steps += risk.requires_grad
         warm = self.n_steps > self.warmup_steps
         factor = self.penalty_weight if warm else min(self.penalty_weight, 1)
         return (risk + factor * penalty) / max(factor, 1)
+
+    def _unbiased_risk_and_penalty(
+        self, logits: torch.Tensor, y: torch.Tensor, weight: torch.Tensor, environment: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Estimate them for all the rows, from a batch that may have few of an environment.
+
+        The square of a few slopes' mean is mostly their variance. So it is written out as a sum
+        over single rows and one over pairs, each scaled by its own chance of being in the batch.
+        """
+        assert self.shuffled_from is not None
+        n_rows, n_present = self.shuffled_from
+        losses, slopes = (weight * each for each in _losses_and_slopes(logits, y))
+        singles = slopes.square().sum()
+        sums = slopes.new_zeros(self.n_environments).index_add(0, environment, slopes)
+        pairs = (sums.square().sum() - singles) * (n_rows - 1) / max(len(y) - 1, 1)
+        return losses.mean(), (singles + pairs) * n_present / (len(y) * n_rows)
 
     def get_extra_state(self) -> torch.Tensor:
         return torch.tensor(self.n_steps)
@@ -191,13 +185,10 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
     'penalised loss'
     """
 
-    penalty_weight: float
-    warmup_steps: int
-
     _method = IRM
-    _parameter_constraints = EnvironmentClassifier._parameter_constraints | {
-        "penalty_weight": [Interval(Real, 0, None, closed="left")],
-        "warmup_steps": [Interval(Integral, 0, None, closed="left")],
+    _parameter_constraints = {
+        "penalty_weight": [at_least(0)],
+        "warmup_steps": [at_least(0, Integral)],
     }
 
     def _warn_of_idle_params(self) -> None:

@@ -1,19 +1,17 @@
 """Just train twice: CE(f, y), with the biased model's errors counted `upweight` times."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
 
-from skood._estimators.constraints import AUTO, ESTIMATOR
+from skood._estimators.constraints import AUTO, at_least
 from skood._estimators.families import BiasedModelClassifier
 from skood._fitting.bias.calibration import Bias
 from skood._fitting.bias.cross_fitting import fit_bias
-from skood._fitting.method import TrainingPlan
-from skood._fitting.outcome import Reason
+from skood._fitting.method import Reason, TrainingPlan
 from skood._fitting.problem import Problem
 from skood._fitting.weights import class_corrections, truncate
 from skood._inputs.data import Data
@@ -23,7 +21,6 @@ from skood._methods.biased_model import BiasedModelMethod
 from skood._training.batches import Examples
 from skood._training.recipes import Budget
 from skood._training.trainer import Trainer
-from skood._utils.sklearn_private import Interval
 from skood.modules._table_features import MAX_INDICATORS
 
 # A model that sees whole rows must stop before it fits them. Its errors include the hard and the
@@ -36,11 +33,8 @@ _MAX_VANILLA_UPDATES = 600
 
 @dataclass(frozen=True, kw_only=True)
 class JTT(BiasedModelMethod):
+    switched_off_by = {"upweight": 1}
     upweight: float | str = "auto"
-
-    @property
-    def is_switched_off(self) -> bool:
-        return self.upweight == 1
 
     def adjust(self, bias: Bias) -> TrainingPlan:
         data, errors = bias.data, bias.errors
@@ -161,10 +155,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     """
 
     _method = JTT
-    _parameter_constraints = BiasedModelClassifier._parameter_constraints | {
-        "estimator": ESTIMATOR,
-        "upweight": [AUTO, Interval(Real, 1, None, closed="left")],
-    }
+    _parameter_constraints = {"upweight": [AUTO, at_least(1)]}
 
     def __init__(
         self,

@@ -1,20 +1,18 @@
 """Nuisance-randomized distillation, by reweighting: p(y) / p * CE(f, y)."""
 
 from dataclasses import dataclass
-from numbers import Real
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
 
-from skood._estimators.constraints import AUTO, ESTIMATOR
+from skood._estimators.constraints import AUTO, at_least
 from skood._estimators.families import BiasedModelClassifier
 from skood._fitting.bias.calibration import Bias
 from skood._fitting.method import TrainingPlan
 from skood._fitting.weights import truncate
 from skood._methods.biased_model import BiasedModelMethod
-from skood._utils.sklearn_private import Interval
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,10 +109,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     """
 
     _method = NURD
-    _parameter_constraints = BiasedModelClassifier._parameter_constraints | {
-        "estimator": ESTIMATOR,
-        "max_weight": [AUTO, Interval(Real, 1, None, closed="left")],
-    }
+    _parameter_constraints = {"max_weight": [AUTO, at_least(1)]}
 
     def __init__(
         self,

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from skood._estimators.constraints import EPOCHS
 from skood._estimators.families import EnvironmentClassifier
 from skood._fitting.bias.cross_fitting import fit_auxiliary_net
-from skood._fitting.method import Method, TrainingPlan
-from skood._fitting.outcome import Outcome
+from skood._fitting.method import Method, Outcome, TrainingPlan
 from skood._fitting.problem import Problem
 from skood._fitting.weights import equal_shares, even_groups
 from skood._inputs.data import Data
@@ -179,9 +177,6 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
     """
 
     _method = PI
-    _parameter_constraints = EnvironmentClassifier._parameter_constraints | {
-        "biased_max_epochs": EPOCHS
-    }
 
     def __init__(
         self,

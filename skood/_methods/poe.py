@@ -1,20 +1,19 @@
 """Product of experts: CE(f + alpha * b, y)."""
 
 from dataclasses import dataclass
-from numbers import Real
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
 
+from skood._estimators.constraints import at_least
 from skood._estimators.families import BiasedModelClassifier
 from skood._fitting.bias.calibration import Bias
 from skood._fitting.method import TrainingPlan
 from skood._methods.biased_model import BiasedModelMethod
 from skood._training.batches import Inputs
 from skood._training.objective import Objective
-from skood._utils.sklearn_private import Interval
 
 
 def _offset(biased_logits: Any, log_prior: Any, alpha: float) -> Any:
@@ -39,11 +38,8 @@ class ProductOfExperts(Objective):
 
 @dataclass(frozen=True, kw_only=True)
 class PoE(BiasedModelMethod):
+    switched_off_by = {"alpha": 0}
     alpha: float = 1.0
-
-    @property
-    def is_switched_off(self) -> bool:
-        return self.alpha == 0
 
     def adjust(self, bias: Bias) -> TrainingPlan:
         prior = bias.data.prior
@@ -108,10 +104,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     """
 
     _method = PoE
-    _parameter_constraints = BiasedModelClassifier._parameter_constraints | {
-        "alpha": [Interval(Real, 0, None, closed="left")],
-        "joint": ["boolean"],
-    }
+    _parameter_constraints = {"alpha": [at_least(0)]}
 
     def __init__(
         self,

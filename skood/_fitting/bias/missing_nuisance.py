@@ -20,17 +20,10 @@ from skood._fitting.splits import make_folds
 from skood._inputs.data import Data
 from skood._inputs.groups import encode_groups
 
-
-class _Clustering(NamedTuple):
-    """What is added to each variance before whitening, and how often the centres move."""
-
-    shrinkage: float
-    n_moves: int
-
-
-# The first suits a network's features. The others are for a column that gives the value away, and
-# for values that form no clusters. They must be more accurate by the margin to be used.
-_CLUSTERINGS = [_Clustering(shrinkage, n) for n in (4, 0) for shrinkage in (2.0, 0.05)]
+# What is added to each variance before whitening, and how often the centres move. The first pair
+# suits a network's features. The others are for a column that gives the value away, and for values
+# that form no clusters. They must be more accurate by the margin to be used.
+_CLUSTERINGS = [(2.0, 4), (0.05, 4), (2.0, 0), (0.05, 0)]
 _MARGIN = 0.02
 _N_FOLDS = 5
 _MAX_ROWS = 20_000
@@ -80,21 +73,19 @@ def infer_nuisance(problem: Problem) -> tuple[Problem, list[Inference]]:
         rng = problem.seed.child(f"nuisance {place}").numpy()
         column, name = training.columns[place], training.name_of(place)
         known = replace(data, weight=1.0 * (~training.unknown[place] & (data.weight > 0)))
-        if len(known.active) < 2 * _N_FOLDS:
+        if (n_known := len(known.active)) < 2 * _N_FOLDS:
             raise ValueError(
-                f"{name} is known for only {len(known.active)} rows, which is too few to infer the "
+                f"{name} is known for only {n_known} rows, which is too few to infer the "
                 "others from. Label about 200, drawn evenly from the classes."
             )
         is_categorical = training.is_categorical(place)
         infer = _infer_categories if is_categorical else _infer_amounts
         values, score, chance, succeeded = infer(X, column, known, data, rng)
-        n_known = len(known.active)
-        inference = Inference(place, name, n_known, is_categorical, score, chance, succeeded)
-        if not inference.succeeded:
+        inferences.append(Inference(place, name, n_known, is_categorical, score, chance, succeeded))
+        if not succeeded:
             values = rng.choice(column[known.active], len(values))
         pieces = np.split(values, [len(data)])
         parts = [each.filled(place, piece) for each, piece in zip(parts, pieces, strict=False)]
-        inferences.append(inference)
     if validation is not None:
         validation = replace(validation, nuisance=parts[1])
     data = replace(data, nuisance=parts[0])

@@ -121,7 +121,8 @@ class View:
             self.transformer.transform(for_transformer(self.transformer, rows, part))
             for part in parts
         ]
-        output = outputs[0] if len(outputs) == 1 else _stack(outputs)
+        stack = sparse.vstack if sparse.issparse(outputs[0]) else np.concatenate
+        output = outputs[0] if len(outputs) == 1 else stack(outputs)
         n_rows = output.shape[0] if hasattr(output, "shape") else len(output)
         if n_rows != len(data):
             raise ValueError(
@@ -140,7 +141,3 @@ def _check_scale(view: Rows, rows: Rows) -> None:
                 "biased_transform returns pixels far above 1 that are not uint8, so the network "
                 "sees them on another scale than X. Return uint8, or floats from 0 to 1."
             )
-
-
-def _stack(outputs: list) -> Any:
-    return sparse.vstack(outputs) if sparse.issparse(outputs[0]) else np.concatenate(outputs)

@@ -1,4 +1,4 @@
-"""What every learner, and the main model that it returns, has in common."""
+"""What every learner returns, and the warning that they share."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
@@ -6,9 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skood._fitting.method import TrainingPlan
 from skood._fitting.preprocessing import Preprocessor
-from skood._fitting.problem import Problem
 from skood._inputs.data import Data
 from skood._inputs.rows import Rows
 
@@ -36,13 +34,6 @@ class Fitted(NamedTuple):
 
     model: MainModel
     attributes: dict[str, Any]
-
-
-class Learner(Protocol):
-    def prepare(self, problem: Problem) -> None:
-        """Raise for a problem that `fit` would fail on, before a method spends time on it."""
-
-    def fit(self, problem: Problem, plan: TrainingPlan) -> Fitted: ...
 
 
 def rare_class_warnings(

@@ -59,33 +59,32 @@ class FittedClassifier:
     device: torch.device = CPU
     memory: Any = None
 
-    def predict(self, rows: Rows) -> np.ndarray:
-        return self.labels_of(self._input(rows))
+    def predict(self, rows: Rows, positions: np.ndarray | None = None) -> np.ndarray:
+        if self.decision_offset is not None:
+            shifted = self.logits(rows, positions) + self.decision_offset
+            return self.classes[shifted.argmax(axis=1)]
+        predicted = self.estimator.predict(self._input(rows, positions))
+        return predicted if sklearn_takes(self.classes) else self.classes[predicted]
 
     def predict_proba(self, rows: Rows) -> np.ndarray:
-        X = self._input(rows)
         if not self.offset.any():
-            return proba_of_all_classes(self.estimator, X, self.classes)
-        return softmax(self.logits_of(X) + self.offset, axis=1)
+            return proba_of_all_classes(self.estimator, self._input(rows), self.classes)
+        return softmax(self.logits(rows) + self.offset, axis=1)
 
     @np.errstate(divide="ignore")
     def predict_log_proba(self, rows: Rows) -> np.ndarray:
         return np.log(self.predict_proba(rows))
 
-    def labels_of(self, X: Any) -> np.ndarray:
-        if self.decision_offset is not None:
-            return self.classes[(self.logits_of(X) + self.decision_offset).argmax(axis=1)]
-        predicted = self.estimator.predict(X)
-        return predicted if sklearn_takes(self.classes) else self.classes[predicted]
-
     @np.errstate(divide="ignore")
-    def logits_of(self, X: Any) -> np.ndarray:
+    def logits(self, rows: Rows, positions: np.ndarray | None = None) -> np.ndarray:
+        X = self._input(rows, positions)
         return np.log(proba_of_all_classes(self.estimator, X, self.classes))
 
-    def _input(self, rows: Rows) -> Any:
+    def _input(self, rows: Rows, positions: np.ndarray | None = None) -> Any:
         if self.backbone is not None and not isinstance(rows, FeatureRows):
             rows = features_for_prediction(self.backbone, rows, self.device, self.memory)
-        return for_classifier(self.estimator, for_main_classifier(rows), np.arange(len(rows)))
+        positions = np.arange(len(rows)) if positions is None else positions
+        return for_classifier(self.estimator, for_main_classifier(rows), positions)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +137,7 @@ class ClassifierLearner:
     def _check_predictions(self, model: FittedClassifier, data: Data, seed: Seed) -> None:
         """A classifier has no validation rows, so some of its training rows stand in for them."""
         rows = np.sort(seed.numpy().permutation(data.active)[:_ROWS_TO_CHECK])
-        labels = np.ravel(model.labels_of(for_classifier(model.estimator, data.rows, rows)))
+        labels = np.ravel(model.predict(data.rows, rows))
         counts = [np.count_nonzero(labels == label) for label in data.classes]
         for message in rare_class_warnings(counts, data.y[rows], data, "training"):
             self.warn(message)
@@ -155,12 +154,8 @@ def _fit_offsets(
     model: FittedClassifier, fit: Callable, data: Data, sample_weight: np.ndarray, seed: Seed
 ) -> None:
     """Trees know their training rows by heart, so copies predict rows that they have not seen."""
-
-    def logits(fitted: FittedClassifier, positions: np.ndarray) -> np.ndarray:
-        return fitted.logits_of(for_classifier(fitted.estimator, data.rows, positions))
-
     rows = prevalence.sample_by_class(data.active, data, seed.numpy())
-    own = prevalence.Scored(logits(model, rows), data.y[rows], data.weight[rows])
+    own = prevalence.Scored(model.logits(data.rows, rows), data.y[rows], data.weight[rows])
     if not prevalence.has_uneven_classes(data):
         model.offset = prevalence.risk_offsets(own, data)
         return
@@ -168,9 +163,9 @@ def _fit_offsets(
     folds = folds[: math.ceil(len(folds) * prevalence.ENOUGH_ROWS / len(data.active))]
     held = np.concatenate([each for _, each in folds])
     try:
-        found = np.concatenate([logits(fit(rest), each) for rest, each in folds])
+        found = np.concatenate([fit(rest).logits(data.rows, each) for rest, each in folds])
     except ValueError:  # A fold may lack a class, or a category that an encoder insists on.
-        found = logits(model, held)
+        found = model.logits(data.rows, held)
     model.offset = prevalence.risk_offsets(
         prevalence.Scored(found, data.y[held], data.weight[held]), data
     )

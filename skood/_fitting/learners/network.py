@@ -1,7 +1,7 @@
 """A network as the main model: train it by the plan, keep its best epoch, and predict."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,13 +12,8 @@ from scipy.special import log_softmax, softmax
 from torch import nn
 
 from skood._fitting.backbone import Backbone, FeatureRows, features_for_prediction, may_be_cached
-from skood._fitting.learners.base import Fitted, rare_class_warnings
-from skood._fitting.learners.validation import (
-    ValidationSplit,
-    chance_warnings,
-    split_by_plan,
-    split_warnings,
-)
+from skood._fitting.learners.base import Fitted
+from skood._fitting.learners.validation import ValidationSplit
 from skood._fitting.method import TrainingPlan
 from skood._fitting.preprocessing import Preprocessor
 from skood._fitting.prevalence import Scored, risk_offsets, sample_by_class
@@ -80,9 +75,9 @@ class NetworkLearner:
         data.rows.keep_on(trainer.device)
 
     def fit(self, problem: Problem, plan: TrainingPlan) -> Fitted:
-        data, fraction = problem.data, self.validation_fraction
-        split = split_by_plan(plan, data, problem.validation, fraction, problem.seed.child("split"))
-        self._warn_of(split_warnings(plan, split, data, fraction, bool(self.callbacks)))
+        data, split = problem.data, ValidationSplit(problem, plan, self.validation_fraction)
+        for message in split.warnings(has_callbacks=bool(self.callbacks)):
+            self.warn(message)
         trainer, budget = _trainer_and_budget(problem, plan, split)
         net, best_epoch = trainer.fit(
             split.training,
@@ -100,7 +95,10 @@ class NetworkLearner:
         )
         # Predictions are made by one process, in float32.
         net.execution, net.preprocessor = Execution(), problem.preprocessor
-        self._check_result(net, best_epoch, problem, plan, split)
+        if split.validation is None:
+            net.finite_logits(data.rows, split.training.positions[:2])
+        for message in split.result_warnings(net.history, best_epoch):
+            self.warn(message)
         net.offset = _logit_offset(net, problem, split).astype(np.float32)
         if backbone := problem.backbone:
             net.set_params(module=backbone.with_head(net.module_.as_linear()))
@@ -113,7 +111,7 @@ class NetworkLearner:
             "logit_offset_": net.offset,
             "best_epoch_": best_epoch,
             "selection_rule_": split.rule_name,
-            "validation_mask_": split.validation_mask,
+            "validation_mask_": split.is_held_out,
             "sample_weight_": split.weight,
             "effective_sample_size_": effective_sample_size(split.weight[split.training.positions]),
             "_has_default_network": is_default(trainer.module),
@@ -133,25 +131,9 @@ class NetworkLearner:
                 "never make a confident prediction. Drop its last sigmoid or softmax."
             )
 
-    def _check_result(
-        self, net: Net, epoch: int, problem: Problem, plan: TrainingPlan, split: ValidationSplit
-    ) -> None:
-        data, held = problem.data, split.validation
-        if held is None:
-            net.finite_logits(data.rows, split.training.positions[:2])
-            return
-        figures = net.history[epoch - 1]
-        self._warn_of(chance_warnings(plan, split, figures))
-        counts, y = figures["valid_predictions"], (problem.validation or data).y[held.positions]
-        self._warn_of(rare_class_warnings(counts, y, data, "validation", plan.evens_classes))
-
     def _callback_params(self) -> dict[str, Any]:
         params = {k: v for k, v in self.skorch_params.items() if k.startswith("callbacks__")}
         return {k: copy_callbacks(v) for k, v in {"callbacks": self.callbacks, **params}.items()}
-
-    def _warn_of(self, messages: Iterable[str]) -> None:
-        for message in messages:
-            self.warn(message)
 
 
 def _logit_offset(net: Net, problem: Problem, split: ValidationSplit) -> np.ndarray:
@@ -167,7 +149,7 @@ def _logit_offset(net: Net, problem: Problem, split: ValidationSplit) -> np.ndar
 
     parts = [scored(data, split.training.positions, _ROWS_FOR_EQUAL_SAY)]
     if split.validation is not None:
-        held, positions = problem.validation or data, split.validation.positions
+        held, positions = split.held_data, split.validation.positions
         fewest = np.unique(held.y[positions], return_counts=True)[1].min()
         parts.append(scored(held, positions, fewest))
     return risk_offsets(Scored(*map(np.concatenate, zip(*parts, strict=True))), data)

@@ -1,7 +1,7 @@
 """BLOOD: shallow models regroup the environments, and the worst group's loss is minimised.
 
 1. `peeling.py` searches for shortcuts. It trains shallow models one after another, and keeps
-   those that the tests in `stability.py` and `same_rows.py` show to depend on the environment.
+   those that the tests in `stability.py` show to depend on the environment.
 2. `../regrouping.py` turns their guesses into what to add to the logits, which cancels them.
 3. The rows are grouped by which shortcuts are wrong about them, and GroupDRO's loss does the rest.
 
@@ -10,13 +10,25 @@ With algorithm="published", `published.py`'s loss takes the place of all three.
 
 from dataclasses import dataclass
 from itertools import product
+from numbers import Integral, Real
+from os import PathLike
 from typing import Any
 
 import numpy as np
+import torch
 
+from skood._estimators.constraints import AUTO, EXECUTION_PARAMS, at_least
+from skood._estimators.families import EnvironmentClassifier
 from skood._fitting.bias.views import View
-from skood._fitting.method import Method, TrainingPlan
-from skood._fitting.outcome import Action, Outcome, Reason, and_for_worst_group, why_it_held_back
+from skood._fitting.method import (
+    Action,
+    Method,
+    Outcome,
+    Reason,
+    TrainingPlan,
+    and_for_worst_group,
+    why_it_held_back,
+)
 from skood._fitting.problem import Problem
 from skood._inputs.data import Data
 from skood._methods import regrouping
@@ -27,6 +39,7 @@ from skood._methods.group_dro import WorstGroupLoss
 from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling
 from skood._training.best_epoch import MEAN_AND_WORST_LOSS, WORST_TRAINING_GROUP
 from skood._utils.seeding import Seed
+from skood._utils.sklearn_private import Interval, StrOptions
 
 # A tiny or mislabelled group would otherwise draw all the weight.
 _MAX_GROWTH = 10
@@ -37,6 +50,7 @@ _MIN_ROWS_TO_QUOTE = 30
 @dataclass(frozen=True, kw_only=True)
 class BLOOD(Method):
     needs_environments = True
+    switched_off_by = {"max_shortcuts": 0}
 
     biased_transform: Any = None
     algorithm: str = "peeling"
@@ -46,10 +60,6 @@ class BLOOD(Method):
     max_shortcuts: int = 4
     losses_at: str = "shallow"
     second_order: bool = False
-
-    @property
-    def is_switched_off(self) -> bool:
-        return self.max_shortcuts == 0
 
     def plan(self, problem: Problem) -> TrainingPlan:
         seed = problem.seed.child("method")
@@ -166,7 +176,7 @@ def _attributes(data: Data, group_names: list, errors: np.ndarray | None = None)
     }
 
 
-def describe(outcome: Outcome, data: Data, algorithm: str) -> str:
+def _describe(outcome: Outcome, data: Data, algorithm: str) -> str:
     """Say what BLOOD found, or why it held back, in words that continue the estimator's name."""
     if algorithm == "published":
         return "ran the published algorithm, which tests for no shortcut."
@@ -188,3 +198,179 @@ def describe(outcome: Outcome, data: Data, algorithm: str) -> str:
             f"that contradict it, which shortcut_errors_[:, {column}] marks."
         )
     return "\n".join(lines)
+
+
+class BLOODClassifier(EnvironmentClassifier):
+    """Find shortcuts that nobody named, from the environments of the training rows.
+
+    Shallow models, each trained for a few steps, pick up the easiest features. One of them has
+    found a shortcut if its accuracy differs between environments even among similar rows, while the
+    rest of the signal does not. BLOOD cancels such shortcuts, and any link between environment and
+    label, and minimises the loss of the worst group. `report_` says what it found.
+
+    Parameters
+    ----------
+    module : torch module, its class, or a Hugging Face model, default=None
+        The main network, as in :class:`ERMClassifier`.
+    estimator : classifier, default=None
+        A scikit-learn classifier to train in place of `module`, as in :class:`NURDClassifier`. It
+        gets weights that cancel what BLOOD found, and no weight moves to the worst group.
+    biased_transform : transformer, default=None
+        What the shallow models see. None is the whole rows.
+    n_environments : int, default=None
+        Deal the rows at random into this many environments, in place of `groups`.
+    algorithm : {"peeling", "published"}, default="peeling"
+        "peeling" finds the shortcuts one at a time, before the main model trains. It uses shallow
+        models: networks that train for only a few steps, and so learn only the easiest pattern.
+        "published" derives shallow models from the network at every step, untested.
+        docs/papers.md compares the two.
+    inner_steps : int or "auto", default="auto"
+        A shallow model's steps. "auto" is 3 for "published". For "peeling" it is a limit of 16 for
+        each class, and 256 in all.
+    inner_lr : float or "auto", default="auto"
+        Their learning rate. "auto" is 0.01 with AdamW for "peeling", and 0.1 with plain SGD for
+        "published".
+    group_lr : float, default=0.01
+        How fast weight moves to the worst group. For "peeling", it is divided by one less than the
+        number of classes. With 0, the groups keep their shares.
+    max_shortcuts : int, default=4
+        The most shortcuts that "peeling" cancels, up to 8. 0 is ERM fitted without groups.
+    losses_at : {"shallow", "main"}, default="shallow"
+        The model at which the published algorithm takes the groups' losses.
+    second_order : bool, default=False
+        Whether it differentiates through the inner steps' gradients.
+    class_weight : "auto", "balanced", dict or None, default="auto"
+        With "auto", `predict` counts the classes equally, and `predict_proba` keeps their shares of
+        the training set. It acts as None if `max_shortcuts` is 0.
+        The other values are as in :class:`ERMClassifier`.
+    max_epochs, lr, batch_size, optimizer, average_weights, callbacks, \
+validation_fraction, freeze_backbone, augment, image_size, channel_axis, device, mixed_precision, \
+gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_state, verbose, \
+**skorch_params
+        As in :class:`ERMClassifier`, whose fitted attributes this class has too.
+
+    Attributes
+    ----------
+    report_ : str
+        What BLOOD found and cancelled, or why it cancelled nothing.
+    estimator_ : classifier
+        The fitted copy of `estimator`, if there is one.
+    environments_ : list
+        The distinct values of `groups`, sorted.
+    shortcut_accuracy_ : ndarray of shape (n_shortcuts, n_environments)
+        The accuracy in each environment of the shallow model for each shortcut that was found.
+    shortcut_errors_ : ndarray of shape (n, n_shortcuts)
+        True where such a model is wrong about a row of `X`.
+    group_names_ : list of tuple
+        The groups, in the order of "group_sizes", "group_losses", "group_accuracies" and
+        "group_weights" in each row of `history_`. For "peeling", a name has "right" or "wrong"
+        for each shortcut, then an environment and, if the classes count equally, a class. For
+        "published", it is an environment and "right" or "wrong". ERM and `estimator` have none.
+
+    See Also
+    --------
+    NURDClassifier : Needs no environments, but a corruption or known nuisance values.
+    GroupDROClassifier : Minimises the worst loss over groups that you give.
+
+    References
+    ----------
+    "BLOOD: Bi-level Learning Framework for Out-of-distribution Generalization".
+
+    Examples
+    --------
+    >>> from skood import BLOODClassifier
+    >>> from skood.datasets import make_colored_digits
+    >>> digits = make_colored_digits(2000, label_noise=0, random_state=0)
+    >>> train, flipped = digits.train, digits.test_flipped
+    >>> model = BLOODClassifier(max_epochs=10, random_state=0)
+    >>> model = model.fit(train.X, train.y, groups=train.environment)
+    >>> model.shortcut_accuracy_.round(1)
+    array([[0.9, 0.8]])
+    >>> model.score(flipped.X, flipped.y) > 0.8
+    True
+    """
+
+    _method = BLOOD
+    _parameter_constraints = {
+        "algorithm": [StrOptions({"peeling", "published"})],
+        "inner_steps": [AUTO, at_least(1, Integral)],
+        "inner_lr": [AUTO, Interval(Real, 0, None, closed="neither")],
+        "max_shortcuts": [Interval(Integral, 0, 8, closed="both")],
+        "losses_at": [StrOptions({"shallow", "main"})],
+        "second_order": ["boolean"],
+    }
+
+    def _train(self, problem: Problem, plan: TrainingPlan) -> None:
+        found = _describe(plan.outcome, problem.data, self.algorithm)
+        self.report_ = f"{type(self).__name__} {found}"
+        if problem.trainer.verbose:
+            print(f"[search for shortcuts] {self.report_}", flush=True)
+        super()._train(problem, plan)
+
+    def _warn_of_idle_params(self) -> None:
+        super()._warn_of_idle_params()
+        if self.max_shortcuts == 0:
+            self._ignore(
+                ["biased_transform", "inner_steps", "inner_lr", "group_lr"],
+                "max_shortcuts=0 trains no shallow model",
+            )
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        published, at_main = self.algorithm == "published", self.losses_at == "main"
+        if not published and (at_main or self.second_order):
+            raise ValueError("losses_at and second_order need algorithm='published'.")
+        if published and self.max_shortcuts != 4:
+            raise ValueError("max_shortcuts needs algorithm='peeling'.")
+        if published:
+            self._refuse(
+                EXECUTION_PARAMS, "does not reach the shallow models of algorithm='published'"
+            )
+        if at_main and self.second_order:
+            raise ValueError(
+                "second_order needs losses_at='shallow': no other loss has a use for it."
+            )
+        if published and not at_main and self.biased_transform is not None:
+            raise ValueError(
+                "With losses_at='shallow', the network would learn from biased_transform(X) "
+                "alone. Set losses_at='main'."
+            )
+
+    def __init__(
+        self,
+        module: Any = None,
+        *,
+        estimator: Any = None,
+        biased_transform: Any = None,
+        n_environments: int | None = None,
+        algorithm: str = "peeling",
+        inner_steps: int | str = "auto",
+        inner_lr: float | str = "auto",
+        group_lr: float = 0.01,
+        max_shortcuts: int = 4,
+        losses_at: str = "shallow",
+        second_order: bool = False,
+        max_epochs: int | str = "auto",
+        lr: float | str = "auto",
+        batch_size: int | str = "auto",
+        optimizer: Any = "auto",
+        average_weights: bool = True,
+        callbacks: list | None = None,
+        class_weight: dict | str | None = "auto",
+        validation_fraction: float | None = 0.1,
+        freeze_backbone: bool = False,
+        augment: Any = None,
+        image_size: int | tuple[int, int] | str = "auto",
+        channel_axis: int | str = "auto",
+        device: str | torch.device = "auto",
+        mixed_precision: str | None = None,
+        gradient_accumulation: int = 1,
+        compile: bool | dict[str, Any] = False,
+        distributed: bool = False,
+        memory: Any = None,
+        checkpoint_dir: str | PathLike | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+        **skorch_params: Any,
+    ) -> None:
+        self._store(locals())

@@ -13,11 +13,10 @@ import numpy as np
 from skood._fitting.bias.calibration import calibrate
 from skood._fitting.bias.cross_fitting import fit_auxiliary_net
 from skood._fitting.bias.views import View
-from skood._fitting.outcome import Reason
+from skood._fitting.method import Reason
 from skood._fitting.splits import make_folds
 from skood._inputs.data import Data
-from skood._methods.blood.same_rows import unexplained_spread
-from skood._methods.blood.stability import Profile, accuracy_profile
+from skood._methods.blood.stability import Profile, accuracy_profile, unexplained_spread
 from skood._methods.regrouping import balancing_factors
 from skood._training.batches import Examples
 from skood._training.net import Net

@@ -1,1 +1,0 @@
-"""Cross-risk minimisation (XRM). `method.py` says how the files fit together."""

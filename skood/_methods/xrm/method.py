@@ -1,37 +1,46 @@
-"""XRM: twins infer each class's minority, which then counts as much as its majority.
+"""Cross-risk minimisation: twins infer each class's minority, to count as much as its majority.
 
-1. `twins.py` finds the easiest pattern. A row is in the minority if either twin disagrees with it.
-2. `guard.py` checks that the minority is more than the mislabelled rows. If it is not, the twins of
-   the next learning rate are tried.
-3. `../regrouping.py` gives weights and logit offsets under which the pattern says nothing about the
+1. `_fit_twins` finds the easiest pattern. A row is in the minority if a twin disagrees with it.
+2. `_is_real_minority` checks that the minority is more than the mislabelled rows. If it is not, the
+   twins of the next learning rate are tried.
+3. `regrouping.py` gives weights and logit offsets under which the pattern says nothing about the
    label. The epoch is chosen under those weights, and by the worst inferred group.
 """
 
 from dataclasses import dataclass, replace
 from numbers import Real
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from skood._estimators.base import BaseClassifier
-from skood._estimators.constraints import ESTIMATOR
-from skood._fitting.linear import linear_features
-from skood._fitting.method import Method, TrainingPlan
-from skood._fitting.outcome import Action, Outcome, Reason
+from skood._fitting.linear import leave_one_out_ridge, linear_features
+from skood._fitting.method import Action, Method, Outcome, Reason, TrainingPlan
 from skood._fitting.problem import Problem
-from skood._fitting.weights import class_corrections
+from skood._fitting.weights import class_corrections, effective_sample_size
 from skood._inputs.data import Data
-from skood._methods.regrouping import balance_of, by_weights_alone, logit_offsets
-from skood._methods.xrm.guard import is_real_minority
-from skood._methods.xrm.twins import fit_twins
+from skood._methods.blood.stability import design_effect
+from skood._methods.regrouping import balance_of, balancing_factors, by_weights_alone, logit_offsets
 from skood._training.best_epoch import MEAN_AND_WORST_LOSS
 from skood._training.objective import Objective
+from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import Interval
 
 # Up to this strength, stressing rows that are only hard does little harm.
 CAUTIOUS_STRENGTH = 0.8
+# A pair of twins trains at each learning rate. They share one pass over the rows at each step.
+_RATES = torch.tensor([1e-3, 1e-2, 1e-1])
+_STEPS, _MOMENTUM = 100, 0.9
+_MAX_ROWS = 10_000
+
+# What `_is_real_minority` asks for.
+_MIN_ODDS_OF_FOLLOWING = 0.75
+_MIN_GAIN, _MAX_COST = 0.015, 0.015
+# As a share of the way from chance to 1.
+_MIN_SKILL = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +58,9 @@ class XRM(Method):
     def whole_plan(self, problem: Problem) -> TrainingPlan:
         """Return the plan for a network, at full strength."""
         data, (X, X_val) = _as_counted(problem.data), linear_features(problem)
-        pairs = fit_twins(X, data, problem.seed.child("method"))
+        pairs = _fit_twins(X, data, problem.seed.child("method"))
         is_cautious = self.strength <= CAUTIOUS_STRENGTH
-        twins = next((pair for pair in pairs if is_real_minority(X, pair, data, is_cautious)), None)
+        twins = next((p for p in pairs if _is_real_minority(X, p, data, is_cautious)), None)
         guesses = (twins or pairs[0]).guesses(X, data.y)
         minority = (guesses != data.y).astype(np.int64)
         attributes = {"inferred_groups_": minority}
@@ -91,6 +100,113 @@ def weakened(plan: TrainingPlan, strength: float, data: Data) -> TrainingPlan:
 def _as_counted(data: Data) -> Data:
     """The user's groups only choose the epoch, and class weights are no evidence."""
     return replace(data.without_class_weights(), groups=None, group_labels=None)
+
+
+class _Twins(NamedTuple):
+    """`weight` has the shape (n_features, 2, n_classes), and `bias` (2, n_classes)."""
+
+    weight: torch.Tensor
+    bias: torch.Tensor
+
+    def guesses(self, X: torch.Tensor, y: np.ndarray) -> np.ndarray:
+        """Return each row's own label if both twins agree with it, and else a dissenter's class."""
+        first, second = (torch.tensordot(X, self.weight, 1) + self.bias).argmax(dim=2).numpy().T
+        return np.where(first != y, first, second)
+
+
+def _fit_twins(X: torch.Tensor, data: Data, seed: Seed) -> list[_Twins]:
+    """Return the pairs whose groups are usable, or else one. The first changed the most labels."""
+    rows = np.sort(seed.child("rows").numpy().permutation(data.active)[:_MAX_ROWS])
+    X, y, weight = X[rows], data.y[rows], torch.tensor(data.weight[rows], dtype=torch.float32)
+    pairs, n_changed = _train_twins(X, torch.tensor(y), weight, data.n_classes, seed)
+    pairs = [pairs[k] for k in np.argsort(-n_changed, kind="stable")]
+    return [pair for pair in pairs if _has_usable_groups(y, pair.guesses(X, y) != y)] or pairs[:1]
+
+
+def _has_usable_groups(y: np.ndarray, is_minority: np.ndarray) -> bool:
+    """Twins that have drifted into guessing change many labels too."""
+    shares = np.array([is_minority[y == k].mean() for k in np.unique(y)])
+    by_guessing = 1 - 1 / len(shares)
+    return bool(shares.min() > 0 and shares.max() < 1 and shares.mean() < 0.9 * by_guessing)
+
+
+def _train_twins(
+    X: torch.Tensor, y: torch.Tensor, row_weight: torch.Tensor, K: int, seed: Seed
+) -> tuple[list[_Twins], np.ndarray]:
+    """Have two linear models relabel each other's rows until both follow the easiest pattern.
+
+    A coin gives each row to one twin. At each step, each twin takes a gradient step on its own rows
+    under the current labels, with the classes weighted equally. Then the other twin's top class, of
+    probability p, replaces a row's label with probability (p - 1/K) * K / (K - 1).
+
+    The axes are the rates, the twins, the classes, and the rows or the features.
+    """
+    generator = torch.Generator().manual_seed(seed.child("coins").value)
+    is_first = torch.rand(len(X), generator=generator) < 0.5
+    own_weight = torch.stack([is_first, ~is_first])[:, None] * row_weight
+    X = F.pad(X, (0, 1), value=1.0)
+    weight, velocity = torch.zeros(2, len(_RATES), 2, K, X.shape[1])
+    labels, classes = y.repeat(len(_RATES), 1), torch.arange(K)[:, None]
+    for _ in range(_STEPS):
+        proba = (weight @ X.T).softmax(dim=2)
+        one_hot = (labels[:, None, None] == classes).float()
+        share = own_weight * one_hot
+        share = (share / (K * share.sum(dim=3, keepdim=True)).clamp(min=1e-30)).sum(2, keepdim=True)
+        velocity = _MOMENTUM * velocity + (share * (proba - one_hot)) @ X
+        weight = weight - _RATES[:, None, None, None] * velocity
+
+        p, top = torch.where(is_first, proba[:, 1], proba[:, 0]).max(dim=1)
+        is_changed = torch.rand(p.shape, generator=generator) < (p - 1 / K) * K / (K - 1)
+        labels = torch.where(is_changed, top, labels)
+    pairs = [_Twins(each[..., :-1].permute(2, 0, 1), each[..., -1]) for each in weight]
+    return pairs, (labels != y).sum(dim=1).numpy()
+
+
+def _is_real_minority(X: torch.Tensor, twins: _Twins, data: Data, is_cautious: bool) -> bool:
+    """Tell a real group from the rows that are only hard or mislabelled.
+
+    Two linear models predict each row from the others. One trains as usual, and one with the
+    minority and the majority of each class balanced. The balanced model must gain more on the
+    minority than it loses on the majority. No model can if the minority's labels are random errors,
+    since its rows then look like the majority's. It must also stay well above chance, or the
+    pattern was the real signal.
+
+    Hard rows pass that test too, and stressing them does harm. So one of these must hold as well:
+
+    - The usual model is misled: on the minority, it sides with the twins about as often as with the
+      label, or more often.
+    - Balancing costs next to nothing on the rows as they are, so it is cheap to be safe.
+    - The method `is_cautious`, and so goes only part of the way.
+    """
+    guesses = twins.guesses(X, data.y)
+    factors = balancing_factors(guesses[:, None], data)
+    even = data.weight / data.prior[data.y]
+    balanced = even * factors / (even @ factors)
+    usual, adjusted = (_held_out_predictions(X, weight, data) for weight in (even, balanced))
+
+    def mean_and_error(values: np.ndarray) -> tuple[float, float]:
+        residuals = balanced * (values - balanced @ values)
+        variance = residuals @ residuals * design_effect(residuals, data.split_groups)
+        return balanced @ values, np.sqrt(variance)
+
+    minority = balanced * (guesses != data.y)
+    follows, resists = minority @ (usual == guesses), minority @ (usual == data.y)
+    change = 1.0 * (adjusted == data.y) - (usual == data.y)
+    (gain, gain_error), cost = mean_and_error(change), -np.average(change, weights=even)
+    is_misled, is_cheap = follows > _MIN_ODDS_OF_FOLLOWING * resists, cost < _MAX_COST
+
+    accuracy, accuracy_error = mean_and_error(1.0 * (adjusted == data.y))
+    chance = 1 / len(np.unique(data.y[data.active]))
+    has_skill = accuracy - accuracy_error > chance + _MIN_SKILL * (1 - chance)
+    is_worth_it = is_misled or is_cheap or is_cautious
+    return bool(gain > max(_MIN_GAIN, gain_error) and has_skill and is_worth_it)
+
+
+def _held_out_predictions(X: torch.Tensor, weight: np.ndarray, data: Data) -> np.ndarray:
+    # Uneven weights leave fewer rows to learn from, which calls for a stronger penalty.
+    penalty = len(data) / effective_sample_size(weight)
+    targets = np.eye(data.n_classes)[data.y]
+    return leave_one_out_ridge(X.clone(), targets, weight, penalty).argmax(axis=1)
 
 
 class XRMClassifier(BaseClassifier):
@@ -150,10 +266,7 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
     """
 
     _method = XRM
-    _parameter_constraints = BaseClassifier._parameter_constraints | {
-        "estimator": ESTIMATOR,
-        "strength": [Interval(Real, 0, 1, closed="right")],
-    }
+    _parameter_constraints = {"strength": [Interval(Real, 0, 1, closed="right")]}
 
     def __init__(
         self,
