@@ -25,7 +25,6 @@ from skood import (
     NURDClassifier,
     PoEClassifier,
 )
-from skood._fitting.backbone import Backbone
 from skood._fitting.feature_cache import FeatureCache
 from skood._inputs.images import sources
 from skood.corruptions import PatchRandomization, ROIMask
@@ -37,16 +36,23 @@ IMAGES = make_images(240)
 with torch.random.fork_rng():
     torch.manual_seed(0)
     NETWORK = Counted()
-# A fit tries its network on this many rows, and a prediction on two.
-TRIAL = 6
+# The rows on which a fit, and a prediction, try the network before they compute any features.
+FIT, PREDICT = 6, 2
 
 
 @pytest.fixture
-def computed(monkeypatch):
-    """The number of rows in each batch whose features were computed."""
-    sizes, features = [], Backbone.features
-    monkeypatch.setattr(Backbone, "features", lambda b, X: sizes.append(len(X)) or features(b, X))
-    return sizes
+def seen():
+    """The number of rows in each batch that any copy of a backbone runs on."""
+    sizes = []
+
+    def record(module, inputs, output):
+        if isinstance(module, Counted):
+            sizes.append(len(output))
+        elif type(module).__name__ in ("BertModel", "ResNetModel"):
+            sizes.append(len(output[0]))
+
+    with torch.nn.modules.module.register_module_forward_hook(record):
+        yield sizes
 
 
 @pytest.fixture
@@ -68,24 +74,23 @@ def assert_as_without_a_cache(model, X, y=IMAGES.y):
 
 @pytest.mark.parametrize("cls", ALL)
 @pytest.mark.filterwarnings("ignore:(BLOOD|XRM)Classifier trains as ERM")  # The rows come first.
-def test_every_estimator_reuses_the_features_of_another(cls, tmp_path, computed):
+def test_every_estimator_reuses_the_features_of_another(cls, tmp_path, seen):
     frozen(PoEClassifier, tmp_path, random_state=1).fit(IMAGES.X, IMAGES.y)
-    assert sum(computed) == 2 * 240
+    assert sum(seen) == FIT + 2 * 240
+    seen.clear()
     fit(frozen(cls, tmp_path), IMAGES).predict(IMAGES.X[::-1])
-    assert sum(computed) == 2 * 240
+    assert sum(seen) == FIT + PREDICT
 
 
 @pytest.mark.filterwarnings("ignore:.*too few")
-def test_four_methods_over_three_folds_cost_one_pass(tmp_path, paths, computed):
+def test_four_methods_over_three_folds_cost_one_pass(tmp_path, paths, seen):
     methods = [frozen(cls, tmp_path) for cls in (ERMClassifier, GroupDROClassifier)]
     methods += [
         frozen(cls, tmp_path, biased_transform=None) for cls in (NURDClassifier, DFLClassifier)
     ]
-    Counted.n_rows = 0
     compare(methods, paths, IMAGES.y, groups=IMAGES.site, nuisance=IMAGES.shortcut, cv=3, seeds=1)
-    assert sum(computed) == 240
-    # compare keeps both the labels and the scores, and each prediction first tries two rows.
-    assert Counted.n_rows == 240 + 4 * 3 * (TRIAL + 2 * 2)
+    # compare keeps both the labels and the scores.
+    assert sum(seen) == 240 + 4 * 3 * (FIT + 2 * PREDICT)
 
 
 @pytest.mark.parametrize("corruption", [ROIMask(), PatchRandomization(4)])
@@ -118,16 +123,14 @@ def test_no_change_to_a_file_its_size_or_its_corruption_goes_unnoticed(tmp_path,
 
 
 @pytest.mark.parametrize("name", ["bert", "resnet"])
-def test_a_pretrained_backbones_features_serve_other_labels_and_batches(
-    name, tiny, tmp_path, computed
-):
+def test_a_pretrained_backbones_features_serve_other_labels_and_batches(name, tiny, tmp_path, seen):
     X = make_pairs(240).X if name == "bert" else IMAGES.X
     model = frozen(ERMClassifier, tmp_path, module=tiny[name]).fit(X, IMAGES.y)
-    computed.clear()
+    seen.clear()
     labels = np.array(["a", "b", "c"])[np.arange(80) % 3]
     stored = pickle.dumps(model.set_params(random_state=1).fit(X[::-3], labels))
     pickle.loads(stored).predict(X)
-    assert not computed
+    assert sum(seen) == FIT + PREDICT + (name == "resnet")  # One more row tries the images' size.
     assert_as_without_a_cache(model, X[::-3], labels)
 
 
@@ -139,17 +142,17 @@ def test_a_stored_model_makes_no_cache_where_there_is_none(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_clearing_a_joblib_memory_clears_the_features(tmp_path, computed):
+def test_clearing_a_joblib_memory_clears_the_features(tmp_path, seen):
     memory = joblib.Memory(tmp_path, verbose=0)
     model = frozen(ERMClassifier, memory)
     model.fit(IMAGES.X, IMAGES.y).fit(IMAGES.X, IMAGES.y)
     memory.clear(warn=False)
     model.fit(IMAGES.X, IMAGES.y)
-    assert sum(computed) == 2 * 240
+    assert sum(seen) == 3 * FIT + 2 * 240
 
 
 @pytest.mark.parametrize("damage", ["one row", "the header", "a block", "the end", "all"])
-def test_damaged_features_are_named_and_computed_again(damage, tmp_path, computed):
+def test_damaged_features_are_named_and_computed_again(damage, tmp_path, seen):
     model = frozen(ERMClassifier, tmp_path)
     expected = model.fit(IMAGES.X, IMAGES.y).predict_proba(IMAGES.X)
     (path,) = tmp_path.rglob("*.sqlite")
@@ -168,9 +171,9 @@ def test_damaged_features_are_named_and_computed_again(damage, tmp_path, compute
     with pytest.warns(UserWarning, match="rows.sqlite' is damaged") as caught:
         model.fit(IMAGES.X, IMAGES.y)
     assert [each.filename for each in caught] == [__file__]
-    computed.clear()
+    seen.clear()
     assert_array_equal(model.predict_proba(IMAGES.X), expected)
-    assert not computed
+    assert sum(seen) == PREDICT
 
 
 def test_no_damage_to_the_cache_gives_a_wrong_row(tmp_path):

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import joblib
@@ -21,7 +20,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import FunctionTransformer
 
 from skood import DFLClassifier, ERMClassifier, NURDClassifier, PoEClassifier
-from skood._utils.caching import cached, digest
+from skood._utils.caching import digest
 from skood.corruptions import FeatureMask, PatchRandomization, PremiseMask, ROIMask
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no better than chance")  # The fits are cut short.
@@ -174,55 +173,70 @@ def test_a_damaged_entry_is_named_and_computed_again(runs_stage, tmp_path):
     assert not runs_stage(model)
 
 
+def weights(memory, random_state=0):
+    """Run only a quick biased stage, which prints its folds unless `memory` has the result."""
+    model = NURDClassifier(biased_estimator=LogisticRegression(), cv=2, memory=memory, verbose=1)
+    model.set_params(random_state=random_state)
+    return model.plan(TABLE.X, TABLE.y, nuisance=TABLE.shortcut).sample_weight
+
+
+@pytest.fixture
+def n_runs(capsys):
+    """Count the biased stages that have run since the last call."""
+    return lambda: capsys.readouterr().out.count("fold 1/")
+
+
 def test_no_damage_to_an_entry_goes_unnoticed(tmp_path):
-    for key in range(2):
-        cached(tmp_path, key, partial(list, range(key, 5000)))
-    path, other = (next(tmp_path.rglob(f"{digest(key)}/output.pkl")) for key in range(2))
+    expected, (path,) = weights(tmp_path), tmp_path.rglob("output.pkl")
+    weights(tmp_path, random_state=1)
+    (other,) = set(tmp_path.rglob("output.pkl")) - {path}
     for content in [*damaged_copies(path.read_bytes(), 30), other.read_bytes()]:
         path.write_bytes(content)
         with pytest.warns(UserWarning, match="is damaged"):
-            assert cached(tmp_path, 0, partial(list, range(5000))) == list(range(5000))
+            assert_array_equal(weights(tmp_path), expected)
 
 
-def test_an_entry_of_another_kind_of_cache_is_checked_too():
-    class Remote(dict):
+def test_an_entry_of_another_kind_of_cache_is_checked_too(n_runs):
+    entries = {}
+
+    class Remote:
         def cache(self, function, ignore):
             return lambda key, compute: (
-                self.get(key) or self.setdefault(key, function(key, compute))
+                entries.get(key) or entries.setdefault(key, function(key, compute))
             )
 
-    memory = Remote()
-    assert cached(memory, 0, lambda: "first") == cached(memory, 0, pytest.fail) == "first"
-    memory[digest(0)] = memory[digest(0)].replace(b"first", b"wrong")
+    expected = weights(Remote())
+    assert_array_equal(weights(Remote()), expected)
+    assert n_runs() == 1
+    (key,) = entries
+    entries[key] = entries[key][:1000] + bytes(8) + entries[key][1008:]
     with pytest.warns(UserWarning, match="is damaged"):
-        assert cached(memory, 0, lambda: "first") == "first"
+        assert_array_equal(weights(Remote()), expected)
 
 
-def test_another_users_folder_serves_hits_and_warns_of_misses(tmp_path, monkeypatch):
+def test_another_users_folder_serves_hits_and_warns_of_misses(tmp_path, monkeypatch, n_runs):
     def refuse(*args, **kwargs):
         raise PermissionError(errno.EACCES, "Permission denied")
 
-    cached(tmp_path, 0, lambda: "theirs")
+    theirs = weights(tmp_path)
     # Modes would not hold back the root user.
     monkeypatch.setattr(FileLock, "acquire", refuse)
     monkeypatch.setattr(Path, "mkdir", refuse)
-    assert cached(tmp_path, 0, pytest.fail) == "theirs"
+    assert_array_equal(weights(tmp_path), theirs)
+    assert n_runs() == 1
     with pytest.warns(UserWarning, match="cannot be written to .*Permission denied"):
-        assert cached(tmp_path, 1, lambda: "mine") == "mine"
+        assert_array_equal(weights(tmp_path, random_state=1), weights(None, random_state=1))
 
 
-def test_workers_compute_an_entry_once_and_joblib_can_evict_it(tmp_path):
-    memory, calls = joblib.Memory(tmp_path, verbose=0), []
-
-    def work(_):
-        return cached(memory, 0, lambda: calls.append(1) or "result")
-
+def test_workers_compute_an_entry_once_and_joblib_can_evict_it(tmp_path, n_runs):
+    memory = joblib.Memory(tmp_path, verbose=0)
     with ThreadPoolExecutor(4) as threads:
-        assert set(threads.map(work, range(4))) == {"result"}
-    assert len(calls) == 1
+        first, *others = threads.map(weights, [memory] * 4)
+    assert_array_equal(others, [first] * 3)
+    assert n_runs() == 1
     memory.reduce_size(items_limit=0)
-    work(0)
-    assert len(calls) == 2
+    weights(memory)
+    assert n_runs() == 1
 
 
 def test_workers_on_different_gpus_have_the_same_keys():

@@ -7,17 +7,17 @@ import pytest
 import torch
 from helpers import Linear
 from numpy.testing import assert_allclose
+from sklearn.linear_model import LogisticRegression
 
-from skood import ERMClassifier
+from skood import ERMClassifier, GroupDROClassifier, JTTClassifier
 from skood._fitting.bias.calibration import Bias
 from skood._inputs.data import Data
 from skood._methods.dfl import DFL, DebiasedFocalLoss
 from skood._methods.group_dro import WorstGroupLoss
-from skood._methods.jtt import JTT
 from skood._methods.nurd import NURD
 from skood._methods.poe import ProductOfExperts
 from skood._methods.regrouping import balancing_factors, logit_offsets
-from skood._training.objective import JointObjective, Objective
+from skood._training.objective import JointObjective
 
 # The main model gives the true labels 3/4 and 1/2, and the biased model 4/5 and 1/5.
 LOGITS = torch.tensor([[3.0, 1.0], [1.0, 1.0]]).log().requires_grad_()
@@ -47,7 +47,7 @@ def test_a_class_of_no_weight_is_no_evidence_against_a_row():
 
 
 def test_erm_is_the_weighted_mean_cross_entropy():
-    loss = Objective()(LOGITS, Y, {"weight": torch.tensor([0.5, 1.5])})
+    loss = ERMClassifier().plan([[0], [1]], Y, sample_weight=[1, 3]).loss(LOGITS, Y, [0, 1])
     assert loss.item() == pytest.approx((0.5 * log(4 / 3) + 1.5 * log(2)) / 2)
 
 
@@ -73,9 +73,10 @@ def test_nurd_caps_weights_and_then_restores_the_classes_shares():
 
 @pytest.mark.parametrize(("upweight", "ratio"), [(7, 7), ("auto", 4)])
 def test_jtt_counts_errors_upweight_times(upweight, ratio):
-    model = JTT(biased_transform=object(), upweight=upweight)
-    factors = model.adjust(FOUR_TO_ONE).factors
-    assert_allclose(factors / factors[0], ([1] * 4 + [ratio]) * 2)
+    y, is_error = np.arange(200) % 2, np.arange(200) >= 160
+    model = JTTClassifier(biased_estimator=LogisticRegression(), upweight=upweight, random_state=0)
+    weight = model.plan(np.arange(200)[:, None], y, nuisance=y ^ is_error).sample_weight
+    assert_allclose(weight / weight[0], np.where(is_error, ratio, 1))
 
 
 def test_a_rare_class_is_not_an_error_for_being_rare():
@@ -132,21 +133,28 @@ def test_a_joint_biased_model_learns_from_its_own_loss_alone():
     assert_allclose(biased.grad, [[-0.1, 0.1], [0.4, -0.4]], rtol=1e-5)
 
 
+def worst_group_plan(n_groups, group_lr):
+    """Each row is a group of its own."""
+    rows = np.arange(n_groups)
+    model = GroupDROClassifier(by_class=False, group_lr=group_lr, class_weight=None)
+    return model.plan(rows[:, None], rows % 2, groups=rows)
+
+
 def test_worst_group_weights_grow_exponentially_with_the_loss_and_persist():
-    objective = WorstGroupLoss(EVEN, group_lr=1)
-    inputs = {"weight": torch.ones(2), "group": torch.tensor([0, 1])}
+    plan = worst_group_plan(2, group_lr=1)
     # q is in the ratio 4/3 : 2 after one step, and (4/3)^2 : 2^2 after two.
-    assert objective(LOGITS, Y, inputs).item() == pytest.approx(0.4 * log(4 / 3) + 0.6 * log(2))
+    assert plan.loss(LOGITS, Y, [0, 1]).item() == pytest.approx(0.4 * log(4 / 3) + 0.6 * log(2))
     second = (4 * log(4 / 3) + 9 * log(2)) / 13
-    assert objective(LOGITS, Y, inputs).item() == pytest.approx(second)
+    assert plan.loss(LOGITS, Y, [0, 1]).item() == pytest.approx(second)
 
 
 def test_an_absent_group_keeps_its_weight():
-    objective = WorstGroupLoss(np.array([0.25, 0.25, 0.5]), group_lr=0.1)
-    objective(LOGITS, Y, {"weight": torch.ones(2), "group": torch.tensor([0, 1])})
-    q = objective.groups.log_q.exp()
-    assert q[2].item() == pytest.approx(0.5)
-    assert (q[1] / q[0]).item() == pytest.approx(exp(0.1 * log(1.5)))
+    plan = worst_group_plan(3, group_lr=0.1)
+    plan.loss(LOGITS, Y, [0, 1])
+    # Under equal logits, a lone row's loss is log(2) times its group's weight over its share.
+    q = [plan.loss(torch.zeros(1, 2), [row % 2], [row]).item() / (3 * log(2)) for row in range(3)]
+    assert q[2] == pytest.approx(1 / 3)
+    assert q[1] / q[0] == pytest.approx(exp(0.1 * log(1.5)))
 
 
 def test_regrouping_gives_right_and_wrong_rows_equal_weight_in_each_environment():
