@@ -100,11 +100,9 @@ def _as_rows(X: Any) -> Any:
         return X.tocsr()
     if is_frame(X):
         return X
-    if (
-        hasattr(X, "__array__")
-        and (X := np.asarray(as_numpy(X))).ndim == 2
-        and X.dtype.kind in "biuf"
-    ):
+    if hasattr(X, "__array__") and getattr(X, "ndim", 2) <= 2:  # Images are read one by one.
+        X = np.asarray(as_numpy(X))
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf":
         return X
     return [tuple(_cells(cells_of(row))) for row in X]
 
