@@ -602,3 +602,17 @@ def test_auto_chooses_mps_for_hugging_face_models_alone(apple, tiny):
         STATE.waits.clear()
         fit(brief(module=module, device="auto"), SMALL).predict(SMALL.X)
         assert STATE.waits == []
+
+
+@on_both
+@pytest.mark.parametrize("cls", [PoEClassifier, GroupDROClassifier, IRMClassifier])
+def test_a_plans_loss_follows_the_logits_to_their_device(cls, kind):
+    table, logits = make_table(), torch.randn(64, 2)
+    known = {} if cls is PoEClassifier else {"groups": table.site}
+    plan = quick(cls, device="cpu").plan(table.X, table.y, **known)
+    batch = logits.requires_grad_(), torch.tensor(table.y[:64]), torch.arange(64)
+    expected = pickle.loads(pickle.dumps(plan)).loss(*batch)
+    loss = plan.loss(*(each.to("sim") for each in batch))
+    assert type(loss) is SimTensor
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+    pickle.loads(pickle.dumps(plan)).loss(*batch)
