@@ -1,10 +1,10 @@
 """Copies of a row tell no more than the row, and must not be split between training and testing."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from importlib import import_module
-from itertools import pairwise, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 from numbers import Real
 from typing import Any
 
@@ -31,17 +31,27 @@ from skood._inputs.images.sources import ImageFiles, image_source
 from skood._inputs.kinds import kind_of
 from skood._utils.sklearn_private import take_rows
 
-# A row that would be drawn this many times more among as many rows may well repeat by chance.
-_BY_CHANCE = 0.05
-# Fractions with more values than this are measurements, and not codes.
+# A row that is expected to recur this often among as many rows may well be repeated by chance. If
+# all repeats share their labels, as copies do, it takes more to put them down to chance.
+_BY_CHANCE, _BY_CHANCE_THOUGH_LABELS_AGREE = 0.05, 1
+# A column with more values than this is a measurement or an identifier.
 _MAX_CATEGORIES = 100
-_N_EXAMINED = 2000
+# Anything longer is taken letter by letter, as in Chinese or in DNA.
+_LONGEST_WORD = 12
+_N_EXAMINED, _N_WORDS = 2000, 100
 # A larger share of the rows, such as all the blank ones, could not be held out together.
 _LARGEST_CLUSTER = 0.1
 
+NOTE_ON_COPIES = "Some rows are exact copies of others. They stay together, and count once."
 
-def with_copies(split_groups: np.ndarray | None, X: Any) -> np.ndarray | None:
-    """Return codes that join the copies of each row of `X`, as well as each of `split_groups`."""
+
+def with_copies(split_groups: np.ndarray | None, X: Any, y: np.ndarray) -> np.ndarray | None:
+    """Return codes that join the copies of each row of `X`, or `split_groups` if there are none.
+
+    Rows are copies if they share a value that cannot recur by chance, such as an image. Rows of
+    mere codes must be unlikely to recur, and share their label too: columns that go together, as
+    symptoms do, repeat far more often than independent ones would.
+    """
     if X is None or isinstance(X, Dataset | SliceDataset):  # Its items may differ at each reading.
         return split_groups
     rows = _as_rows(as_container(X, "X"))
@@ -49,10 +59,17 @@ def with_copies(split_groups: np.ndarray | None, X: Any) -> np.ndarray | None:
     if same.max() + 1 == len(same):
         return split_groups
     counts, first = np.bincount(same), np.unique(same, return_index=True)[1]
-    is_copied = (counts > 1) & (counts <= _LARGEST_CLUSTER * len(same))
+    is_repeated = (counts > 1) & (counts <= _LARGEST_CLUSTER * len(same))
     # The repeated rows, and enough of the others to tell how common each value is.
-    examined = is_copied | (np.arange(len(first)) % (1 + len(first) // _N_EXAMINED) == 0)
-    is_copied[examined] &= _is_improbable(rows, len(same), first[examined], is_copied[examined])
+    examined = is_repeated | (np.arange(len(first)) % (1 + len(first) // _N_EXAMINED) == 0)
+    is_sure, expected = np.zeros(len(first), dtype=bool), np.zeros(len(first))
+    is_sure[examined], shares = _examine(rows, len(same), first[examined], is_repeated[examined])
+    expected[examined] = len(same) * shares
+    n_unlike = np.bincount(same, y != y[first][same])
+    unlike_by_chance = 1 - np.square(np.unique(y, return_counts=True)[1] / len(y)).sum()
+    labels_agree = n_unlike.sum() <= 0.2 * unlike_by_chance * (counts - 1).sum()
+    is_unlikely = expected < (_BY_CHANCE_THOUGH_LABELS_AGREE if labels_agree else _BY_CHANCE)
+    is_copied = is_repeated & (is_sure | (is_unlikely & (n_unlike == 0)))
     if not is_copied.any():
         return split_groups
 
@@ -66,27 +83,39 @@ def with_copies(split_groups: np.ndarray | None, X: Any) -> np.ndarray | None:
     return joined if np.bincount(joined).max() <= largest else split_groups
 
 
-def _is_improbable(
+def _examine(
     rows: Any, n_rows: int, first: np.ndarray, is_repeated: np.ndarray
-) -> np.ndarray:
-    """Tell which of the distinct rows at `first` would not come again from independent columns."""
-    expected, seen = np.full(len(first), float(n_rows)), set()
-    for column in _columns(rows, first):
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return which rows at `first` cannot recur, and their chances if columns are independent."""
+    is_sure, shares, seen = np.zeros(len(first), dtype=bool), np.ones(len(first)), set()
+    has_others = (len(rows[0]) if isinstance(rows, list) else rows.shape[1]) > 1
+    for column in _columns(take_rows(rows, first)):
         counts = np.bincount(codes := _codes(column))
+        has_many, is_own = len(counts) > _MAX_CATEGORIES, counts[codes] == 1
+        if is_own[is_repeated].any():
+            is_sure |= is_own & _cannot_recur(column, has_many, n_rows)
+        if is_sure[is_repeated].all():
+            break
         # A column that only restates another, as a site's name does its number, adds no evidence.
         if len(counts) == len(first) or codes.tobytes() not in seen:
-            # That a row shares a measurement with itself does not make the value likely.
-            expected *= (counts[codes] - _is_measured(column, len(counts))) / len(first)
+            # That a row shares an identifier with itself does not make the value likely.
+            shares *= (counts[codes] - (has_many and has_others)) / len(first)
         seen.add(codes.tobytes())
-        if (expected[is_repeated] < _BY_CHANCE).all():
-            break
-    return expected < _BY_CHANCE
+    return is_sure, shares
 
 
-def _is_measured(column: Iterable[Hashable], n_values: int) -> bool:
-    """Tell fine fractions, and the digests of images, from codes and words."""
-    is_fine = n_values > _MAX_CATEGORIES
-    return any(isinstance(v, bytes) or (is_fine and isinstance(v, float) and v % 1) for v in column)
+def _cannot_recur(column: Sequence, has_many: bool, n_rows: int) -> np.ndarray:
+    """Tell images' digests, measured fractions and free texts from codes and stock phrases."""
+    expected = np.full(len(column), float(n_rows))
+    words = (each.split() if isinstance(each, str) else () for each in column)
+    parts = (chain(*(w if len(w) > _LONGEST_WORD else [w] for w in text)) for text in words)
+    for by_place in islice(zip_longest(*parts), _N_WORDS):
+        codes = _codes(by_place)
+        expected *= np.bincount(codes)[codes] / len(column)
+    are_fine = [
+        isinstance(v, bytes) or (has_many and isinstance(v, float) and v % 1 > 0) for v in column
+    ]
+    return (expected < _BY_CHANCE) | are_fine
 
 
 def _as_rows(X: Any) -> Any:
@@ -137,18 +166,16 @@ def _hashable(value: Any) -> Hashable:
     return repr(value.tolist() if isinstance(value, np.ndarray) else value)
 
 
-def _columns(rows: Any, first: np.ndarray) -> Iterator[Iterable[Hashable]]:
-    """Yield the columns of the rows at `first`. Each word of a text is one, by its position."""
-    sample = take_rows(rows, first)
-    if sparse.issparse(sample):
-        listed = sample.tolil()
-        sample = list(map(zip, listed.rows, listed.data))
-    if isinstance(sample, list):
-        columns: Iterable = zip_longest(*sample)
-    else:
-        columns = map(_cells, map(list_rows, columns_of(sample)))
-    for column in columns:
-        yield from zip_longest(*(c.split() if isinstance(c, str) else [c] for c in column))
+def _columns(rows: Any) -> Iterable[Sequence[Hashable]]:
+    """A sparse row's cells are the position and the value of each of its entries."""
+    if sparse.issparse(rows):
+        listed = rows.tolil()
+        rows = [
+            chain(*zip(*row, strict=True)) for row in zip(listed.rows, listed.data, strict=True)
+        ]
+    if isinstance(rows, list):
+        return zip_longest(*rows)
+    return map(_cells, map(list_rows, columns_of(rows)))
 
 
 def _codes(items: Iterable[Hashable]) -> np.ndarray:

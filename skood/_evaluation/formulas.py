@@ -19,6 +19,8 @@ from skood._evaluation.ranking import Ranking, sensitivity_at_specificity
 # From weights of shape (n_weightings, n_rows) to a score for each weighting, or NaN if it has none.
 Formula = Callable[[np.ndarray], np.ndarray]
 
+_TINY = np.finfo(float).eps
+
 
 def formula_for(metric: Metric, data: Predictions) -> Formula | None:
     """Return None if only the metric's own function can score these rows."""
@@ -45,6 +47,8 @@ def _of_rows(metric: Metric, data: Predictions) -> np.ndarray | None:
     if func in (metrics.mean_absolute_error, metrics.mean_squared_error):
         errors = np.abs(y_true - y_pred.astype(float))
         return errors if func is metrics.mean_absolute_error else errors**2
+    if func is metrics.mean_absolute_percentage_error:
+        return np.abs(y_true - y_pred.astype(float)) / np.maximum(np.abs(y_true * 1.0), _TINY)
     if metric.classes is None or not metric.is_row_mean:
         return None
     if y_pred.ndim == 1:
@@ -59,8 +63,7 @@ def _of_rows(metric: Metric, data: Predictions) -> np.ndarray | None:
             return None
         best = np.argsort(y_pred, axis=1, kind="stable")[:, -metric.setting("k") :]
         return np.take_along_axis(is_true, best, axis=1).any(axis=1).astype(float)
-    tiny = np.finfo(float).eps
-    return -np.log(of_truth.clip(tiny, 1 - tiny)) if func is metrics.log_loss else squared_error
+    return -np.log(of_truth.clip(_TINY, 1 - _TINY)) if func is metrics.log_loss else squared_error
 
 
 def _of_squares(metric: Metric, data: Predictions) -> Formula:
@@ -115,7 +118,8 @@ class _Totals(NamedTuple):
 
 
 def _of_confusion(metric: Metric, data: Predictions) -> Formula | None:
-    has_usual_settings = metric.kwargs.keys() <= {"average", "beta", "pos_label"}
+    settings = metric.kwargs.keys() - {"average", "beta", "pos_label", "weights", "zero_division"}
+    has_usual_settings = not settings and metric.setting("zero_division") in (None, "warn", 0)
     if not (metric.func in _OF_CLASS or metric.func in _OF_MATRIX) or not has_usual_settings:
         return None
     classes, codes = np.unique(np.r_[data.y_true, data.y_pred], return_inverse=True)
@@ -125,6 +129,8 @@ def _of_confusion(metric: Metric, data: Predictions) -> Formula | None:
     is_called = csr_array((np.ones(len(data)), (called, rows)), shape)
     members = is_true * is_called, is_true, is_called
     formula = _OF_MATRIX.get(metric.func) or partial(_averaged, metric, classes.tolist())
+    if power := {"linear": 1, "quadratic": 2}.get(metric.setting("weights")):
+        return partial(_weighted_kappa, true, called, members[1:], power)
     scorable_alone = np.array([metric.can_score(classes[[i]]) for i in range(len(classes))])
 
     def score(weights: np.ndarray) -> np.ndarray:
@@ -164,6 +170,17 @@ def _kappa(totals: _Totals) -> np.ndarray:
     right, true, called = _shares(totals)
     chance = (true * called).sum(axis=1)
     return _ratio(right.sum(axis=1) - chance, 1 - chance)
+
+
+def _weighted_kappa(
+    true: np.ndarray, called: np.ndarray, members: tuple, power: int, weights: np.ndarray
+) -> np.ndarray:
+    """A disagreement costs the distance between the two classes, to this `power`."""
+    of_true, of_called = (each @ weights.T / weights.sum(axis=1) for each in members)
+    places = np.arange(len(of_true))
+    costs = np.abs(places[:, None] - places) ** power
+    kappa = 1 - _mean(costs[true, called], weights) / (costs @ of_called * of_true).sum(axis=0)
+    return np.where((of_true > 0).sum(axis=0) > 1, kappa, np.nan)
 
 
 def _shares(totals: _Totals) -> _Totals:

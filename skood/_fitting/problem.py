@@ -86,7 +86,9 @@ class Problem:
         n_validation_rows = None if validation is None else len(validation)
         nuisance, nuisance_val = read_nuisance(nuisance, len(data), nuisance_val, n_validation_rows)
         # A cache of features needs the files' checksums too, and their source keeps them.
-        units = with_copies(data.split_groups, rows.source if isinstance(rows, FileImages) else X)
+        units = with_copies(
+            data.split_groups, rows.source if isinstance(rows, FileImages) else X, data.y
+        )
         data = replace(data, rows=rows, nuisance=nuisance, split_groups=units)
         validation = validation and replace(validation, nuisance=nuisance_val)
         processes = trainer.execution.processes

@@ -49,6 +49,10 @@ class Data:
         return len(self.y)
 
     @property
+    def has_copies(self) -> bool:
+        return not np.array_equal(self.split_groups, self.given_split_groups)  # type: ignore[arg-type]
+
+    @property
     def n_classes(self) -> int:
         return len(self.classes)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from skood._evaluation.copies import NOTE_ON_COPIES
 from skood._evaluation.gains import gain
 from skood._evaluation.intervals import estimate
 from skood._fitting.problem import Problem
@@ -128,6 +129,8 @@ def _notes(held_out: HeldOut, shown: list[Criterion], left_out: list[Group]) -> 
         "find the shortcut and made the choice, so they flatter it a little. The chosen candidate "
         "was then trained again, on them too."
     )
+    if held_out.data.has_copies:
+        yield NOTE_ON_COPIES
     if any(each.are_inferred for each in shown):
         yield "The groups are inferred, so the gain on the true groups may be smaller."
     if left_out:

@@ -232,6 +232,7 @@ def audit_shortcuts(
         _has_own_corruptions=has_views and not has_defaults,
         _has_split_groups=split_groups is not None,
         _arguments=", ".join(arguments),
+        _has_copies=data.has_copies,
         _notes=tuple(notes),
         _doubts_model=bool(model and model.is_doubtful),
     )
@@ -249,7 +250,7 @@ def _read_labels(X: Any, y: Any, split_groups: Any) -> Data:
     sized = y if X is None else X
     rows = TableRows(np.empty((sized.shape[0] if hasattr(sized, "shape") else len(sized), 0)))
     data = read_training_data(rows, y, groups=None, sample_weight=None, split_groups=split_groups)
-    return replace(data, split_groups=with_copies(data.split_groups, X))
+    return replace(data, split_groups=with_copies(data.split_groups, X, data.y))
 
 
 def _read_images_or_text(X: Any, params: dict[str, Any]) -> PlainRows | None:

@@ -65,6 +65,7 @@ class Findings:
     _n_rows: int = 0
     _has_own_corruptions: bool = True
     _has_split_groups: bool = False
+    _has_copies: bool = False
     _arguments: str = "X, y, biased_transforms, y_pred=y_pred"  # Of the same audit, as code.
     _notes: tuple[str, ...] = ()
     _doubts_model: bool = False

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from skood._evaluation.copies import NOTE_ON_COPIES
 from skood._evaluation.intervals import Estimate
 from skood._utils.reports import Block, Code, Paragraph, Table, interval, listed, number
 from skood.inspection._findings import ColumnFinding, Finding, Findings
@@ -32,6 +33,8 @@ def sections(audit: Findings) -> Iterator[Block | str]:
         yield from _of_columns(audit)
     if audit.views:
         yield from _of_views(audit)
+    if audit._has_copies:
+        yield NOTE_ON_COPIES
     if audit.words:
         yield _of_words(audit)
     if audit._pictures:

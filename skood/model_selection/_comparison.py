@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
+from skood._evaluation.copies import NOTE_ON_COPIES
 from skood._utils.plots import as_label, draw_estimates, height_of, with_rows
 from skood._utils.reports import Block, Paragraph, Report, Section, Table, interval, listed
 from skood.model_selection._group_table import GroupScore, GroupTable
@@ -48,6 +49,7 @@ class Comparison(Report):
     predictions: dict[str, dict[int, dict[str, Any]]] | None = field(default=None, compare=False)
     _scores: list[GroupScore] | None = None
     _positive: Any = None  # the class that is counted, if there are two
+    _has_copies: bool = False
     _others: tuple["Comparison", ...] = ()  # on the metrics after the first
 
     @property
@@ -164,6 +166,8 @@ class Comparison(Report):
         )
 
     def _cautions(self) -> Iterator[str]:
+        if self._has_copies:
+            yield NOTE_ON_COPIES
         lacking = (each._with_outcome("no interval") for each in self.by_metric.values())
         if unknown := list(dict.fromkeys(name for names in lacking for name in names)):
             if any(each.of.label is None for each in self._all_scores()):

@@ -43,6 +43,7 @@ class Truth:
     codes: np.ndarray  # of each row's group, or of its combination of overlapping groups
     split_groups: np.ndarray | None
     clusters: np.ndarray  # of each row's split group and copies, or else its own number
+    has_copies: bool
 
     @classmethod
     def check(
@@ -54,8 +55,9 @@ class Truth:
         if not overlapping:
             groups = np.fromiter(labels, dtype=object, count=len(labels))[codes]
         split_groups = Predictions(y, y, None).clustered_by(split_groups).clusters
-        clusters = Predictions(y, y, None, with_copies(split_groups, X)).cluster_codes
-        return cls(y, groups, codes, split_groups, clusters)
+        joined = with_copies(split_groups, X, y)
+        clusters = Predictions(y, y, None, joined).cluster_codes
+        return cls(y, groups, codes, split_groups, clusters, joined is not split_groups)
 
     def check_scorable(self, metric: Metric, grouping: Grouping) -> None:
         """Refuse now what would fail only after every fit, as "f1" does for strings."""
@@ -129,6 +131,7 @@ class Trial:
             _n_fits=sum(len(run.fits) for run in of_baseline),
             _unit="rows" if truth.split_groups is None else "split_groups",
             _positive=self.positive,
+            _has_copies=truth.has_copies,
         )
 
     def _row(self, name: str, seeds: list[Pooled], worst: dict[str, Worst], metric: Metric) -> Row:

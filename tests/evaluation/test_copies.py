@@ -36,9 +36,9 @@ class Blind(ClassifierMixin, BaseEstimator):
         return np.zeros(X.shape[0] if hasattr(X, "shape") else len(X), dtype=int)
 
 
-def compared(X, **options):
+def compared(X, y=Y, **options):
     options = {"groups": np.zeros(600), "baseline": "a", "seeds": 1, "verbose": 0} | options
-    return compare({"a": Blind(), "b": Blind()}, X, Y, **options)
+    return compare({"a": Blind(), "b": Blind()}, X, y, **options)
 
 
 def share_together(X, same=ROWS, **options):
@@ -63,6 +63,11 @@ def share_together(X, same=ROWS, **options):
             pd.DataFrame({"codes": CODES.tolist(), "age": NUMBERS[:, 0]}), id="lists in pandas"
         ),
         pytest.param(pl.DataFrame([pl.Series(TEXTS, dtype=pl.Object)]), id="objects in polars"),
+        pytest.param(RNG.integers(2, size=(200, 14))[ROWS], id="flags"),
+        pytest.param(np.c_[(NUMBERS[:, 0] * 1e6).round(), CODES[:, 0] % 2], id="cost and ward"),
+        pytest.param(
+            ["".join(row) for row in RNG.choice([*"ACGT"], (200, 20))[ROWS]], id="no spaces"
+        ),
         pytest.param(TEXTS, id="texts"),
         pytest.param(pd.Series(TEXTS), id="series of texts"),
         pytest.param([("the same premise", text) for text in TEXTS], id="pairs"),
@@ -80,6 +85,26 @@ def test_copies_of_a_file_share_a_fold_under_any_names(tmp_path):
     for pixels, path in zip(PIXELS, paths, strict=True):
         Image.fromarray(pixels).save(path)
     assert share_together(paths) == 1
+
+
+@pytest.mark.parametrize("X", [NUMBERS, TEXTS, PIXELS], ids=["numbers", "texts", "images"])
+def test_copies_that_were_labelled_differently_share_a_fold_too(X):
+    assert share_together(X, y=np.arange(600) // 200 % 2) == 1
+
+
+def test_the_repeats_of_symptoms_that_go_together_do_not_widen_an_interval():
+    rng = np.random.default_rng(0)
+    is_ill = Y ^ (rng.random(600) < 0.25)
+    X = rng.random((600, 20)) < np.where(is_ill[:, None], 0.93, 0.07)
+    repeated, distinct = (
+        compared(each).group_intervals["a"][0, 0] for each in (X, rng.random((600, 1)))
+    )
+    assert np.ptp(repeated) < 1.5 * np.ptp(distinct)
+
+
+def test_copies_of_coarse_rows_share_a_fold_unless_two_patients_happen_to_be_alike():
+    age_pressure_sex = np.random.default_rng(0).integers([20, 90, 0], [90, 170, 2], size=(200, 3))
+    assert share_together(age_pressure_sex[ROWS]) > 0.95
 
 
 def test_an_oversampled_rare_class_keeps_each_original_in_one_fold():
@@ -131,6 +156,7 @@ def test_copies_do_not_narrow_the_intervals_of_compare_or_the_audit():
     )
     widths = [np.ptp(each.columns["c"].gap[1:]) for each in (alone, copied)]
     assert widths[1] / widths[0] == pytest.approx(3**0.5, rel=0.1)
+    assert ["exact copies" in str(each) for each in (alone, copied, compared(NUMBERS))] == [0, 1, 1]
 
 
 def test_no_validation_row_has_a_copy_in_training():

@@ -126,6 +126,11 @@ ANY = ["accuracy", "neg_log_loss", "neg_brier_score", "matthews_corrcoef", "bala
 ANY += ["f1_macro", "recall_macro", "precision_weighted", "jaccard_micro", "roc_auc_ovr_weighted"]
 ANY += [metrics.cohen_kappa_score, metrics.zero_one_loss, metrics.hamming_loss, "roc_auc_ovr"]
 ANY += ["neg_mean_absolute_error", "neg_root_mean_squared_error", metrics.mean_squared_error, "r2"]
+ANY += [
+    partial(metrics.f1_score, average="macro", zero_division=0),
+    "neg_mean_absolute_percentage_error",
+]
+ANY += [partial(metrics.cohen_kappa_score, weights=each) for each in ("linear", "quadratic")]
 SEVERAL = ["average_precision", "top_k_accuracy", "roc_auc_ovo", "roc_auc_ovo_weighted"]
 
 
@@ -149,4 +154,4 @@ def test_resamples_are_scored_as_scikit_learn_scores_them(metric, n_classes):
     expected = [measure(each) if measure.can_score(each.y_true) else np.nan for each in resamples]
     with np.errstate(invalid="ignore"):
         found = measure.sign * formula_for(measure, data)(1.0 * counts)
-    assert found == pytest.approx(expected, nan_ok=True, abs=1e-7)
+    assert found == pytest.approx(expected, nan_ok=True, abs=1e-7, rel=1e-12)

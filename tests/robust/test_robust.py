@@ -222,7 +222,9 @@ def test_only_photos_get_a_frozen_backbone(shape, size, tiny, tmp_path, monkeypa
 def test_no_candidate_is_trained_on_the_rows_that_judge_it_or_on_their_copies():
     rng, rows = np.random.default_rng(0), np.tile(np.arange(350), 3)
     X, y = rng.integers(100, size=(1050, 6))[rows], rng.integers(2, size=1050)[rows]
-    candidates = robust(None).fit(X, y).report_.candidates
+    report = robust(None).fit(X, y).report_
+    candidates = report.candidates
+    assert "exact copies" in str(report)
     assert "boosted trees" in [each["model"] for each in candidates]  # They learn rows by heart.
     assert max(each["accuracy"] for each in candidates) < 0.6
 
