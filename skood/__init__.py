@@ -14,7 +14,7 @@ from skood import (
 from skood._compat.paths import restore_released_paths
 from skood._estimators.export.wrappers import export
 from skood._estimators.plan import Plan
-from skood._methods.blood.classifier import BLOODClassifier
+from skood._methods.blood.method import BLOODClassifier
 from skood._methods.dfl import DFLClassifier
 from skood._methods.erm import ERMClassifier
 from skood._methods.group_dro import GroupDROClassifier
@@ -23,7 +23,7 @@ from skood._methods.jtt import JTTClassifier
 from skood._methods.nurd import NURDClassifier
 from skood._methods.pi import PIClassifier
 from skood._methods.poe import PoEClassifier
-from skood._methods.xrm.method import XRMClassifier
+from skood._methods.xrm import XRMClassifier
 from skood._robust.classifier import RobustClassifier
 
 __version__ = version("skood")

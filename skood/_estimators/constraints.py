@@ -53,7 +53,6 @@ SHARED_CONSTRAINTS: dict[str, list] = {
     "random_state": ["random_state"],
     "verbose": ["verbose"],
 }
-BIASED_MODEL_CONSTRAINTS = SHARED_CONSTRAINTS  # FORWARD
 
 
 def check_biased_model(params: dict[str, Any]) -> None:

@@ -123,6 +123,7 @@ class Plan:
                 f"index holds {outside[0]}, but the plan is for rows 0 to {n_rows - 1}. Pass "
                 "positions in X, and not the labels of a frame's index."
             )
+        y = y[:, 0] if y.shape == (len(index), 1) else y
         if y.shape != index.shape:
             raise ValueError(f"y must have the shape of index, {index.shape}. Got {y.shape}.")
         codes = self._y[index]

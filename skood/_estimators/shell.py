@@ -12,9 +12,8 @@ from skood._estimators.params import SkorchParamsEstimator
 from skood._estimators.storage import PER_ROW, from_stored, is_fitted_state, to_stored
 from skood._fitting.learners.base import MainModel
 from skood._fitting.problem import Problem
-from skood._inputs.arguments import labels_and_weights
 from skood._inputs.containers import as_container
-from skood._inputs.data import sklearn_takes
+from skood._inputs.data import labels_and_weights, sklearn_takes
 from skood._inputs.formats import InputFormat, TableFormat, TextFormat
 from skood._inputs.images.rows import ArrayImages
 from skood._inputs.rows import Rows

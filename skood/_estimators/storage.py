@@ -33,8 +33,8 @@ from skood._utils.messages import warn_caller
 from skood._utils.pickling import on_cpu, picklable, reparametrized
 from skood.modules import MLP, ConvNet
 from skood.modules._encoders import FrozenPairNetwork, FrozenTextNetwork, TextNetwork
+from skood.modules._loading.loaded import seal, unseal
 from skood.modules._pretrained import ImageNetwork, PooledImageNetwork, PretrainedNetwork
-from skood.modules._sealing import seal, unseal
 from skood.modules._tables import SparseNetwork, TableNetwork
 
 # Each has a value for every training row, and so gives away a patient's label or nuisance.

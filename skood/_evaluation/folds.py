@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
-from skood._utils.display import progress_bar
+from skood._utils.messages import progress_bar
 
 Fold = tuple[np.ndarray, np.ndarray]  # the positions to train on, and those held out
 _Result = TypeVar("_Result")

@@ -20,7 +20,7 @@ from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
 from skood._utils.caching import cached, digest, folder_of
 from skood._utils.device import CPU, backend_of
-from skood._utils.display import progress_bar
+from skood._utils.messages import progress_bar
 from skood.modules._encoders import TextNetwork
 from skood.modules._pretrained import PretrainedNetwork
 

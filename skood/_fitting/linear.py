@@ -5,7 +5,7 @@ import torch
 
 from skood._fitting.problem import Problem
 from skood._inputs.text.rows import TextRows
-from skood.modules._loading.base import Pretrained
+from skood.modules._loading.models import Pretrained
 
 _MAX_COLUMNS = 1024
 # In standard deviations. A rare category, or a pixel that is nearly always dark, goes far beyond.

@@ -15,7 +15,7 @@ from skood._fitting.problem import Problem
 from skood._inputs.data import Data
 from skood._inputs.rows import Rows
 from skood._training.batches import EvenSampling
-from skood._training.best_epoch import WORST_GROUP, Rule
+from skood._training.callbacks import WORST_GROUP, Rule
 from skood._training.objective import Objective
 
 

@@ -16,8 +16,7 @@ from skood._inputs.text.rows import TextRows
 from skood._inputs.text.tokens import Tokenizer
 from skood.corruptions._corruption import augmentation_transforms
 from skood.modules._encoders import TextNetwork
-from skood.modules._loading.images import PretrainedImages
-from skood.modules._loading.text import PretrainedText
+from skood.modules._loading.models import PretrainedImages, PretrainedText
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,12 @@ from skood._fitting.backbone import Backbone, FeatureRows
 from skood._fitting.preprocessing import Preprocessor, prepare_for_module
 from skood._fitting.settings import Settings
 from skood._fitting.weights import with_class_weight
-from skood._inputs.arguments import read_training_data, read_validation_data
-from skood._inputs.data import Data, require_two_classes
-from skood._inputs.formats import ArrayFormat, InputFormat
+from skood._inputs.data import Data, read_training_data, read_validation_data, require_two_classes
+from skood._inputs.formats import ArrayFormat, InputFormat, read_rows
 from skood._inputs.images.rows import ArrayImages, FileImages
 from skood._inputs.images.sources import labels_of
 from skood._inputs.labelling import check_indexes
 from skood._inputs.nuisance import read_nuisance
-from skood._inputs.reading import read_rows
 from skood._inputs.rows import PlainRows, Rows
 from skood._inputs.tables.reading import read_array
 from skood._inputs.tables.rows import TableRows

@@ -9,8 +9,14 @@ import numpy as np
 import torch
 
 from skood._fitting.sklearn_models import encodes_columns, reads_strings_itself
-from skood._inputs.formats import ImageFormat, InputFormat, MixedTableFormat, TextFormat
-from skood._inputs.reading import Target, read_rows
+from skood._inputs.formats import (
+    ImageFormat,
+    InputFormat,
+    MixedTableFormat,
+    Target,
+    TextFormat,
+    read_rows,
+)
 from skood._inputs.rows import PlainRows, Rows
 from skood._inputs.tables.reading import warn_of_unused_columns
 from skood._inputs.tables.rows import TableRows
@@ -20,8 +26,7 @@ from skood._training.trainer import Trainer
 from skood._utils.device import advising_on_memory, resolve_device
 from skood._utils.seeding import Seed
 from skood.modules._building import explaining_batch_norm, is_default
-from skood.modules._loading.base import Pretrained
-from skood.modules._loading.finding import find_pretrained
+from skood.modules._loading.models import Pretrained, find_pretrained
 
 
 @dataclass(frozen=True, kw_only=True)

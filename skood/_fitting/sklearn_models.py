@@ -30,8 +30,7 @@ from skood._inputs.rows import Rows
 from skood._inputs.tables.columns import Column
 from skood._inputs.tables.reading import RawTableRows, has_plain_numbers
 from skood._inputs.tables.rows import TableRows
-from skood._inputs.text.rows import TextRows
-from skood._inputs.text.strings import read_texts
+from skood._inputs.text.rows import TextRows, read_texts
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import take_rows
 from skood.corruptions._corruption import Corruption

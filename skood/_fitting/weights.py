@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
-from skood._inputs.arguments import read_weights
-from skood._inputs.data import Data
+from skood._inputs.data import Data, read_weights
 
 # With a whole class's share, one stray label would outweigh all the evidence in the other rows.
 _ROWS_FOR_FULL_SHARE = 5

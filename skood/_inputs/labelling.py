@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from skood._inputs.cells import key_of, number_in
-from skood._inputs.containers import has_index as has_index  # FORWARD
-from skood._inputs.containers import is_frame
+from skood._inputs.containers import has_index, is_frame
 
 
 def check_indexes(**arguments: Any) -> None:

@@ -13,7 +13,7 @@ from skood._fitting.bias.views import View
 from skood._fitting.method import Action, Balance, Method, Outcome, Reason, TrainingPlan
 from skood._fitting.problem import Problem
 from skood._inputs.data import Data
-from skood._training.best_epoch import MEAN_AND_WORST_LOSS
+from skood._training.callbacks import MEAN_AND_WORST_LOSS
 from skood._training.objective import JointObjective
 
 _IF_NOT_INFERRED = (

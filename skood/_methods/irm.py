@@ -15,7 +15,7 @@ from skood._fitting.method import Method, Outcome, TrainingPlan
 from skood._fitting.problem import Problem
 from skood._fitting.weights import equal_shares
 from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling, Inputs
-from skood._training.best_epoch import Rule, Validated
+from skood._training.callbacks import Rule, Validated
 from skood._training.objective import Objective
 
 

@@ -19,8 +19,7 @@ from skood._inputs.rows import Rows
 from skood._inputs.tables.rows import TableRows
 from skood._methods.biased_model import BiasedModelMethod
 from skood._training.batches import Examples
-from skood._training.recipes import Budget
-from skood._training.trainer import Trainer
+from skood._training.trainer import Budget, Trainer
 from skood.modules._table_features import MAX_INDICATORS
 
 # A model that sees whole rows must stop before it fits them. Its errors include the hard and the

@@ -15,7 +15,7 @@ from skood._fitting.weights import equal_shares, even_groups
 from skood._inputs.data import Data
 from skood._methods.group_dro import GroupDRO, WorstGroupLoss
 from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling, Inputs
-from skood._training.best_epoch import WORST_TRAINING_GROUP
+from skood._training.callbacks import WORST_TRAINING_GROUP
 from skood._training.objective import GroupLosses, Objective
 
 _PARTS = ("right", "wrong", "all")

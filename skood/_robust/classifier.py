@@ -18,17 +18,17 @@ from skood._estimators.shell import Shell, record_feature_names
 from skood._estimators.storage import without_rare_group_names
 from skood._fitting.learners.base import MainModel
 from skood._fitting.learners.network import NetworkLearner
-from skood._fitting.outcome import outcome_warnings
+from skood._fitting.method import outcome_warnings
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
 from skood._robust.main_models import network_params
 from skood._robust.proposals import Proposal, proposal_steps
 from skood._robust.report import RobustReport
 from skood._robust.selection import select
-from skood._utils.display import progress_bar
+from skood._utils.messages import progress_bar
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import check_constraints
-from skood.modules._loading.text import DEFAULT_ENCODER
+from skood.modules._loading.models import DEFAULT_ENCODER
 
 
 class RobustClassifier(Shell):

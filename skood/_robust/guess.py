@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from skood._evaluation.gains import Worst, gain
-from skood._methods.xrm.method import CAUTIOUS_STRENGTH
+from skood._methods.xrm import CAUTIOUS_STRENGTH
 from skood._robust.criteria import Criterion
 from skood._robust.proposals import Proposal
 from skood._robust.scoring import CLEAR, plainest_unbeaten

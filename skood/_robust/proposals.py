@@ -11,16 +11,14 @@ from sklearn.metrics import mutual_info_score
 from skood._estimators.base import BaseClassifier
 from skood._estimators.storage import without_rare_strings
 from skood._fitting.bias.missing_nuisance import infer_nuisance
-from skood._fitting.method import TrainingPlan
-from skood._fitting.outcome import Action, has_too_few_contradicting
+from skood._fitting.method import Action, TrainingPlan, has_too_few_contradicting
 from skood._fitting.problem import Problem
 from skood._inputs.containers import is_frame
 from skood._inputs.groups import encode_groups
 from skood._inputs.tables.rows import TableRows
-from skood._methods.blood.classifier import BLOODClassifier
-from skood._methods.blood.method import BLOOD
+from skood._methods.blood.method import BLOOD, BLOODClassifier
 from skood._methods.nurd import NURD, NURDClassifier
-from skood._methods.xrm.method import CAUTIOUS_STRENGTH, XRM, XRMClassifier
+from skood._methods.xrm import CAUTIOUS_STRENGTH, XRM, XRMClassifier
 from skood._robust.criteria import Criterion, Group, absent, by_flag, by_value, distinct, first_few
 from skood.corruptions import KeepWords
 

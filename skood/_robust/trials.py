@@ -17,7 +17,7 @@ from skood._fitting.problem import Problem
 from skood._fitting.splits import make_folds
 from skood._methods.erm import ERM, ERMClassifier
 from skood._methods.regrouping import by_weights_alone
-from skood._methods.xrm.method import weakened
+from skood._methods.xrm import weakened
 from skood._robust.criteria import Group
 from skood._robust.main_models import ModelChoice
 from skood._robust.proposals import Proposal, without_groups

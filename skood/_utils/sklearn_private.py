@@ -10,7 +10,6 @@ from sklearn.utils._param_validation import (
     HasMethods,
     Interval,
     Options,
-    RealNotInt,
     StrOptions,
     validate_parameter_constraints,
     validate_params,

@@ -12,8 +12,7 @@ from sklearn.utils import Tags
 from skood._inputs.containers import as_container, may_hold_objects
 from skood._inputs.kinds import kind_of
 from skood._inputs.rows import BatchTransform
-from skood._inputs.text.rows import TextRows
-from skood._inputs.text.strings import in_form_of, read_texts
+from skood._inputs.text.rows import TextRows, in_form_of, read_texts
 from skood._utils.messages import warn_caller
 from skood._utils.sklearn_private import Interval
 from skood.corruptions._corruption import Corruption

@@ -16,7 +16,6 @@ from pathlib import Path
 
 import pooch
 
-from skood._utils.display import progress_bar
 from skood._utils.kept_files import (
     digest_file,
     give_usual_permissions,
@@ -24,7 +23,7 @@ from skood._utils.kept_files import (
     verified,
     write_file,
 )
-from skood._utils.messages import warn_caller
+from skood._utils.messages import progress_bar, warn_caller
 from skood.datasets._common import StrPath, find_file, require_file
 
 GB = 10**9

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import regex
 
-from skood._inputs.text.strings import read_texts
+from skood._inputs.text.rows import read_texts
 
 _NEGATIONS = frozenset({"nobody", "no", "never", "nothing"})
 # Only regex knows Unicode's punctuation, but re is several times as fast.

@@ -13,13 +13,12 @@ from torch import nn
 
 from skood._evaluation.copies import with_copies
 from skood._fitting.problem import labels_or_own
-from skood._inputs.arguments import read_training_data
 from skood._inputs.containers import as_container
-from skood._inputs.data import Data
+from skood._inputs.data import Data, read_training_data
+from skood._inputs.formats import read_rows
 from skood._inputs.images.rows import ImageRows
 from skood._inputs.kinds import is_raw_table
 from skood._inputs.labelling import check_indexes
-from skood._inputs.reading import read_rows
 from skood._inputs.rows import PlainRows
 from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows

@@ -17,7 +17,7 @@ from skood._inputs.labelling import in_class_order
 from skood._utils.device import send
 from skood._utils.seeding import Seed
 from skood.inspection._findings import MARGIN_OVER_CHANCE
-from skood.modules._loading.base import Pretrained
+from skood.modules._loading.models import Pretrained
 
 _ROWS_PER_BATCH = 64
 # These of the audit's settings say how to read the rows, which the model needs too.

@@ -12,10 +12,10 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from skood._evaluation.folds import draw_evenly
+from skood._inputs.formats import read_rows
 from skood._inputs.groups import encode_groups
 from skood._inputs.images.arrays import CHANNEL_AXIS_CONSTRAINT
 from skood._inputs.images.rows import FileImages, ImageRows, SourceImages
-from skood._inputs.reading import read_rows
 from skood._inputs.text.rows import TextRows
 from skood._utils.device import CPU, resolve_device
 from skood._utils.messages import require, warn_caller

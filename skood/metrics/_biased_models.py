@@ -5,7 +5,6 @@ from dataclasses import fields, replace
 from typing import Any
 
 from skood._estimators.constraints import (
-    BIASED_MODEL_CONSTRAINTS,
     SHARED_CONSTRAINTS,
     check_biased_model,
 )
@@ -58,8 +57,9 @@ def check_biased_model_params(params: dict[str, Any], random_state: Any, caller:
                 f"{name!r} is not a setting of the biased model. Those are "
                 f"{', '.join(_PARAMS)} and module__*."
             )
-    constraints = SHARED_CONSTRAINTS | BIASED_MODEL_CONSTRAINTS
-    validate_parameter_constraints(constraints, params | {"random_state": random_state}, caller)
+    validate_parameter_constraints(
+        SHARED_CONSTRAINTS, params | {"random_state": random_state}, caller
+    )
     check_biased_model(params)
     if params.get("cv", "auto") is None:
         raise ValueError("cv=None would judge a biased model on the rows that it was fitted on.")

@@ -10,9 +10,9 @@ import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skood._evaluation.metric import Metric
+from skood._inputs.formats import read_rows
 from skood._inputs.kinds import is_raw_table
 from skood._inputs.labelling import check_indexes
-from skood._inputs.reading import read_rows
 from skood._utils.caching import digest
 from skood._utils.messages import warn_caller
 from skood.metrics._biased_models import check_biased_model_params, fit_biases, name_transforms

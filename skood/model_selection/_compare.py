@@ -15,10 +15,10 @@ from torch.utils.data import Dataset
 from skood._evaluation.grouping import Grouping, positive_class
 from skood._evaluation.metric import Metric
 from skood._evaluation.predictions import Predictions
-from skood._inputs.containers import as_container
+from skood._inputs.containers import as_container, has_index
 from skood._inputs.groups import as_columns
 from skood._inputs.images.sources import labels_of
-from skood._inputs.labelling import check_indexes, has_index
+from skood._inputs.labelling import check_indexes
 from skood._inputs.nuisance import Nuisance
 from skood.model_selection._candidates import Candidate, find_baseline, name_estimators
 from skood.model_selection._comparison import Comparison

@@ -1,6 +1,7 @@
 """`plan` gives a method's loss to a loop of the user's own."""
 
 import copy
+import math
 import pickle
 import re
 from functools import cache
@@ -441,3 +442,9 @@ def test_a_plan_prints_as_one_line():
         "4 groups>"
     )
     assert "offsets up to" in repr(plan_of(PoEClassifier))
+
+
+def test_labels_may_come_as_a_column_as_they_do_for_one_logit():
+    plan, logits = ERMClassifier().plan(np.eye(4), [0, 1, 0, 1]), torch.tensor([[2.0], [-1.0]])
+    expected = (math.log1p(math.exp(2)) + math.log1p(math.exp(1))) / 2
+    assert plan.loss(logits, torch.tensor([[0.0], [1.0]]), [0, 1]).item() == pytest.approx(expected)

@@ -17,7 +17,7 @@ from skood import (
     NURDClassifier,
     PoEClassifier,
 )
-from skood._inputs.arguments import warn_if_labels_are_quantities
+from skood._inputs.data import warn_if_labels_are_quantities
 
 UNEQUAL = make_table(3000, prior=[0.8, 0.2])
 # The signal is too weak to make the rare class the likelier one.

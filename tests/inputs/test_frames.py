@@ -261,3 +261,14 @@ def test_labels_may_be_anything_that_can_be_sorted(classes, estimator):
     assert worst == worst_group_accuracy(TABLE.y, expected, groups=TABLE.site)
     with pytest.raises(ValueError, match="To score probabilities, pass"):
         group_report(y, model.predict_proba(TABLE.X), groups=TABLE.site, metric="neg_log_loss")
+
+
+def test_an_object_array_reads_pandas_gaps_as_missing_and_names_a_column_of_dates():
+    visits = pd.array([None if i % 7 == 0 else i for i in range(60)], dtype="Int64")
+    frame, y = pd.DataFrame({0: visits, 1: np.arange(60.0)}), np.arange(60) // 30
+    model = ERMClassifier(max_epochs=30, random_state=0)
+    of_array, of_frame = (model.fit(X, y).predict_proba(X) for X in (frame.to_numpy(), frame))
+    assert np.array_equal(of_array, of_frame)
+    frame[1] = pd.Timestamp("2024")
+    with pytest.raises(ValueError, match="Column 1 of X holds Timestamp"):
+        model.fit(frame.to_numpy(), y)

@@ -18,7 +18,7 @@ from sklearn.utils import Bunch
 
 from skood import BLOODClassifier, ERMClassifier, JTTClassifier, PIClassifier
 from skood._inputs.data import Data
-from skood._inputs.reading import read_rows
+from skood._inputs.formats import read_rows
 from skood._methods.blood.stability import unexplained_spread
 from skood.metrics import worst_group_accuracy
 

@@ -25,10 +25,9 @@ from skood._inputs.rows import Rows
 from skood._training.batches import Examples
 from skood._training.net import Net
 from skood._training.processes import cached_together
-from skood._training.recipes import BIASED_BUDGET, Budget
-from skood._training.trainer import Trainer
+from skood._training.trainer import BIASED_BUDGET, Budget, Trainer
 from skood._utils.caching import digest
-from skood._utils.display import progress_bar
+from skood._utils.messages import progress_bar
 from skood._utils.seeding import Seed
 
 # A classifier's hard 0, as from a tree, would have an infinite logit.

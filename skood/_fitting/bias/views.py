@@ -9,10 +9,10 @@ from scipy import sparse
 from skood._fitting.backbone import FeatureRows
 from skood._fitting.sklearn_models import clone_for, for_transformer
 from skood._inputs.data import Data
+from skood._inputs.formats import Target, read_rows
 from skood._inputs.images.arrays import FAR_ABOVE_ONE
 from skood._inputs.images.rows import ImageRows
 from skood._inputs.nuisance import NuisanceRows
-from skood._inputs.reading import Target, read_rows
 from skood._inputs.rows import Rows
 from skood._inputs.tables.reading import ClassifierRows, RawTableRows
 from skood._inputs.tables.rows import TableRows

@@ -26,8 +26,7 @@ from skood._training.batches import Examples
 from skood._training.callbacks import copy_callbacks
 from skood._training.execution import Execution
 from skood._training.net import Net
-from skood._training.recipes import MAIN_BUDGET, Budget
-from skood._training.trainer import Trainer
+from skood._training.trainer import MAIN_BUDGET, Budget, Trainer
 from skood._utils.device import advising_on_memory
 from skood._utils.messages import warn_caller
 from skood._utils.seeding import forked_rng

@@ -13,7 +13,7 @@ from skood._fitting.splits import MIN_VALIDATION_ROWS, hold_out
 from skood._fitting.weights import effective_sample_size
 from skood._inputs.data import Data
 from skood._training.batches import Examples
-from skood._training.best_epoch import Rule
+from skood._training.callbacks import Rule
 from skood._utils.seeding import Seed
 
 # So many rows at most, and one in so many of those that contradict the shortcut, can be outliers.

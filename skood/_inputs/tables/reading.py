@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from datetime import date, timedelta
 from functools import partial
 from typing import Any
 
@@ -210,7 +211,10 @@ def _needs_reading(X: Any) -> bool:
     if is_frame(X):
         return not has_plain_numbers(X)
     is_array = isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "OU"
-    return is_array and any(isinstance(cell, str) for cell in X.flat)
+    return is_array and any(
+        isinstance(cell, str | date | timedelta) or type(cell).__name__ == "NAType"
+        for cell in X.flat
+    )
 
 
 def _plain_columns(table: np.ndarray, is_from_frame: bool) -> list[Column] | None:

@@ -37,7 +37,7 @@ from skood._methods.blood.published import BiLevelLoss
 from skood._methods.blood.stability import label_follows_environment
 from skood._methods.group_dro import WorstGroupLoss
 from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling
-from skood._training.best_epoch import MEAN_AND_WORST_LOSS, WORST_TRAINING_GROUP
+from skood._training.callbacks import MEAN_AND_WORST_LOSS, WORST_TRAINING_GROUP
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import Interval, StrOptions
 

@@ -24,7 +24,7 @@ from skood._fitting.weights import class_corrections, effective_sample_size
 from skood._inputs.data import Data
 from skood._methods.blood.stability import design_effect
 from skood._methods.regrouping import balance_of, balancing_factors, by_weights_alone, logit_offsets
-from skood._training.best_epoch import MEAN_AND_WORST_LOSS
+from skood._training.callbacks import MEAN_AND_WORST_LOSS
 from skood._training.objective import Objective
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import Interval

@@ -1,1 +1,0 @@
-from skood._methods.blood.method import BLOODClassifier as BLOODClassifier  # FORWARD

@@ -1,1 +1,0 @@
-from skood._utils.messages import progress_bar as progress_bar  # FORWARD

@@ -1,1 +1,0 @@
-from skood.modules._loading.models import Pretrained as Pretrained  # FORWARD
