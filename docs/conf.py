@@ -1,11 +1,13 @@
 """Sphinx's settings. The build uses no network."""
 
+import gc
 import os
 import sys
 from importlib.metadata import version as installed_version
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent))  # For gallery_hooks.
+gc.set_threshold(100_000)  # Each collection walks through all that torch and the pages define.
 
 project = "skood"
 release = installed_version("skood")

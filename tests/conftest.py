@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 
 # The networks under test are tiny, and pytest-xdist already runs one process a core.
 torch.set_num_threads(1)
+gc.set_threshold(100_000)  # Imports and training steps make many objects, and few cycles.
 torch.manual_seed(0)  # For the networks that test files build as they are imported.
 
 # The search for doctests would import them.

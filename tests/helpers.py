@@ -115,6 +115,20 @@ class Linear(nn.Module):
         return self.layer(X.flatten(1))
 
 
+class Head(nn.Module):
+    """A trained network whose features are the columns, many times over.
+
+    A last layer on so many features settles in a few epochs, which keeps `RobustClassifier` quick.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(4 * 64, 2)
+
+    def forward(self, X):
+        return self.fc(X.repeat(1, 64))
+
+
 def small_network():
     """Return the same network each time. It draws nothing as it trains."""
     with torch.random.fork_rng():

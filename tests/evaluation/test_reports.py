@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Linear, make_table
+from helpers import Head, make_table
 from matplotlib import pyplot
 from sklearn.naive_bayes import GaussianNB
 
@@ -27,7 +27,7 @@ def compared():
 
 
 def robust():
-    model = RobustClassifier(Linear(), random_state=0)
+    model = RobustClassifier(Head(), random_state=0)
     return model.fit(TABLE.X, Y, nuisance=pd.Series(VALUES, name=NAME)).report_
 
 

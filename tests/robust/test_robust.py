@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import (
     Counted,
+    Head,
     as_frame,
     make_images,
     make_pairs,
@@ -18,7 +19,7 @@ from helpers import (
 )
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, ShuffleSplit
+from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -33,17 +34,6 @@ A_FEW = np.where(np.arange(1500) < 200, TABLE.shortcut, np.nan)
 # Enough to compare candidates, for tests that do not look at how well they do.
 SMALL = make_table(130, flip=[0.2, 0.3], signal=3)
 SIGNAL, SHORTCUT, EVERYTHING = [0, 1], [2, 3], [0, 1, 2, 3]
-
-
-class Head(torch.nn.Module):
-    """A trained network, whose features are the columns. Its candidates train quickly."""
-
-    def __init__(self):
-        super().__init__()
-        self.fc = torch.nn.Linear(4, 2)
-
-    def forward(self, X):
-        return self.fc(X)
 
 
 def robust(module=Head(), **params):  # noqa: B008
@@ -261,7 +251,7 @@ def test_a_search_over_a_pipeline_routes_the_knowledge():
     pipeline, rows = make_pipeline(StandardScaler(), robust()), slice(90)
     grid = {"robustclassifier__random_state": [1]}
     search = GridSearchCV(
-        pipeline, grid, scoring=make_group_scorer(), cv=ShuffleSplit(1, random_state=0)
+        pipeline, grid, scoring=make_group_scorer(), cv=[(np.arange(45), np.arange(45, 90))]
     )
     search.fit(SMALL.X[rows], SMALL.y[rows], groups=SMALL.site[rows], nuisance=SMALL.shortcut[rows])
     assert len(search.best_estimator_[-1].report_.knowledge) == 2

@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Linear, make_table
+from helpers import Head, make_table
 from matplotlib import pyplot
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
@@ -23,11 +23,11 @@ TABLE, FRESH = make_table(3000), make_table(40_000, seed=1)
 @pytest.fixture(scope="module")
 def model():
     scanner = pd.Series(NAMES[TABLE.shortcut], name="scanner").where(np.arange(3000) < 200)
-    return RobustClassifier(Linear(), random_state=0).fit(TABLE.X, TABLE.y, nuisance=scanner)
+    return RobustClassifier(Head(), random_state=0).fit(TABLE.X, TABLE.y, nuisance=scanner)
 
 
 def test_the_intervals_hold_the_gain_and_the_cost_on_fresh_rows(model):
-    erm = ERMClassifier(Linear(), freeze_backbone=True, class_weight="balanced", random_state=0)
+    erm = ERMClassifier(Head(), freeze_backbone=True, class_weight="balanced", random_state=0)
     before, after = (each.predict(FRESH.X) for each in (erm.fit(TABLE.X, TABLE.y), model))
     worst = [worst_group_accuracy(FRESH.y, each, groups=FRESH.shortcut) for each in (before, after)]
     (_, low, high), gain = model.report_.worst_group_gain, worst[1] - worst[0]
@@ -94,7 +94,7 @@ def test_a_guess_gains_much_for_one_point_and_claims_nothing():
 
 def test_jobs_do_not_change_the_result():
     X, y, shortcut = TABLE.X[:200], TABLE.y[:200], TABLE.shortcut[:200]
-    one, two = (RobustClassifier(Linear(), n_jobs=n, random_state=0) for n in (1, 2))
+    one, two = (RobustClassifier(Head(), n_jobs=n, random_state=0) for n in (1, 2))
     assert one.fit(X, y, nuisance=shortcut).report_.candidates
     with joblib.parallel_config("multiprocessing"):  # Forked workers need not import torch.
         assert one.report_ == two.fit(X, y, nuisance=shortcut).report_

@@ -82,7 +82,7 @@ def test_a_few_contradicting_rows_of_each_class_count_together():
 )
 def test_the_plainest_candidate_that_is_not_clearly_beaten_is_chosen(scores, averages, chosen):
     def noisy(value):
-        return Worst(np.array([value]), np.tile(rng.normal(0, 0.02, 1000), (2, 1)), 1000, 0)
+        return Worst(np.array([value]), np.tile(rng.normal(0, 0.02, 1000), (2, 1)), 1000, 1e-6)
 
     rng, ranks = np.random.default_rng(0), [(0,), (1,), (2,)]
     assert plainest_unbeaten([*map(noisy, scores)], [*map(noisy, averages)], ranks) == chosen
