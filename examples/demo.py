@@ -69,7 +69,7 @@ def search_patch_sizes(digits: Bunch) -> GridSearchCV:
             scoring=make_group_scorer(),
             cv=2,
             error_score="raise",
-        ).fit(train.X, train.y, groups=train.color)
+        ).fit(train.X[:3000], train.y[:3000], groups=train.color[:3000])
 
     print("\nNURD's patch size  cross-validated worst-group accuracy")
     results = search.cv_results_

@@ -1,5 +1,8 @@
+# ruff: noqa: E402  (Two settings must precede the imports.)
 import gc
 import os
+
+gc.set_threshold(100_000)  # Imports and training steps make many objects, and few cycles.
 
 # The other tests read tensors as arrays, and count on the CPU's random numbers and rounding.
 # CUDA reads this variable when it is first asked for a GPU, which any import may do.
@@ -18,7 +21,6 @@ settings.load_profile("seeded")
 
 # The networks under test are tiny, and pytest-xdist already runs one process a core.
 torch.set_num_threads(1)
-gc.set_threshold(100_000)  # Imports and training steps make many objects, and few cycles.
 torch.manual_seed(0)  # For the networks that test files build as they are imported.
 
 # The search for doctests would import them.

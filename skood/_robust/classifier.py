@@ -94,10 +94,10 @@ class RobustClassifier(Shell):
     >>> import numpy as np
     >>> from skood import RobustClassifier
     >>> rng = np.random.default_rng(0)
-    >>> y = rng.integers(2, size=900)
-    >>> ward = y ^ (rng.random(900) < 0.1)
+    >>> y = rng.integers(2, size=400)
+    >>> ward = y ^ (rng.random(400) < 0.1)
     >>> X = np.c_[rng.normal(2 * y), ward]
-    >>> known = np.where(np.arange(900) < 200, ward, np.nan)
+    >>> known = np.where(np.arange(400) < 200, ward, np.nan)
     >>> model = RobustClassifier(random_state=0).fit(X, y, nuisance=known)
     >>> model.report_.method
     'NURD on the nuisance'
