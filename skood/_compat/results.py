@@ -21,7 +21,8 @@ def set_state(result: Any, state: dict[str, Any]) -> None:
 def outputs_for_stored_function(func: Callable, classes: np.ndarray) -> tuple[str, ...]:
     """Name the estimator's methods whose output a user's bare function got up to format 4.
 
-    Only a stored scorer can hold such a function. It is tried on made-up rows, as it was then.
+    Only a stored scorer can hold such a function. It is tried on made-up rows, by the main rules of
+    those releases.
     """
     codes, parameters = np.arange(400) % len(classes), list(inspect.signature(func).parameters)
     noise = np.random.default_rng(0).normal(scale=2.5, size=(400, len(classes)))
