@@ -9,7 +9,7 @@ from functools import cache
 
 import natural_tasks as tasks
 import numpy as np
-from baseline import fit_baseline
+from rivals import fit_baseline
 from runner import Run, arguments, collect, column, print_table
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import StratifiedKFold

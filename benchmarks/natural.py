@@ -11,7 +11,7 @@ from itertools import product
 import natural_corruptions
 import natural_tasks as tasks
 import numpy as np
-from baseline import fit_baseline
+from rivals import fit_baseline
 from runner import Run, arguments, clear_memory, collect, column, fit, print_table, spread
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score

@@ -14,8 +14,8 @@ from functools import cache
 from itertools import product
 
 import numpy as np
-from baseline import fit_baseline
 from natural_tasks import MINILM, RESNET, read, read_images
+from rivals import fit_baseline
 from runner import MEMORY, Run, collect, column, features, fit, predict, print_table, spread
 from sklearn.base import clone
 from sklearn.metrics import balanced_accuracy_score

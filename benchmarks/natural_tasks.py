@@ -1,13 +1,14 @@
 """Tasks whose shortcuts and shifts nobody planted, from the raw files in SKOOD_DATA.
 
-Images and sentences become the features of a frozen network, which are computed once and kept.
-Tables stay raw frames, with an `encoded` copy for models that take only numbers.
-A task is a list of (train, test) splits, and a seed draws them.
+A task is a list of (train, test) splits, and a seed draws them. `celeba`, `stormfront` and `pacs`
+give the features of a frozen network, which are computed once and kept. The others give raw images,
+texts and frames. A frame has an `encoded` copy, for models that take only numbers.
 """
 
 import io
 import os
 import tarfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ _ADULT_COLUMNS = (
     "age workclass fnlwgt education education-num marital-status occupation relationship race sex "
     "capital-gain capital-loss hours-per-week native-country income"
 )
+_ARTEFACTS = "dark_corner hair gel_border gel_bubble ruler ink patches"
 _TRAINING_SHARE = 0.55
 _kept = Memory(RESULTS / "features", verbose=0).cache
 
@@ -41,6 +43,7 @@ def read(name: str, **options) -> pd.DataFrame:
     return pd.read_csv(Path(os.environ["SKOOD_DATA"], name), **options)
 
 
+@cache
 def read_images(folder: str, width: int, height: int | None = None) -> np.ndarray:
     """Return uint8 images, in the order of the folder's metadata."""
     with tarfile.open(Path(os.environ["SKOOD_DATA"], folder, "images.tar.xz")) as archive:
@@ -136,6 +139,65 @@ def pacs(seed: int) -> list[Split]:
     return [_split(rows, table.domain != name, table.domain == name) for name in DOMAINS]
 
 
+def faces(seed: int) -> list[Split]:
+    """CelebA, as pictures."""
+    table = read("celeba/metadata.csv.gz")
+    rows = Bunch(X=read_images("celeba", 64), y=table.Blond_Hair, group=table.Male)
+    return _at_random(rows, seed)
+
+
+def posts(seed: int) -> list[Split]:
+    """Stormfront, as text."""
+    table = read("hate_stormfront/data.csv.gz", keep_default_na=False)
+    rows = Bunch(X=table.text, y=table.label, group=table.identity, unit=table.post)
+    return _at_random(rows, seed)
+
+
+def identity_words() -> list[str]:
+    path = Path(os.environ["SKOOD_DATA"], "hate_stormfront/identity_words.txt")
+    return path.read_text().splitlines()
+
+
+def pictures(seed: int) -> list[Split]:
+    """PACS, as pictures."""
+    table = read("pacs/metadata.csv.gz")
+    rows = Bunch(X=read_images("pacs", 96), y=table.label, group=table.domain)
+    return [_split(rows, table.domain != name, table.domain == name) for name in DOMAINS]
+
+
+def biographies(seed: int) -> list[Split]:
+    """Surgeon or physician, by gender."""
+    table = read("bios/data.csv.gz")
+    return _at_random(Bunch(X=table.text, y=table.surgeon, group=table.gender), seed)
+
+
+def pronouns() -> list[str]:
+    return ["he", "him", "his", "himself", "mr", "she", "her", "hers", "herself", "ms", "mrs"]
+
+
+def questions(seed: int) -> list[Split]:
+    """Duplicates or not, by whether the two questions share half of their words."""
+    table = read("qqp_paws/data.csv.gz", keep_default_na=False).query("split != 'test_ood'")
+    pairs = table[["sentence1", "sentence2"]].to_numpy()
+    return _at_random(Bunch(X=pairs, y=table.label, group=table.high_overlap), seed)
+
+
+def lesions(seed: int) -> list[Split]:
+    """Melanoma or not, with seven artefacts. Their links hold in one `part`, and reverse in one."""
+    table = read("isic/metadata.csv.gz")
+    rows = Bunch(X=read_images("isic", 168, 126), y=table.melanoma, group=table[_ARTEFACTS.split()])
+    rows.part, rows.scored_by = table[f"trap{seed % 5 + 1}"], table.ruler
+    return [_split(rows, rows.part == "train", rows.part.isin(["val", "test"]))]
+
+
+def brain_scans(seed: int) -> list[Split]:
+    """Autism or not, from the brain's anatomy, at sites that training never sees."""
+    table = read("brain/data.csv.gz")
+    training, measures = draw(table.site, seed), table.drop(columns=["site", "sex", "age", "asd"])
+    rows = _table(measures, training, y=table.asd, group=table.site.astype(str).radd("site "))
+    return [_split(rows, training, ~training)]
+
+
 def draw(units, seed: int) -> np.ndarray:
     """Return a mask of the training rows that keeps each unit whole."""
     distinct, unit = np.unique(units, return_inverse=True)
@@ -153,9 +215,15 @@ def _table(table: pd.DataFrame, training, **labels) -> Bunch:
     return Bunch(X=table, encoded=encoded, **labels)
 
 
-def _split(rows: Bunch, *masks) -> Split:
-    def take(values, mask):
-        return (values if isinstance(values, pd.DataFrame) else np.asarray(values))[mask]
+def take(rows: Bunch, mask) -> Bunch:
+    kept = {k: v if isinstance(v, pd.DataFrame) else np.asarray(v) for k, v in rows.items()}
+    return Bunch(**{k: v[np.asarray(mask)] for k, v in kept.items()})
 
-    train, test = ({k: take(v, np.asarray(mask)) for k, v in rows.items()} for mask in masks)
-    return Bunch(**train), Bunch(**test)
+
+def _split(rows: Bunch, training, test) -> Split:
+    return take(rows, training), take(rows, test)
+
+
+def _at_random(rows: Bunch, seed: int) -> list[Split]:
+    training = draw(rows.get("unit", np.arange(len(rows.y))), seed)
+    return [_split(rows, training, ~training)]

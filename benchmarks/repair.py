@@ -11,7 +11,7 @@ from itertools import product
 import joblib
 import natural_tasks as tasks
 import numpy as np
-from baseline import fit_baseline
+from rivals import fit_baseline
 from runner import RESULTS, Run, arguments, collect, column, print_table, spread
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression

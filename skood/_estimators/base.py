@@ -8,26 +8,29 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from sklearn.base import is_classifier
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 from torch import nn
 
-from skood._estimators.constraints import EXECUTION_PARAMS, SHARED_CONSTRAINTS
+from skood._estimators.constraints import (
+    EXECUTION_PARAMS,
+    SHARED_CONSTRAINTS,
+    check_main_classifier,
+)
 from skood._estimators.export.wrappers import export
 from skood._estimators.params import without_self
 from skood._estimators.plan import Plan
 from skood._estimators.shell import Shell, record_feature_names
 from skood._estimators.storage import without_rare_group_names
-from skood._fitting.learners.base import MainModel
+from skood._fitting.learners.base import Fitted, MainModel
 from skood._fitting.learners.classifier import ClassifierLearner, FittedClassifier
+from skood._fitting.learners.exact import ExactLearner, is_solvable
 from skood._fitting.learners.network import FittedNetwork, NetworkLearner
 from skood._fitting.method import Method, TrainingPlan, outcome_warnings
 from skood._fitting.preprocessing import Preprocessor, preprocessor_of
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
-from skood._fitting.sklearn_models import takes_weights
 from skood._inputs.formats import InputFormat
 from skood._training.callbacks import copy_callbacks
 from skood._training.net import Net
@@ -81,7 +84,7 @@ class BaseClassifier(Shell):
     best_epoch_: int
     validation_mask_: np.ndarray
     logit_offset_: np.ndarray
-    _decision_offset: np.ndarray | None
+    _decision_offset: np.ndarray | None = None
     _input_format: InputFormat
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -219,11 +222,22 @@ class BaseClassifier(Shell):
         return plan
 
     def _train(self, problem: Problem, plan: TrainingPlan) -> None:
-        fitted = self._learner().fit(problem, plan)
+        is_exact = is_solvable(problem, plan) and not self._has_settings_of_epochs
+        learner = ExactLearner(warn=self._warn) if is_exact else self._learner()
+        self._keep(problem, plan, learner.fit(problem, plan))
+
+    def _keep(self, problem: Problem, plan: TrainingPlan, fitted: Fitted) -> None:
         self.__dict__.update(
             plan.outcome.attributes | fitted.attributes, classes_=problem.data.classes
         )
         self._warn_after_fit(problem)
+
+    @property
+    def _has_settings_of_epochs(self) -> bool:
+        of_callbacks = [name for name in self._skorch_params if name.startswith("callbacks")]
+        return bool(
+            self._changed(["max_epochs", "validation_fraction", "callbacks", *of_callbacks])
+        )
 
     def _settings(self) -> Settings:
         return self._from_params(Settings, skorch_params=self._skorch_params)
@@ -248,11 +262,7 @@ class BaseClassifier(Shell):
             self._refuse(["gradient_accumulation"], "has one batch to work on with batch_size=-1")
         if (estimator := self._main_classifier) is None:
             return
-        if not (is_classifier(estimator) and takes_weights(estimator, may_forward=True)):
-            raise ValueError(
-                f"estimator must be a classifier whose fit takes sample_weight, or a Pipeline that "
-                f"ends with one. {type(estimator).__name__} is neither."
-            )
+        check_main_classifier(estimator)
         names = ["module", *_FOR_NETWORKS, *self._skorch_params]
         if self.freeze_backbone:  # The module then gives the classifier its features.
             names = [name for name in names if name.partition("__")[0] != "module"]
@@ -300,6 +310,7 @@ class BaseClassifier(Shell):
             net.preprocessor,
             batch_size=None if self.batch_size in ("auto", -1) else int(self.batch_size),
             memory=self.memory if self.freeze_backbone else None,
+            decision_offset=self._decision_offset,
         )
 
     def _with_network(self) -> Self:

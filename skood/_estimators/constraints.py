@@ -5,8 +5,10 @@ from os import PathLike
 from typing import Any
 
 import torch
+from sklearn.base import is_classifier
 from torch import nn
 
+from skood._fitting.sklearn_models import takes_weights
 from skood._inputs.images.arrays import CHANNEL_AXIS_CONSTRAINT
 from skood._training.execution import PRECISIONS
 from skood._utils.sklearn_private import HasMethods, Interval, Options, StrOptions
@@ -53,6 +55,14 @@ SHARED_CONSTRAINTS: dict[str, list] = {
     "random_state": ["random_state"],
     "verbose": ["verbose"],
 }
+
+
+def check_main_classifier(estimator: Any) -> None:
+    if not (is_classifier(estimator) and takes_weights(estimator, may_forward=True)):
+        raise ValueError(
+            f"estimator must be a classifier whose fit takes sample_weight, or a Pipeline that "
+            f"ends with one. {type(estimator).__name__} is neither."
+        )
 
 
 def check_biased_model(params: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from skood._estimators.base import BaseClassifier
 from skood._estimators.constraints import check_biased_model
 from skood._estimators.params import without_self
+from skood._fitting.learners.base import Fitted
 from skood._fitting.method import TrainingPlan
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
@@ -38,9 +39,9 @@ class EnvironmentClassifier(BaseClassifier):
             )
         return super()._prepared(problem)
 
-    def _train(self, problem: Problem, plan: TrainingPlan) -> None:
+    def _keep(self, problem: Problem, plan: TrainingPlan, fitted: Fitted) -> None:
         self.environments_ = problem.data.environment_names
-        super()._train(problem, plan)
+        super()._keep(problem, plan, fitted)
 
 
 def _dealt(data: Data, count: int, seed: Seed) -> Data:

@@ -31,7 +31,7 @@ from skood._training.callbacks import live_objects
 from skood._training.net import Net
 from skood._utils.messages import warn_caller
 from skood._utils.pickling import on_cpu, picklable, reparametrized
-from skood.modules import MLP, ConvNet
+from skood.modules import MLP, BagOfWords, ConvNet
 from skood.modules._encoders import FrozenPairNetwork, FrozenTextNetwork, TextNetwork
 from skood.modules._loading.loaded import seal, unseal
 from skood.modules._pretrained import ImageNetwork, PooledImageNetwork, PretrainedNetwork
@@ -159,6 +159,8 @@ def _load_format(form: dict[str, Any]) -> InputFormat:
 def _store_module(module: nn.Module, built_here: bool) -> Any:
     if isinstance(module, PretrainedNetwork):
         return {"pretrained": module.kind, **module._to_files()}
+    if isinstance(module, BagOfWords):
+        return {"bag": True, **module._to_files()}
     # An instance of a default network that the user passed in may have been altered.
     if not (built_here and type(module) in _DEFAULT_NETWORKS.values()):
         return picklable(module)
@@ -171,6 +173,8 @@ def _load_module(stored: Any) -> nn.Module:
         return reparametrized(stored)
     if "pretrained" in stored:
         return _PRETRAINED_NETWORKS[stored["pretrained"]]._from_files(stored)
+    if "bag" in stored:
+        return BagOfWords._from_files(stored)
     # On the meta device nothing is initialised, so the global generator is not drawn from.
     with torch.device("meta"):
         module = _DEFAULT_NETWORKS[stored["name"]](**stored["config"])

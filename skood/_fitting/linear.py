@@ -1,4 +1,4 @@
-"""Any kind of rows as a table, and a quick linear model, for the methods that infer groups."""
+"""Any kind of rows as a table, and a quick ridge regression, for the methods that infer groups."""
 
 import numpy as np
 import torch

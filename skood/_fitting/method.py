@@ -92,7 +92,8 @@ class TrainingPlan:
     """How to train the main model, which by default is ERM. Users get its loss, as a `Plan`.
 
     `factors` multiply the rows' weights. `extras`, such as "offset" and "group", reach the
-    objective with each batch. `rule` ranks the epochs if it can, and otherwise the validation loss
+    objective with each batch. An exact linear model fits any `covariates` in place of the offset.
+    `rule` ranks the epochs if it can, and otherwise the validation loss
     does, both under `validation_balance`. A plan with `sampling` says in `shuffled` how to minimise
     the same loss without it. `evens_classes` says that the plan counts the classes equally by
     itself, and `outcome` how the method came to it.
@@ -107,8 +108,14 @@ class TrainingPlan:
     rule: Rule | None = WORST_GROUP
     sampling: EvenSampling | None = None
     shuffled: "TrainingPlan | None" = None
+    covariates: np.ndarray | None = None
     evens_classes: bool = False
     outcome: Outcome = field(default_factory=Outcome)
+
+    @property
+    def is_weighted_cross_entropy(self) -> bool:
+        """Whether nothing but fixed weights and offsets sets the loss apart from ERM's."""
+        return type(self.objective) is Objective and self.sampling is None
 
 
 @dataclass(frozen=True, kw_only=True)

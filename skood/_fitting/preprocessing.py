@@ -14,7 +14,9 @@ from skood._inputs.images.scale import Scale
 from skood._inputs.rows import PlainRows
 from skood._inputs.text.rows import TextRows
 from skood._inputs.text.tokens import Tokenizer
+from skood._training.trainer import Trainer
 from skood.corruptions._corruption import augmentation_transforms
+from skood.modules import BagOfWords
 from skood.modules._encoders import TextNetwork
 from skood.modules._loading.models import PretrainedImages, PretrainedText
 
@@ -34,13 +36,13 @@ class Preprocessor:
 
 
 def prepare_for_module(
-    rows: PlainRows, input_format: InputFormat, module: Any, image_size: Any, augment: Any
+    rows: PlainRows, input_format: InputFormat, trainer: Trainer, image_size: Any, augment: Any
 ) -> tuple[PlainRows, Preprocessor]:
-    """Return the training rows as `module` takes them, and the preprocessor of all that follow."""
-    tokenizer = None
-    if isinstance(module, PretrainedText):
+    """Return the training rows as the module takes them, and the preprocessor of later ones."""
+    module, tokenizer = trainer.module, None
+    if isinstance(module, PretrainedText) or module is BagOfWords:
         assert isinstance(rows, TextRows)
-        tokenizer = module.tokenizer
+        tokenizer = trainer.module_params["tokenizer"] if module is BagOfWords else module.tokenizer
         rows = rows.tokenized(tokenizer, "X")
     elif isinstance(input_format, ImageFormat):
         assert isinstance(rows, ImageRows)
@@ -85,5 +87,5 @@ def _as_size(image_size: Any) -> tuple[int, int]:
 def preprocessor_of(input_format: InputFormat, network: Any) -> Preprocessor:
     """Return the preprocessor of a trained network, which for text has its own tokenizer."""
     return Preprocessor(
-        input_format, network.tokenizer if isinstance(network, TextNetwork) else None
+        input_format, network.tokenizer if isinstance(network, TextNetwork | BagOfWords) else None
     )

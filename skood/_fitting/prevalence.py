@@ -8,7 +8,7 @@ from it. So the offsets are fitted: the mean probability of each class must come
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from scipy.special import logsumexp, softmax
 from threadpoolctl import threadpool_limits
 
@@ -33,6 +33,24 @@ class Scored(NamedTuple):
         """Scale each class's total weight to its share, if it has any rows."""
         totals = np.bincount(self.y, self.weight, len(shares))
         return self._replace(weight=self.weight * shares[self.y] / totals[self.y])
+
+    def loss(self) -> float:
+        """Return the weighted mean cross-entropy."""
+        columns = np.ascontiguousarray(self.logits.T)  # numpy is slow along a short last axis.
+        columns = columns - columns.max(axis=0)
+        losses = np.log(np.exp(columns).sum(axis=0)) - columns[self.y, np.arange(len(self.y))]
+        return float(np.average(losses, weights=self.weight))
+
+    def best_scale(self) -> float:
+        """Return the factor on the logits that calibrates them. It changes no decision."""
+        # One row's worth of doubt keeps it finite when no row is wrong.
+        gaps = self.logits[np.arange(len(self.y)), self.y] - self.logits.mean(axis=1)
+        doubt = np.average(gaps, weights=self.weight) / len(self.y)
+
+        def loss(power: float) -> float:
+            return self._replace(logits=10**power * self.logits).loss() + 10**power * doubt
+
+        return 10 ** minimize_scalar(loss, bounds=(-1, 3), options={"xatol": 0.01}).x
 
 
 def offsets_by_bayes(data: Data) -> np.ndarray:

@@ -78,7 +78,7 @@ class Problem:
             rows = read_array(X, "X")
             input_format = ArrayFormat(shape=rows.shape)
         rows, preprocessor = prepare_for_module(
-            rows, input_format, trainer.module, settings.image_size, settings.augment
+            rows, input_format, trainer, settings.image_size, settings.augment
         )
         validation = _read_validation(X_val, of_validation, preprocessor, data.classes)
         n_validation_rows = None if validation is None else len(validation)

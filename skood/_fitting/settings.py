@@ -25,8 +25,9 @@ from skood._training.processes import ALONE, Processes
 from skood._training.trainer import Trainer
 from skood._utils.device import advising_on_memory, resolve_device
 from skood._utils.seeding import Seed
+from skood.modules import BagOfWords
 from skood.modules._building import explaining_batch_norm, is_default
-from skood.modules._loading.models import Pretrained, find_pretrained
+from skood.modules._loading.models import Pretrained, find_pretrained, tokenizer_for_bag
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,8 +82,11 @@ class Settings:
             return Trainer(len(classes), device, self.verbose, average_weights=True)
 
         params = {k.removeprefix("module__"): v for k, v in self._params_of("module").items()}
-        module = find_pretrained(self.module, params, rows, classes, self.freeze_backbone)
-        module = module or self.module
+        module = self.module
+        if module is BagOfWords:
+            params = {"tokenizer": tokenizer_for_bag(params, rows)}
+        else:
+            module = find_pretrained(module, params, rows, classes, self.freeze_backbone) or module
         if self.freeze_backbone and is_default(module):
             raise ValueError(
                 "freeze_backbone=True needs a pretrained module, as the default networks start "

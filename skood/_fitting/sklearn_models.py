@@ -63,11 +63,12 @@ def takes_weights(classifier: Any, may_forward: bool = False) -> bool:
 
 def fit_weighted(classifier: Any, X: Any, y: np.ndarray, weight: np.ndarray | None) -> None:
     """Fit, with `weight` for the last step if `classifier` is a Pipeline."""
+    if isinstance(classifier, HistGradientBoostingClassifier):
+        weight = None if weight is None or (weight == 1).all() else weight
+        X = _for_boosting(X, None if weight is None else classifier.max_bins)
     params = {} if weight is None else {_last_step(classifier)[0] + "sample_weight": weight}
     # Under routing, every step that could take weights would have to say whether it wants them.
     routing = {"enable_metadata_routing": False} if params else {}
-    if isinstance(classifier, HistGradientBoostingClassifier):
-        X = _without_empty_columns(X)
     with config_context(**routing), _passing_on_ctrl_c():
         classifier.fit(X, y, **params)
 
@@ -104,6 +105,15 @@ def proba_of_all_classes(classifier: Any, X: Any, classes: np.ndarray) -> np.nda
     widened = np.zeros((len(proba), len(classes)))
     widened[:, np.searchsorted(labels_for_sklearn(classes), classifier.classes_)] = proba
     return widened
+
+
+def decisions_of_all_classes(classifier: Any, X: Any, classes: np.ndarray) -> np.ndarray:
+    """Return `decision_function` as logits, with minus infinity for the classes it never met."""
+    scores = classifier.decision_function(X)
+    logits = np.full((len(scores), len(classes)), -np.inf)
+    known = np.searchsorted(labels_for_sklearn(classes), classifier.classes_)
+    logits[:, known] = np.c_[-scores, scores] / 2 if scores.ndim == 1 else scores
+    return logits
 
 
 def for_transformer(transformer: Any, rows: Rows, positions: np.ndarray) -> Any:
@@ -239,17 +249,32 @@ def _unread_for_boosting(rows: Rows, positions: np.ndarray, booster: Any) -> Any
     return take_rows(with_columns(frame, changed, list(changed.values())), positions)
 
 
-def _without_empty_columns(X: Any) -> Any:
-    """Gradient boosting fails on a column with no number. It ignores one of zeros."""
+def _for_boosting(X: Any, max_bins: int | None) -> Any:
+    """Fill a column that has no number, on which boosting fails, and round any to `max_bins`.
+
+    Binning weighted rows itself takes scikit-learn many times as long as growing the trees.
+    """
+
+    def changed(values: np.ndarray) -> np.ndarray:
+        known = values[np.isfinite(values)]
+        if np.isnan(values).all():
+            return np.zeros_like(values)
+        if max_bins is None or len(np.unique(known)) <= max_bins:
+            return values
+        levels = np.unique(np.quantile(known, np.linspace(0, 1, max_bins - 2), method="nearest"))
+        nearest = levels[(levels[:-1] / 2 + levels[1:] / 2).searchsorted(values)]
+        return np.where(np.isfinite(values), nearest, values)
+
     if not is_frame(X):
-        is_dense = isinstance(X, np.ndarray) and X.dtype.kind == "f"
-        return np.where(np.isnan(X).all(axis=0), 0, X) if is_dense else X
-    zeros = {
-        place: series_like(cells.column, np.zeros(len(X)), keep_dtype=False)
-        for place, cells in enumerate(cells_by_column(X, "X"))
-        if not cells.is_declared and cells.kind is None
+        is_dense = isinstance(X, np.ndarray) and X.dtype.kind in "fiu"
+        return np.apply_along_axis(changed, 0, X) if is_dense else X
+    columns = {
+        place: series_like(c.column, changed(c.quantities("numbers").values), keep_dtype=False)
+        for place, c in enumerate(cells_by_column(X, "X"))
+        if not c.is_declared
+        and (c.kind is None or (max_bins and c.is_typed and c.kind == "numbers"))
     }
-    return with_columns(X, zeros, list(zeros.values())) if zeros else X
+    return with_columns(X, columns, list(columns.values())) if columns else X
 
 
 def _categories(cells: Cells, column: Column, booster: Any) -> Any:

@@ -38,11 +38,14 @@ class BiasedModelMethod(Method):
         """Return the method's weights or loss, given a biased model that is better than chance."""
 
     def plan(self, problem: Problem) -> TrainingPlan:
-        return self.plan_given(*infer_nuisance(problem))
+        problem, inferences = infer_nuisance(problem)
+        return self.plan_with(self.fit_bias(problem), problem, inferences)
 
-    def plan_given(self, problem: Problem, inferences: list[Inference]) -> TrainingPlan:
-        """Plan for a problem whose missing nuisance values the `inferences` have filled in."""
-        if (bias := self._fit_bias(problem)) is None:
+    def plan_with(
+        self, bias: Bias | None, problem: Problem, inferences: list[Inference]
+    ) -> TrainingPlan:
+        """Plan with a biased model that is already fitted, which other methods may share."""
+        if bias is None:
             return self._without_biased_model(problem)
         if problem.trainer.verbose:
             for inference in inferences:
@@ -69,7 +72,7 @@ class BiasedModelMethod(Method):
             self._add_biased_network(plan, problem)
         return plan
 
-    def _fit_bias(self, problem: Problem) -> Bias | None:
+    def fit_bias(self, problem: Problem) -> Bias | None:
         """Return None if the biased model would be just another copy of the main one."""
         if self._sees_whole_rows(problem.data):
             return None

@@ -48,10 +48,10 @@ class JTT(BiasedModelMethod):
         factors = np.where(errors, upweight[data.y], 1.0)
         return TrainingPlan(factors=truncate(factors * class_corrections(factors, data), data))
 
-    def _fit_bias(self, problem: Problem) -> Bias | None:
+    def fit_bias(self, problem: Problem) -> Bias | None:
         """With no shortcut to show it, this is vanilla JTT: the main model, briefly trained."""
         if not self._sees_whole_rows(problem.data):
-            return super()._fit_bias(problem)
+            return super().fit_bias(problem)
         # A classifier cannot be stopped before it fits the rows, so it is judged on others.
         cv = (None if problem.estimator is None else 5) if isinstance(self.cv, str) else self.cv
         trainer = replace(problem.trainer, is_plain=True)

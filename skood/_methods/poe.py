@@ -11,9 +11,11 @@ from skood._estimators.constraints import at_least
 from skood._estimators.families import BiasedModelClassifier
 from skood._fitting.bias.calibration import Bias
 from skood._fitting.method import TrainingPlan
+from skood._fitting.weights import class_corrections
 from skood._methods.biased_model import BiasedModelMethod
 from skood._training.batches import Inputs
 from skood._training.objective import Objective
+from skood._utils.sklearn_private import StrOptions
 
 
 def _offset(biased_logits: Any, log_prior: Any, alpha: float) -> Any:
@@ -40,13 +42,23 @@ class ProductOfExperts(Objective):
 class PoE(BiasedModelMethod):
     switched_off_by = {"alpha": 0}
     alpha: float = 1.0
+    adjustment: str = "offsets"
 
     def adjust(self, bias: Bias) -> TrainingPlan:
-        prior = bias.data.prior
+        data, prior = bias.data, bias.data.prior
         if self.joint:
             return TrainingPlan(ProductOfExperts(self.alpha, prior))
         offset = _offset(np.float32(bias.log_proba), np.float32(np.log(prior)), self.alpha)
-        return TrainingPlan(extras={"offset": offset})
+        if self.adjustment == "half":
+            # The other half is in the root of NURD's weights. The optimum stays the same.
+            factors = bias.independence_factors() ** (self.alpha / 2)
+            factors *= class_corrections(factors, data)
+            return TrainingPlan(factors=factors, extras={"offset": offset / 2})
+        plan = TrainingPlan(extras={"offset": offset})
+        if self.adjustment == "covariates":
+            columns = offset[:, 1:] - offset[:, :1] if bias.columns is None else bias.columns
+            plan.covariates = columns - np.average(columns, axis=0, weights=data.weight)
+        return plan
 
 
 class PoEClassifier(BiasedModelClassifier):
@@ -62,6 +74,11 @@ class PoEClassifier(BiasedModelClassifier):
         The biased model, as in :class:`NURDClassifier`.
     alpha : float, default=1.0
         The factor on the biased model's logits; 0 is ERM.
+    adjustment : {"offsets", "half", "covariates"}, default="offsets"
+        "offsets" adds the biased model's logits. "half" adds half of them, and weights the rows by
+        the square root of NURD's weights. "covariates" fits the nuisance's effect together with the
+        model, and leaves it out to predict. Only an exact linear model can, such as the head on a
+        frozen backbone. A network that trains by epochs, and `plan`, use the offsets in its place.
     joint : bool, default=False
         Take the biased model's output from a network that trains beside the main one, as
         published. The cross-fitted one then only chooses the epoch and fills the attributes.
@@ -104,7 +121,10 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
     """
 
     _method = PoE
-    _parameter_constraints = {"alpha": [at_least(0)]}
+    _parameter_constraints = {
+        "alpha": [at_least(0)],
+        "adjustment": [StrOptions({"offsets", "half", "covariates"})],
+    }
 
     def __init__(
         self,
@@ -116,6 +136,7 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         cv: Any = "auto",
         memory: Any = None,
         alpha: float = 1.0,
+        adjustment: str = "offsets",
         joint: bool = False,
         max_epochs: int | str = "auto",
         lr: float | str = "auto",
@@ -140,3 +161,10 @@ gradient_accumulation, compile, distributed, checkpoint_dir, random_state, verbo
         **skorch_params: Any,
     ) -> None:
         self._store(locals())
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self.joint:
+            self._refuse(["adjustment"], "needs a biased model that is fitted first, unlike joint")
+        if self.adjustment == "covariates" and self.alpha != 0:
+            self._refuse(["alpha"], "scales offsets, whereas the covariates' effect is fitted")

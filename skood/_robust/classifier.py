@@ -7,27 +7,29 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.utils import Tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from skood._estimators.base import BaseClassifier
-from skood._estimators.constraints import AUTO, SHARED_CONSTRAINTS, TRANSFORM
+from skood._estimators.constraints import AUTO, SHARED_CONSTRAINTS, TRANSFORM, check_main_classifier
 from skood._estimators.export.wrappers import export
 from skood._estimators.shell import Shell, record_feature_names
 from skood._estimators.storage import without_rare_group_names
 from skood._fitting.learners.base import MainModel
+from skood._fitting.learners.exact import ExactLearner
 from skood._fitting.learners.network import NetworkLearner
 from skood._fitting.method import outcome_warnings
 from skood._fitting.problem import Problem
 from skood._fitting.settings import Settings
-from skood._robust.main_models import network_params
+from skood._robust.main_models import main_models, network_params
 from skood._robust.proposals import Proposal, proposal_steps
 from skood._robust.report import RobustReport
-from skood._robust.selection import select
+from skood._robust.selection import Selection, select
 from skood._utils.messages import progress_bar
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import check_constraints
+from skood.corruptions import KeepWords
 from skood.modules._loading.models import DEFAULT_ENCODER
 
 
@@ -36,18 +38,24 @@ class RobustClassifier(Shell):
 
     You may know nothing, a few rows' nuisance, a corruption, or every row's group. Each method that
     this allows is tried beside plain training, with the classes counted equally. All are scored on
-    the same held-out rows, and the simplest one that is not clearly beaten trains on all the rows.
-    `report_` says what was found, and what the choice gained and cost. Told nothing, it gives up at
-    most one point of balanced accuracy on those rows.
+    the same held-out rows, and the best trains on all the rows. `report_` says what was found, and
+    what the choice gained and cost. Told nothing, it gives up at most one point of balanced
+    accuracy on those rows.
 
-    `predict` counts the classes equally, and `predict_proba` keeps their prevalence.
+    `predict` counts the classes equally, with a threshold that is placed for the worst group if a
+    shortcut was named. `predict_proba` keeps the classes' prevalence.
 
     Parameters
     ----------
     module : torch module, its class, or a Hugging Face model, default=None
         As in :class:`ERMClassifier`. With None, photos get "facebook/dinov2-small", and text gets
-        "sentence-transformers/all-MiniLM-L6-v2". Images under 48 pixels a side get
-        :class:`~skood.modules.ConvNet`. Tables get a linear model, a network or boosted trees.
+        "sentence-transformers/all-MiniLM-L6-v2" or a :class:`~skood.modules.BagOfWords`. Images
+        under 48 pixels a side get :class:`~skood.modules.ConvNet`. Tables get a linear model, a
+        network or boosted trees.
+    estimator : classifier, default=None
+        Your own scikit-learn classifier or pipeline, as the only model to try. It must take
+        `sample_weight`, and have `predict_proba` or `decision_function`. Given photos or text that
+        it cannot read itself, it gets the features of `module`.
     biased_transform : transformer or list of them, default=None
         Corruptions that destroy the real signal and keep the shortcut, such as
         :class:`~skood.corruptions.KeepWords`. Each is tried. None is ever used unless it is here.
@@ -76,8 +84,9 @@ class RobustClassifier(Shell):
     Attributes
     ----------
     best_estimator_ : estimator
-        The fitted :class:`ERMClassifier`, :class:`NURDClassifier`, :class:`BLOODClassifier` or
-        :class:`XRMClassifier` that makes the predictions.
+        The fitted :class:`ERMClassifier`, :class:`NURDClassifier`, :class:`PoEClassifier`,
+        :class:`BLOODClassifier` or :class:`XRMClassifier` that makes the predictions. A clone of it
+        trains by the same method, but chooses its own penalty and places no threshold.
     report_ : report
         What was known, found, tried and chosen. It prints, shows in a notebook, and has a `plot`
         method. docs/robust.md lists its attributes.
@@ -99,8 +108,8 @@ class RobustClassifier(Shell):
     >>> X = np.c_[rng.normal(2 * y), ward]
     >>> known = np.where(np.arange(400) < 200, ward, np.nan)
     >>> model = RobustClassifier(random_state=0).fit(X, y, nuisance=known)
-    >>> model.report_.method
-    'NURD on the nuisance'
+    >>> model.report_.method.endswith("on the nuisance")
+    True
     """
 
     __metadata_request__fit = {"groups": True, "nuisance": True, "split_groups": True}
@@ -108,7 +117,7 @@ class RobustClassifier(Shell):
     _parameter_constraints = {
         **{
             name: SHARED_CONSTRAINTS[name]
-            for name in ("module", "image_size", "memory", "device", "random_state")
+            for name in ("module", "estimator", "image_size", "memory", "device", "random_state")
         },
         "biased_transform": [*TRANSFORM, list, tuple],
         "freeze_backbone": [AUTO, "boolean"],
@@ -117,6 +126,7 @@ class RobustClassifier(Shell):
     }
 
     module: Any
+    estimator: Any
     biased_transform: Any
     freeze_backbone: bool | str
     image_size: int | tuple[int, int] | str
@@ -133,6 +143,7 @@ class RobustClassifier(Shell):
         self,
         module: Any = None,
         *,
+        estimator: Any = None,
         biased_transform: Any = None,
         freeze_backbone: bool | str = "auto",
         image_size: int | tuple[int, int] | str = "auto",
@@ -196,7 +207,7 @@ class RobustClassifier(Shell):
         check_is_fitted(self)
         if not hasattr(self.best_estimator_, "net_"):
             raise ValueError(
-                "There is no network to export, as boosted trees were chosen. They are in "
+                f"There is no network to export, as the {self.report_.model} took its place, in "
                 "best_estimator_.estimator_. For a network, fit "
                 "clone(best_estimator_).set_params(estimator=None)."
             )
@@ -207,38 +218,60 @@ class RobustClassifier(Shell):
         prints_epochs = int(self.verbose not in ("auto", 0, 1))
         settings = Settings(
             module=self.module,
+            estimator=self.estimator,
             image_size=self.image_size,
             device=self.device,
             verbose=prints_epochs,
             skorch_params=self._skorch_params,
         )
         with settings.fitting(seed):
-            read = settings.read_rows(X)
-        of_network = network_params(self.module, self.freeze_backbone, *read)
+            is_for_module = self.module is not None
+            read = replace(settings, freeze_backbone=is_for_module).read_rows(X)
+        params = network_params(self.module, self.estimator, self.freeze_backbone, *read)
         if not isinstance(self.image_size, str):
-            of_network["image_size"] = self.image_size
-        settings = replace(settings, **of_network)
+            params["image_size"] = self.image_size
+        settings = replace(settings, **params)
+        if self.estimator is not None:
+            params["estimator"] = self.estimator
+            if not settings.freeze_backbone:
+                self._refuse(
+                    ["module", *self._skorch_params],
+                    "is of no use to estimator, unless it is frozen",
+                )
         with settings.fitting(seed):
             problem = Problem.read(X, y, settings, seed, already_read=read, **arguments)
             record_feature_names(self, X, None, problem)
             problem = without_rare_group_names(problem).with_class_weight("auto")
             problem = self._prepared(problem, settings)
             proposals = self._proposals(problem)
-            chosen, self.report_, doubts = select(problem, proposals, self.n_jobs, self.verbose)
-            self._warn(*doubts)
-            if self.module is None and settings.freeze_backbone:
-                backbone = settings.module or DEFAULT_ENCODER
-                self.report_.notes.append(f"The last layer reads the features of {backbone}.")
-
-            best = chosen.unfitted(
-                of_network | self._skorch_params,
-                memory=self.memory,
-                device=self.device,
-                random_state=self.random_state,
-            )
-            record_feature_names(best, X, None, problem)
-            best._train(*chosen.task(problem))
+            models = main_models(problem, params | self._skorch_params, self._named_words)
+            selection = select(problem, models, proposals, self.n_jobs, self.verbose)
+            self._warn(*selection.doubts)
+            self.report_, best = selection.report, self._trained(selection, X)
+        if self.module is None and best.freeze_backbone:
+            backbone = settings.module or DEFAULT_ENCODER
+            self.report_.notes.append(f"The {self.report_.model} reads the features of {backbone}.")
         self.best_estimator_, self.classes_ = best, best.classes_
+
+    def _trained(self, selection: Selection, X: Any) -> BaseClassifier:
+        """Train the chosen candidate on all the rows, and give it its threshold."""
+        candidate, _, threshold, choice = selection.chosen
+        best = candidate.unfitted(
+            memory=self.memory, device=self.device, random_state=self.random_state
+        )
+        problem, plan = candidate.task()
+        record_feature_names(best, X, None, problem)
+        if choice and selection.trials:
+            choice = choice if threshold is None else choice._replace(threshold=threshold)
+            model = selection.trials.linear_model(candidate.model)
+            best._keep(
+                problem, plan, ExactLearner(warn=best._warn).finish(problem, plan, model, choice)
+            )
+        else:
+            best._train(problem, plan)
+            if threshold is not None:
+                best._decision_offset = threshold
+        return best
 
     def _prepared(self, problem: Problem, settings: Settings) -> Problem:
         """Raise for whatever would fail later, before time is spent on features."""
@@ -251,7 +284,8 @@ class RobustClassifier(Shell):
             problem = problem.on_features(self.memory)
             assert problem.backbone is not None
             problem.backbone.shows_progress = self.verbose
-        NetworkLearner(warn=self._warn).prepare(problem)
+        if problem.estimator is None:
+            NetworkLearner(warn=self._warn).prepare(problem)
         return problem
 
     def _proposals(self, problem: Problem) -> list[Proposal]:
@@ -272,6 +306,11 @@ class RobustClassifier(Shell):
         given = self.biased_transform
         return list(given) if isinstance(given, list | tuple) else [given] * (given is not None)
 
+    @property
+    def _named_words(self) -> list[str]:
+        lists = [each.words for each in self._transforms if isinstance(each, KeepWords)]
+        return sorted({str(word) for words in lists for word in words})
+
     def _check_params(self) -> None:
         self._check_skorch_params()
         check_constraints(self)
@@ -280,6 +319,13 @@ class RobustClassifier(Shell):
                 f"RobustClassifier takes no {others[0]}, as it trains each candidate with the "
                 "default settings. Set it on a clone of best_estimator_."
             )
+        if (estimator := self.estimator) is not None:
+            check_main_classifier(estimator)
+            if not (hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")):
+                raise ValueError(
+                    "estimator must have predict_proba or decision_function, for its threshold to "
+                    f"be placed. {type(estimator).__name__} has neither."
+                )
         for each in self._transforms:
             if isinstance(each, type) or not (hasattr(each, "fit") and hasattr(each, "transform")):
                 raise ValueError(
@@ -299,6 +345,9 @@ class RobustClassifier(Shell):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
         tags.input_tags.allow_nan = self.module is None
+        if self.module is None and hasattr(self.estimator, "__sklearn_tags__"):
+            inner = get_tags(self.estimator).input_tags
+            tags.input_tags.allow_nan, tags.input_tags.sparse = inner.allow_nan, inner.sparse
         return tags
 
     def __getstate__(self) -> dict[str, Any]:

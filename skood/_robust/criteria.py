@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skood._evaluation.cells import Cells
 from skood._inputs.data import Data
 
 # With fewer held-out rows, a group would be the worst by luck.
@@ -27,10 +28,13 @@ class Group(NamedTuple):
 class Criterion(NamedTuple):
     """A score for any model: the worst group's accuracy or, given a `weight`, a weighted accuracy.
 
+    The `groups` are those that a report shows. The choice goes by the `Cells` of the rows' `codes`.
     `are_inferred` says that the groups are a model's guess, and not the user's word.
     """
 
     groups: list[Group]
+    codes: np.ndarray
+    are_flags: bool = False
     weight: np.ndarray | None = None
     are_inferred: bool = False
     name: str = "the accuracy of the worst group"
@@ -38,6 +42,10 @@ class Criterion(NamedTuple):
     @property
     def is_worst_group(self) -> bool:
         return self.weight is None
+
+    def cells(self, held: np.ndarray, data: Data) -> Cells:
+        weight = data.weight if self.weight is None else self.weight
+        return Cells(data.y[held], self.codes[held], weight[held], self.are_flags)
 
 
 def by_value(codes: np.ndarray, names: Sequence[str], data: Data) -> Iterator[Group]:
@@ -71,8 +79,8 @@ def by_flag(flags: np.ndarray, off: str, on: str, data: Data) -> Iterator[Group]
 
 def by_class(data: Data) -> Criterion:
     """Return the criterion that needs no knowledge, which is the balanced accuracy."""
-    groups = list(by_value(np.zeros_like(data.y), [""], data))
-    return Criterion(groups, data.weight, name="the accuracy with the classes counted equally")
+    codes, name = np.zeros_like(data.y), "the accuracy with the classes counted equally"
+    return Criterion(list(by_value(codes, [""], data)), codes, weight=data.weight, name=name)
 
 
 def distinct(groups: list[Group]) -> list[Group]:

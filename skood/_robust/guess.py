@@ -5,12 +5,10 @@ But near ERM, the rows that contradict it gain fast while the average barely mov
 strength learns about the same as a blend of its logits and ERM's, so blends show how far to go.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from skood._evaluation.gains import Worst, gain
-from skood._methods.xrm import CAUTIOUS_STRENGTH
+from skood._methods.xrm import CAUTIOUS_STRENGTH, weakened
 from skood._robust.criteria import Criterion
 from skood._robust.proposals import Proposal
 from skood._robust.scoring import CLEAR, plainest_unbeaten
@@ -39,7 +37,7 @@ def note_on_the_guess(chosen: Candidate) -> str:
             "nothing clear. If you know that it is a shortcut, pass it as nuisance=."
         )
     return (
-        f"XRM goes {chosen.proposal.params['strength']:.0%} of the way to cancelling the pattern, "
+        f"XRM goes {chosen.adjustment.params['strength']:.0%} of the way to cancelling the pattern, "
         "which costs at most one point of balanced accuracy. Nothing here shows that this helps, "
         "as the pattern may be real signal. To see what it is, look at the rows that "
         "best_estimator_.inferred_groups_ marks."
@@ -47,24 +45,26 @@ def note_on_the_guess(chosen: Candidate) -> str:
 
 
 def _add_strongest_affordable(guess: Proposal, trials: Trials) -> None:
-    weight = trials.problem.data.weight
+    data, weight = trials.data, trials.data.weight
     accuracy = trials.held_out().for_choice().accuracy(weight)
     plain = plainest_unbeaten(accuracy, accuracy, trials.ranks, _affordable(accuracy))
     budget = _MAX_COST - (max(each.value for each in accuracy) - accuracy[plain].value)
-    model, plain_logits = trials.candidates[plain].model, trials.logits[plain]
+    plainest = trials.done[plain]
 
     strength = CAUTIOUS_STRENGTH
     for number in range(_MAX_TRIALS):
-        candidate = Candidate(model, replace(guess, params={"strength": strength}))
-        (logits,) = trials.logits_of([candidate])
+        adjustment = guess.adjustments[0]._replace(
+            params={"strength": strength}, plan=weakened(guess.plan, strength, data)
+        )
+        (trial,) = trials.run([Candidate(plainest.candidate.model, adjustment, guess)])
         shares = np.linspace(0, 1, round(strength / _STEP) + 1)
-        blends = trials.held_out([(1 - s) * plain_logits + s * logits for s in shares])
+        blends = trials.held_out([(1 - s) * plainest.logits + s * trial.logits for s in shares])
         unblended, *blended = blends.for_choice().accuracy(weight)
         costs = [gain(unblended, each, CLEAR) for each in blended]
         # A strength that was chosen for a cost that is low by luck would cost more on new rows.
         is_safe = [cost.high <= budget for cost in costs]
         if is_safe[-1] or (number > 0 and costs[-1].value <= budget):
-            trials.add([candidate], [logits])
+            trials.done.append(trial)
             return
         if not (n_steps := is_safe.index(False)):
             return

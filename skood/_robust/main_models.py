@@ -1,7 +1,7 @@
-"""The models `RobustClassifier` trains: a backbone for photos and text, and three for tables."""
+"""The models `RobustClassifier` trains: a backbone for photos, and several for text and tables."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -9,13 +9,18 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import nn
 
+from skood._fitting.linear_model import is_linear
 from skood._fitting.problem import Problem
+from skood._fitting.sklearn_models import reads_strings_itself
 from skood._inputs.containers import is_frame
 from skood._inputs.formats import ImageFormat, InputFormat, TextFormat
 from skood._inputs.rows import Rows
 from skood._inputs.tables.rows import SparseRows, TableRows
+from skood._inputs.text.rows import TextRows
 from skood._utils.sklearn_private import is_unknown_frame
+from skood.modules import BagOfWords
 from skood.modules._building import gets_table_network
+from skood.modules._loading.models import FETCHING_PARAMS, tokenizer_for_bag
 
 # docs/results.md has the measurements behind this choice.
 PHOTO_BACKBONE = "facebook/dinov2-small"
@@ -29,10 +34,12 @@ _MAX_CATEGORIES_TO_BOOST = 255
 
 
 def network_params(
-    module: Any, freeze_backbone: bool | str, rows: Rows, found: InputFormat
+    module: Any, estimator: Any, freeze_backbone: bool | str, rows: Rows, found: InputFormat
 ) -> dict[str, Any]:
     """Return the parameters that `module=None` and `freeze_backbone="auto"` stand for."""
     params: dict[str, Any] = {"module": module}
+    if estimator is not None and module is None and reads_strings_itself(estimator):
+        return params | {"freeze_backbone": freeze_backbone != "auto" and bool(freeze_backbone)}
     is_forced = freeze_backbone != "auto" and bool(freeze_backbone)
     if module is None and isinstance(found, ImageFormat):
         channels, *sides = rows.shape
@@ -42,48 +49,74 @@ def network_params(
             size = tuple(_PATCH * math.ceil(round(shrink * side) / _PATCH) for side in sides)
             params = {"module": PHOTO_BACKBONE, "image_size": size}
     is_trained = isinstance(params["module"], str | PathLike | nn.Module)
-    freezes = freeze_backbone == "auto" and (is_trained or isinstance(found, TextFormat))
+    gets_encoder = isinstance(found, TextFormat) and module is not BagOfWords
+    freezes = freeze_backbone == "auto" and (is_trained or gets_encoder)
     return params | {"freeze_backbone": freezes or is_forced}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ModelChoice:
-    """A kind of model: either `estimator`, or the problem's network with other `module_params`."""
+    """A kind of main model: the `problem` of training it, and the estimators' `params` for it."""
 
     name: str
-    estimator: Any = None
-    module_params: dict[str, Any] = field(default_factory=dict)
+    problem: Problem
+    params: dict[str, Any]
 
-    def applied_to(self, problem: Problem) -> Problem:
-        params = problem.trainer.module_params | self.module_params
-        trainer = replace(problem.trainer, module_params=params)
-        return replace(problem, trainer=trainer, estimator=self.estimator)
-
-    def params(self, of_network: dict[str, Any]) -> dict[str, Any]:
-        """Return the parameters that give an estimator this main model."""
-        if self.estimator is not None:
-            return {"estimator": self.estimator}
-        return of_network | {f"module__{k}": v for k, v in self.module_params.items()}
+    @property
+    def is_linear(self) -> bool:
+        problem = self.problem
+        return problem.estimator is None and is_linear(problem.trainer, problem.data.rows)
 
 
-def main_models(problem: Problem) -> list[ModelChoice]:
-    """Return the models to try, the plainest first."""
-    rows = problem.data.rows
+def main_models(problem: Problem, params: dict[str, Any], words: list[str]) -> list[ModelChoice]:
+    """Return the models to try, the plainest first. `params` are those that made the problem."""
+    rows, trainer = problem.data.rows, problem.trainer
+    if problem.estimator is not None:
+        return [ModelChoice("estimator", problem, params)]
     if problem.backbone:
-        return [ModelChoice("last layer")]
-    if not gets_table_network(rows, problem.trainer.module):
-        return [ModelChoice("network")]
-    linear = ModelChoice("linear model", module_params={"hidden_layer_sizes": ()})
-    if isinstance(rows, SparseRows):
-        return [ModelChoice("network")] if problem.trainer.module_params else [linear]
-    models = [linear, ModelChoice("network")]
+        is_open = isinstance(rows.plain, TextRows) and params["module"] is None
+        bags = (
+            [_bag(problem, params, each) for each in ([[], words] if words else [[]])]
+            if is_open
+            else []
+        )
+        return [ModelChoice("last layer", problem, params), *bags]
+    if not gets_table_network(rows, trainer.module) or trainer.module_params:
+        is_plain = is_linear(trainer, rows)
+        return [ModelChoice("linear model" if is_plain else "network", problem, params)]
+
+    flat = replace(trainer, module_params={"hidden_layer_sizes": ()})
+    own = params | {"module__hidden_layer_sizes": ()}
+    models = [ModelChoice("linear model", replace(problem, trainer=flat), own)]
+    if not isinstance(rows, SparseRows):
+        models.append(ModelChoice("network", problem, params))
     if _suits_boosting(rows):
         # Trees that fit every row would gain nothing from the rows' weights.
         trees = HistGradientBoostingClassifier(
             max_leaf_nodes=15, l2_regularization=10, early_stopping=False
         )
-        models.append(ModelChoice("boosted trees", trees))
+        boosting = replace(problem, estimator=trees)
+        models.append(ModelChoice("boosted trees", boosting, {"estimator": trees}))
     return models
+
+
+def _bag(problem: Problem, params: dict[str, Any], hidden: list[str]) -> ModelChoice:
+    """Return a bag of the words that the encoder's tokenizer finds, but for the `hidden` ones."""
+    rows, encoders = problem.data.rows.plain, problem.preprocessor.tokenizer
+    assert isinstance(rows, TextRows)
+    assert encoders is not None
+    tokenizer = tokenizer_for_bag({"tokenizer": encoders.backend, "hidden_words": hidden}, rows)
+    problem = replace(
+        problem,
+        data=replace(problem.data, rows=rows.tokenized(tokenizer)),
+        preprocessor=replace(problem.preprocessor, tokenizer=tokenizer),
+        trainer=replace(problem.trainer, module=BagOfWords, module_params={"tokenizer": tokenizer}),
+    )
+    shared = {f"module__{name}" for name in ("tokenizer", *FETCHING_PARAMS)}
+    own = {"module": BagOfWords} | {name: params[name] for name in params.keys() & shared}
+    if not hidden:
+        return ModelChoice("bag of words", problem, own)
+    return ModelChoice("bag of the other words", problem, own | {"module__hidden_words": hidden})
 
 
 def _suits_boosting(rows: TableRows) -> bool:

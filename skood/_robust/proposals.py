@@ -1,23 +1,29 @@
-"""For each thing that the user knows: what it shows, and the method that could act on it."""
+"""For each thing that the user knows: what it shows, and the methods that could act on it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics import mutual_info_score
 
 from skood._estimators.base import BaseClassifier
 from skood._estimators.storage import without_rare_strings
-from skood._fitting.bias.missing_nuisance import infer_nuisance
-from skood._fitting.method import Action, TrainingPlan, has_too_few_contradicting
+from skood._fitting.bias.missing_nuisance import Inference, infer_nuisance
+from skood._fitting.method import Action, Balance, TrainingPlan, has_too_few_contradicting
 from skood._fitting.problem import Problem
 from skood._inputs.containers import is_frame
 from skood._inputs.groups import encode_groups
+from skood._inputs.nuisance import Nuisance
+from skood._inputs.tables.reading import RawTableRows
 from skood._inputs.tables.rows import TableRows
+from skood._inputs.text.rows import TextRows
 from skood._methods.blood.method import BLOOD, BLOODClassifier
+from skood._methods.erm import ERM
 from skood._methods.nurd import NURD, NURDClassifier
+from skood._methods.poe import PoE, PoEClassifier
+from skood._methods.regrouping import patterns
 from skood._methods.xrm import CAUTIOUS_STRENGTH, XRM, XRMClassifier
 from skood._robust.criteria import Criterion, Group, absent, by_flag, by_value, distinct, first_few
 from skood.corruptions import KeepWords
@@ -31,6 +37,9 @@ _LABEL_WHAT_IT_KEEPS = (
     "The shortcut's own value for each row, from your records or by eye. Pass it as nuisance=. "
     "About 200 rows are enough, drawn evenly from the classes, with the other rows missing."
 )
+_CANNOT_SEARCH = "No hidden shortcut was looked for, as only the estimator can read these rows."
+_MODELLING = {"half": "NURD and PoE", "offsets": "PoE", "covariates": "Covariates"}
+_MAX_COMBINATIONS = 8
 # Below this, more labels are likely to sharpen the inferred values.
 _GOOD_INFERENCE = 0.9
 # The columns of a wider table, such as an embedding, mean little to a reader.
@@ -38,25 +47,36 @@ _MAX_COLUMNS = 100
 _MAX_NAMED, _N_BINS = 3, 10
 
 
+class Adjustment(NamedTuple):
+    """A way to train: the `plan` that this `estimator` makes with these `params`."""
+
+    name: str
+    estimator: type[BaseClassifier]
+    params: dict[str, Any]
+    plan: TrainingPlan
+
+
 @dataclass(frozen=True, kw_only=True)
 class Proposal:
-    """One piece of `knowledge`, and what it showed. Its method has the `plan` and the `params`.
+    """One piece of `knowledge`, what it showed, and the `adjustments` that could act on it.
 
+    A classifier tries the first of those, a network `n_for_networks`, and an exact model all.
     `criterion` is None if it gives no groups to judge by. `advice` names the knowledge that would
     help most next, and is None if only more rows would. `is_a_guess` says that nothing but its
-    ease suggests that the pattern is a shortcut. Its plan is then weakened to the "strength" in
-    `params`.
+    ease suggests that the pattern is a shortcut.
     """
 
     knowledge: str
     findings: list[str]
-    name: str
-    estimator: type[BaseClassifier]
-    params: dict[str, Any] = field(default_factory=dict)
-    plan: TrainingPlan
+    adjustments: list[Adjustment]
+    n_for_networks: int = 1
     criterion: Criterion | None
     advice: str | None = None
     is_a_guess: bool = False
+
+    @property
+    def plan(self) -> TrainingPlan:
+        return self.adjustments[0].plan
 
     @property
     def acts(self) -> bool:
@@ -85,17 +105,34 @@ def _without_nuisance(problem: Problem) -> Problem:
     return replace(problem, data=replace(problem.data, nuisance=None))
 
 
+def _adjustments(
+    problem: Problem, subject: str, inferences: list[Inference], memory: Any, **params: Any
+) -> list[Adjustment]:
+    """Return the weights, and then the ways to model the shortcut. All share one biased model."""
+    weights = NURD(memory=memory, **params)
+    bias = weights.fit_bias(problem)
+    plan = weights.plan_with(bias, problem, inferences)
+    found = [Adjustment(f"NURD on {subject}", NURDClassifier, params, plan)]
+    for how, name in _MODELLING.items():
+        plan = PoE(adjustment=how).plan_with(bias, problem, inferences)
+        own = params | {"adjustment": how}
+        found.append(Adjustment(f"{name} on {subject}", PoEClassifier, own, plan))
+    return found
+
+
 def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
     given = problem.data.nuisance
     problem, inferences = infer_nuisance(problem)
     data, nuisance = problem.data, problem.data.nuisance
     assert given is not None
     assert nuisance is not None
-    plan = NURD(memory=memory).plan_given(problem, inferences)
+    adjustments = _adjustments(problem, "the nuisance", inferences, memory)
+    plan = adjustments[0].plan
 
     failed = {each.place for each in inferences if not each.succeeded}
     groups: list[Group] = []
     empty: list[str] = []
+    categories = []
     for place, column in enumerate(nuisance.columns):
         if nuisance.is_categorical(place) and place not in failed:
             codes, values = encode_groups(column, n_rows=len(data), name="nuisance")
@@ -105,8 +142,14 @@ def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
             names = [f"{nuisance.title_of(place)} {_quoted(value)}" for value in values]
             groups += by_value(codes, names, data)
             empty += absent(codes, names, data)
+            categories.append(codes)
     if balance := plan.validation_balance:
         groups += by_flag(balance.strata, "follows the nuisance", "contradicts the nuisance", data)
+    criterion = None
+    if groups:
+        is_whole = len(categories) + len(failed) == len(nuisance.columns)
+        cells = _cells_of(categories, is_whole, balance)
+        criterion = Criterion(distinct(groups), *cells, are_inferred=bool(inferences))
 
     findings = [f"The fit {each}." for each in inferences]
     if len(failed) < len(nuisance.columns):
@@ -126,20 +169,36 @@ def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
         knowledge=f"The nuisance of {how_many} {len(data.active):,} rows"
         + (f", and part of it for {in_part:,} more." if in_part else "."),
         findings=findings,
-        name="NURD on the nuisance",
-        estimator=NURDClassifier,
-        plan=plan,
-        criterion=Criterion(distinct(groups), are_inferred=bool(inferences)) if groups else None,
+        adjustments=adjustments,
+        # Few rows contradict several shortcuts at once, which leaves weights too little to work on.
+        n_for_networks=1 if len(nuisance.columns) == 1 else 2,
+        criterion=criterion,
         advice=advice,
     )
 
 
+def _cells_of(
+    categories: list[np.ndarray], is_whole: bool, balance: Balance | None
+) -> tuple[np.ndarray, bool]:
+    """Return each row's combination of categories, or else whether it contradicts the nuisance.
+
+    Most of many combinations are all but empty, and a quantity has none. The categories may be
+    the whole nuisance, or only a part.
+    """
+    if categories and (is_whole or not balance):
+        codes = np.unique(categories, axis=1, return_inverse=True)[1].ravel()
+        if len(categories) == 1 or codes.max() < _MAX_COMBINATIONS or not balance:
+            return codes, False
+    assert balance is not None
+    return balance.strata, True
+
+
 def _from_corruption(problem: Problem, transform: Any, name: str, memory: Any) -> Proposal:
-    plan, data = NURD(biased_transform=transform, memory=memory).plan(problem), problem.data
-    criterion = None
+    adjustments = _adjustments(problem, name, [], memory, biased_transform=transform)
+    plan, data, criterion = adjustments[0].plan, problem.data, None
     if balance := plan.validation_balance:
         groups = by_flag(balance.strata, f"follows {name}", f"contradicts {name}", data)
-        criterion = Criterion(list(groups), are_inferred=True)
+        criterion = Criterion(list(groups), balance.strata, True, are_inferred=True)
         # If a corruption keeps the real signal, only a model that guesses does well on the rows
         # that contradict it. So the worst group would mislead, where these weights only tie.
         # A list of words keeps nothing but what the user has named, as a nuisance does.
@@ -151,63 +210,75 @@ def _from_corruption(problem: Problem, transform: Any, name: str, memory: Any) -
     return Proposal(
         knowledge=f"{name.capitalize()}: {' '.join(repr(transform).split())}.",
         findings=[_predicts(f"What {name} keeps", plan, problem)],
-        name=f"NURD on {name}",
-        estimator=NURDClassifier,
-        params={"biased_transform": transform},
-        plan=plan,
+        adjustments=adjustments,
         criterion=criterion,
         advice=_LABEL_WHAT_IT_KEEPS,
     )
 
 
 def _from_groups(problem: Problem) -> Proposal:
-    data, plan = problem.data, BLOOD().plan(problem)
+    """BLOOD cancels any hidden shortcut. If there is none, the group itself is the nuisance."""
+    data, codes = problem.data, problem.data.environments
     names = [f"group {_quoted(name)}" for name in data.environment_names]
-    groups = list(by_value(data.environments, names, data))
-    errors = plan.outcome.attributes["shortcut_errors_"]
+    groups = list(by_value(codes, names, data))
+    errors, adjustments = np.zeros((len(data), 0), dtype=bool), []
+    findings = [_CANNOT_SEARCH]
+    if _can_be_searched(problem):
+        plan = BLOOD().plan(replace(problem, estimator=None))
+        errors, findings = plan.outcome.attributes["shortcut_errors_"], list(_between_groups(plan))
+        adjustments = [Adjustment("BLOOD", BLOODClassifier, {}, plan)]
     for number, wrong in enumerate(errors.T, start=1):
         groups += by_flag(
             wrong, f"follows shortcut {number}", f"contradicts shortcut {number}", data
         )
-    if plan.validation_balance and not errors.size:
-        is_rare = plan.validation_balance.factors > 1
-        groups += by_flag(is_rare, "where it is common", "where it is rare", data)
-    n_groups = len(np.unique(data.environments[data.active]))
+    if not errors.size:
+        nuisance = Nuisance([codes.astype(str)], np.zeros((1, len(data)), dtype=bool))
+        as_nuisance = without_groups(replace(problem, data=replace(data, nuisance=nuisance)))
+        direct = _adjustments(as_nuisance, "the groups", [], None)
+        if balance := direct[0].plan.validation_balance:
+            findings.append(_predicts("The group", direct[0].plan, problem))
+            groups += by_flag(balance.strata, "where it is common", "where it is rare", data)
+        adjustments = direct if balance else adjustments or direct
+    cells = (patterns(errors), True) if errors.size else (codes, False)
+    is_balanced = adjustments[0].plan.validation_balance is not None
     return Proposal(
-        knowledge=f"Each row's group. There are {n_groups:,} groups.",
-        findings=list(_between_groups(plan)),
-        name="BLOOD",
-        estimator=BLOODClassifier,
-        plan=plan,
-        criterion=Criterion(distinct(groups), are_inferred=bool(errors.size)),
-        advice=_collect(absent(data.environments, names, data))
-        or (_LABEL_SOME_ROWS if errors.size or not plan.validation_balance else None),
+        knowledge=f"Each row's group. There are {len(np.unique(codes[data.active])):,} groups.",
+        findings=findings,
+        adjustments=adjustments,
+        criterion=Criterion(distinct(groups), *cells, are_inferred=bool(errors.size)),
+        advice=_collect(absent(codes, names, data))
+        or (_LABEL_SOME_ROWS if errors.size or not is_balanced else None),
     )
 
 
 def _from_nothing(problem: Problem) -> Proposal:
-    data, plan = problem.data, XRM(strength=CAUTIOUS_STRENGTH).whole_plan(problem)
-    minority = plan.outcome.attributes["inferred_groups_"]
-    finding = f"{minority[data.active].mean():.0%} of the rows contradict the easiest pattern"
-    criterion = None
-    if plan.validation_balance:
-        groups = by_flag(minority, "follows the pattern", "contradicts the pattern", data)
-        criterion = Criterion(list(groups), are_inferred=True)
-        finding += ", and they can be learned. The pattern may be a shortcut, or real signal."
-        if columns := _columns_behind(minority, problem):
-            finding += f" It depends most on column {' and column '.join(columns)}."
-    else:
-        finding += ", but they may just be hard or mislabelled. There is no sign of a shortcut."
+    data, plan, criterion, finding = problem.data, ERM().plan(problem), None, _CANNOT_SEARCH
+    if _can_be_searched(problem):
+        plan = XRM(strength=CAUTIOUS_STRENGTH).whole_plan(problem)
+        minority = plan.outcome.attributes["inferred_groups_"]
+        finding = f"{minority[data.active].mean():.0%} of the rows contradict the easiest pattern"
+        if plan.validation_balance:
+            groups = by_flag(minority, "follows the pattern", "contradicts the pattern", data)
+            criterion = Criterion(list(groups), minority, True, are_inferred=True)
+            finding += ", and they can be learned. The pattern may be a shortcut, or real signal."
+            if columns := _columns_behind(minority, problem):
+                finding += f" It depends most on column {' and column '.join(columns)}."
+        else:
+            finding += ", but they may just be hard or mislabelled. There is no sign of a shortcut."
     return Proposal(
         knowledge="Nothing but the rows and their labels.",
         findings=[finding],
-        name="XRM",
-        estimator=XRMClassifier,
-        plan=plan,
+        adjustments=[Adjustment("XRM", XRMClassifier, {}, plan)],
         criterion=criterion,
         advice=_LABEL_SOME_ROWS,
         is_a_guess=True,
     )
+
+
+def _can_be_searched(problem: Problem) -> bool:
+    """Only the user's own estimator can make numbers of these rows."""
+    rows = problem.data.rows
+    return problem.estimator is None or not isinstance(rows, TextRows | RawTableRows)
 
 
 def _columns_behind(minority: np.ndarray, problem: Problem) -> list[str]:
@@ -267,5 +338,3 @@ def _between_groups(plan: TrainingPlan) -> Iterator[str]:
         )
     if not len(accuracies):
         yield "No hidden shortcut differs clearly between the groups."
-        if plan.validation_balance:
-            yield "The groups differ in their rows or classes, so the group can be a shortcut."

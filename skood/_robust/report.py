@@ -15,6 +15,8 @@ _MAX_GROUPS_SHOWN = 12
 _METHODS = {
     "ERM": "ERM is plain training, here with the classes counted equally.",
     "NURD": "NURD weights the rows so that the suspected shortcut says nothing about the label.",
+    "PoE": "PoE adds the shortcut's own logits in training, so the model learns only the rest.",
+    "Covariates": "Covariates fit the shortcut's effect beside the model, and drop it to predict.",
     "BLOOD": "BLOOD cancels what differs between the groups, and trains for the worst group.",
     "XRM": "XRM gives more say to the rows that contradict the easiest pattern.",
 }
@@ -25,15 +27,17 @@ class RobustReport(Report):
     """The `report_` of a :class:`~skood.RobustClassifier`. Print it, or call `plot`.
 
     Accuracies are on held-out rows. An estimate is a tuple of a value and the ends of its 95%
-    interval. The baseline is ERM with the classes counted equally, on the chosen main model.
+    interval. The baseline is ERM with the classes counted equally, on the chosen main model, with
+    no threshold placed.
 
     Attributes
     ----------
     knowledge, findings : list of str
         What the fit was told, and what that showed.
     candidates : list of dict
-        Each one's "method", "model", "score", "worst_group" and "accuracy". It is empty if there
-        were too few rows to compare any.
+        Each one's "method", "model", "score", "worst_group", "accuracy" and "auroc". It is empty if
+        there were too few rows to compare any. The score is an estimate that small groups sway less
+        than they do the counted "worst_group".
     method, model : str
         The candidate that was chosen.
     criterion : str
@@ -44,6 +48,9 @@ class RobustReport(Report):
     worst_group_gain, accuracy_change : tuple of float, or None
         The chosen candidate's estimates less the baseline's. None if it is the baseline. A fit that
         was told nothing claims no gain, as it could only guess the groups.
+    unseen_group : dict or None
+        With `groups`, estimates of the chosen candidate's "auroc" and "balanced_accuracy" within a
+        group that it did not train on: the mean over "n_groups", each held out in turn.
     notes : list of str
         How to read the figures.
     advice : str
@@ -60,6 +67,7 @@ class RobustReport(Report):
     groups: list[dict[str, Any]] = field(default_factory=list)
     worst_group_gain: tuple[float, float, float] | None = None
     accuracy_change: tuple[float, float, float] | None = None
+    unseen_group: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
 
     def plot(self) -> "Figure":
@@ -100,24 +108,22 @@ class RobustReport(Report):
     def _tried(self) -> list[Block | str]:
         if not self.candidates:
             return []
-        keys = ["score", "worst_group", "accuracy"]
-        if all(each["score"] == each["worst_group"] for each in self.candidates):
-            keys.remove("worst_group")
+        titles = {"score": "score", "worst_group": "worst group", "accuracy": "accuracy"}
         rows = [
-            [each["method"], each["model"], *(f"{each[key]:.1%}" for key in keys)]
+            [each["method"], each["model"], *(f"{each[key]:.1%}" for key in titles)]
+            + ([f"{each['auroc']:.3f}"] if "auroc" in each else [])
             for each in self.candidates
         ]
-        names = dict.fromkeys(each["method"].split()[0] for each in self.candidates)
+        header = ["method", "model", *titles.values(), "AUROC"][: len(rows[0])]
+        used = {word for each in self.candidates for word in each["method"].split()}
         return [
-            Table(["method", "model", *(key.replace("_", " ") for key in keys)], rows),
-            f"The score is {self.criterion}.",
-            *(_METHODS[name] for name in names),
+            Table(header, rows),
+            f"The score estimates {self.criterion}.",
+            *(meaning for name, meaning in _METHODS.items() if name in used),
         ]
 
     def _chosen(self) -> list[Block | str]:
         parts: list[Block | str] = [f"{self.method}, training the {self.model}."]
-        if self.candidates and not self._is_guess:
-            parts[0] = f"{parts[0]} It is the simplest candidate that no other clearly beat."
         if self.worst_group_gain and self.accuracy_change:
             parts.append(
                 f"Against ERM, the worst group's accuracy changes by "
@@ -137,14 +143,20 @@ class RobustReport(Report):
             parts.append(Table(["group", "rows", *series.values()], rows))
         if (n_more := len(self.groups) - _MAX_GROUPS_SHOWN) > 0:
             parts.append(f"{n_more:,} more groups, on which ERM does better, are in groups.")
+        if unseen := self.unseen_group:
+            auroc, accuracy = unseen["auroc"], unseen["balanced_accuracy"]
+            parts.append(
+                f"In a group that it did not train on, its AUROC is {auroc[0]:.2f} "
+                f"{interval(*auroc[1:], '.2f')}, and its balanced accuracy "
+                f"{_in_percent(accuracy)}. These are means over {unseen['n_groups']:,} groups. "
+                "One new group may be well outside their intervals."
+            )
         return [*parts, *self.notes]
 
-    @property
-    def _is_guess(self) -> bool:
-        return self.method != "ERM" and self.worst_group_gain is None
-
     def _series(self) -> dict[str, str]:
-        return {"baseline": "ERM"} | ({} if self.method == "ERM" else {"chosen": self.method})
+        if self.accuracy_change is None:
+            return {"baseline": "ERM"}
+        return {"baseline": "ERM", "chosen": "chosen" if self.method == "ERM" else self.method}
 
 
 def _in_points(estimate: tuple[float, float, float]) -> str:

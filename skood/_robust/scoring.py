@@ -1,10 +1,11 @@
-"""Score every candidate on the same held-out rows, and keep the plainest that is not beaten."""
+"""Score every candidate on the same held-out rows: steadily to choose, and by counts to report."""
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from skood._evaluation.cells import best_shift, margins_of
 from skood._evaluation.gains import Worst, gain
 from skood._evaluation.metric import Metric
 from skood._evaluation.predictions import Predictions
@@ -17,6 +18,32 @@ _N_RESAMPLES = 400
 CLEAR = 0.8
 # Among fewer clusters hardly any gain would be clear, so the choice goes by the rows.
 _MIN_CLUSTERS = 20
+
+
+class Scorer:
+    """The mean of the `criteria` on the rows at `held`, by the estimates of `Cells`.
+
+    If it `places_threshold`, a candidate is scored with the threshold that suits its worst group.
+    """
+
+    def __init__(
+        self, criteria: list[Criterion], held: np.ndarray, data: Data, places_threshold: bool
+    ) -> None:
+        cells = [(each.is_worst_group, each.cells(held, data)) for each in criteria]
+        self.y, self.scores = (
+            data.y[held],
+            [c.score if is_worst else c.mean for is_worst, c in cells],
+        )
+        self.placed_by = [each for is_worst, each in cells if is_worst and places_threshold]
+
+    def threshold(self, logits: np.ndarray) -> np.ndarray | None:
+        """Return what `predict` should add to the logits."""
+        return best_shift(logits, self.y, self.placed_by) if self.placed_by else None
+
+    def __call__(self, logits: np.ndarray) -> float:
+        shift = self.threshold(logits)
+        margins = margins_of(logits if shift is None else logits + shift, self.y)
+        return float(np.mean([score(margins) for score in self.scores]))
 
 
 @dataclass(frozen=True)

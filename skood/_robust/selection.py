@@ -1,152 +1,135 @@
-"""Try the candidates, choose one, and gather the figures that the report gives."""
+"""Try the candidates on held-out rows, and choose one."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from skood._evaluation.copies import NOTE_ON_COPIES
-from skood._evaluation.gains import gain
-from skood._evaluation.intervals import estimate
+import numpy as np
+
+from skood._fitting.prevalence import Scored
 from skood._fitting.problem import Problem
-from skood._robust.criteria import Criterion, Group, by_class, distinct, first_few, scorable
+from skood._methods.erm import ERM, ERMClassifier
+from skood._robust.criteria import Criterion, by_class
+from skood._robust.figures import figures_of, report_of
 from skood._robust.guess import choose_on_a_guess, note_on_the_guess
-from skood._robust.main_models import main_models
-from skood._robust.proposals import Proposal
+from skood._robust.main_models import ModelChoice
+from skood._robust.proposals import Adjustment, Proposal
 from skood._robust.report import RobustReport
-from skood._robust.scoring import HeldOut, is_clearly_ahead, plainest_unbeaten, worst_of
-from skood._robust.trials import Candidate, Trials, held_out_folds
+from skood._robust.scoring import Scorer, is_clearly_ahead
+from skood._robust.trials import Candidate, Trial, Trials, held_out_folds
 
-_LEVEL = 0.95
 # On fewer rows, no candidate could be shown to beat another.
 _MIN_ROWS, _MIN_HELD_OUT_ROWS = 100, 20
+# What a candidate's score must gain for each step away from the plainest.
+_PRICE_OF_STEP = 0.005
+# A slow model goes on if its loss on the first fold is under this share of the linear model's.
+_PROMISING = 0.98
 
 
 class Selection(NamedTuple):
-    """Each of `doubts` continues the estimator's name, as a warning."""
+    """With too few rows there are no `trials`. Each of `doubts` continues the estimator's name."""
 
-    chosen: Candidate
+    chosen: Trial
+    trials: Trials | None
     report: RobustReport
     doubts: list[str]
 
 
 def select(
-    problem: Problem, proposals: list[Proposal], n_jobs: int | None, verbose: int | str
+    problem: Problem,
+    models: list[ModelChoice],
+    proposals: list[Proposal],
+    n_jobs: int | None,
+    verbose: int | str,
 ) -> Selection:
-    data, models = problem.data, main_models(problem)
+    data, erm = problem.data, Adjustment("ERM", ERMClassifier, {}, ERM().plan(problem))
     acting = [each for each in proposals if each.acts]
     known = [each for each in acting if not each.is_a_guess]
-    candidates = [Candidate(model, each) for each in [None, *known] for model in models]
     criteria = [each.criterion for each in proposals if each.criterion] or [by_class(data)]
     groups = [group for each in criteria for group in each.groups]
-    folds = held_out_folds(problem, groups, is_guessing=len(known) < len(acting))
-    if len(data.active) < _MIN_ROWS or sum(map(len, folds)) < _MIN_HELD_OUT_ROWS:
-        notes = ["Too few rows could be held out to compare any candidates."]
+    folds = held_out_folds(problem, groups, len(known) < len(acting), models[0].is_linear)
+    if len(data.active) < _MIN_ROWS or sum(len(held) for _, held in folds) < _MIN_HELD_OUT_ROWS:
         doubt = (
             "trains as ERM, because it needs to hold out rows to compare the methods, and at "
             f"least {_MIN_ROWS} in all. To use one untested, fit its own estimator."
         )
-        report = _report(candidates[0], proposals, notes=notes)
-        return Selection(candidates[0], report, [doubt] if acting else [])
+        untried = Trial(Candidate(models[0], erm), np.empty(0), None)
+        notes = ["Too few rows could be held out to compare any candidates."]
+        report = report_of(untried.candidate, proposals, notes=notes)
+        return Selection(untried, None, report, [doubt] if acting else [])
 
-    trials = Trials(problem, folds, n_jobs, verbose)
-    trials.add(candidates, trials.logits_of(candidates))
+    held = np.concatenate([each for _, each in folds])
+    scorer = Scorer(criteria, held, data, places_threshold=bool(known))
+    trials = Trials(data, problem.seed, folds, scorer, n_jobs, verbose)
+    notes = _try_all(trials, [_candidates(model, erm, known) for model in models])
     if (guess := proposals[0]).is_a_guess:
-        winner = choose_on_a_guess(guess, trials, criteria)
+        chosen = trials.done[choose_on_a_guess(guess, trials, criteria)]
         # A gain on groups that the method drew for itself would prove nothing.
-        figures = _figures(trials, winner, [by_class(data)])
-        figures["worst_group_gain"] = None
-        figures["notes"][:0] = [note_on_the_guess(trials.candidates[winner])] * guess.acts
+        shown = Scorer([by_class(data)], held, data, places_threshold=False)
+        figures = figures_of(trials, chosen, [by_class(data)], shown) | {"worst_group_gain": None}
+        notes[:0] = [note_on_the_guess(chosen.candidate)] * guess.acts
     else:
-        held_out = trials.held_out().for_choice()
-        scores, accuracy = held_out.score(criteria), held_out.accuracy(data.weight)
-        winner = plainest_unbeaten(scores, accuracy, trials.ranks)
-        figures = _figures(trials, winner, criteria)
-    chosen, doubts = trials.candidates[winner], list(_doubts(trials, winner, criteria))
-    figures["notes"] += [f"It {doubt}" for doubt in doubts]
-    return Selection(chosen, _report(chosen, proposals, **figures), doubts)
+        chosen = _best(trials, criteria)
+        figures = figures_of(trials, chosen, criteria, scorer)
+    doubts = list(_doubts(trials, chosen, criteria))
+    figures["notes"] = [*notes, *figures["notes"], *(f"It {doubt}" for doubt in doubts)]
+    return Selection(chosen, trials, report_of(chosen.candidate, proposals, **figures), doubts)
 
 
-def _report(chosen: Candidate, proposals: list[Proposal], **figures: Any) -> RobustReport:
-    # A nuisance comes first, and no other knowledge tells more.
-    best_known = proposals[0]
-    advice = best_known.advice
-    if advice is None and best_known.criterion:
-        rarest = min(best_known.criterion.groups, key=lambda group: len(group.positions))
-        advice = f"More rows of the rarest group, which is {rarest.name}."
-    return RobustReport(
-        knowledge=[each.knowledge for each in proposals],
-        findings=[finding for each in proposals for finding in each.findings],
-        method=chosen.method_name,
-        model=chosen.model.name,
-        advice=advice or "More rows.",
-        **figures,
-    )
+def _candidates(model: ModelChoice, erm: Adjustment, known: list[Proposal]) -> list[Candidate]:
+    found = [Candidate(model, erm)]
+    for proposal in known:
+        count = 1 if model.problem.estimator is not None else proposal.n_for_networks
+        adjustments = proposal.adjustments if model.is_linear else proposal.adjustments[:count]
+        found += [Candidate(model, each, proposal) for each in adjustments]
+    return found
 
 
-def _figures(trials: Trials, winner: int, criteria: list[Criterion]) -> dict[str, Any]:
-    candidates, held_out, baseline = trials.candidates, trials.held_out(), trials.erm_beside(winner)
-    chosen, data = candidates[winner], held_out.data
-    # Each corruption marks out other rows, so only one of them gives its groups.
-    own = chosen.proposal.criterion if chosen.proposal else None
-    shown = [each for each in criteria if each.is_worst_group or each is own] or criteria[:1]
-    divided = [scorable(each.groups, held_out.held, data) for each in shown]
-    groups = distinct([group for kept, _ in divided for group in kept])
+def _try_all(trials: Trials, by_model: list[list[Candidate]]) -> list[str]:
+    """Try the linear models, and the others unless they do no better on one fold. Return notes."""
+    linear = [each for own in by_model for each in own if each.model.is_linear]
+    others = [own for own in by_model if not own[0].model.is_linear]
+    trials.done += trials.run(linear)
+    dropped = []
+    if linear and others:
+        leaders, first = [own[min(1, len(own) - 1)] for own in others], trials.folds[0][1]
+        balance, data = leaders[0].adjustment.plan.validation_balance, trials.data
+        weight = data.weight * balance.factors if balance else data.weight
 
-    by_group = held_out.by_group(groups)
-    scores, worst, accuracy = held_out.score(criteria), worst_of(by_group), held_out.accuracy()
-    rows: list[dict[str, Any]] = [
-        {"name": group.name, "rows": len(old.data)}
-        | {"baseline": tuple(estimate([old], _LEVEL)), "chosen": tuple(estimate([new], _LEVEL))}
-        for group, old, new in zip(groups, by_group[baseline], by_group[winner], strict=True)
+        def loss(logits: np.ndarray) -> float:
+            scored = Scored(logits[: len(first)], data.y[first], weight[first])
+            return scored._replace(logits=scored.best_scale() * scored.logits).loss()
+
+        bar = _PROMISING * min(loss(each.logits) for each in trials.done)
+        losses = map(loss, trials.logits_of(leaders, trials.folds[:1]))
+        dropped = [own[0].model for own, each in zip(others, losses, strict=True) if each >= bar]
+    trials.done += trials.run([c for own in others for c in own if c.model not in dropped])
+    names = " and the ".join(each.name for each in dropped)
+    return [f"The {names} did no better than the linear model on one fold."] if dropped else []
+
+
+def _best(trials: Trials, criteria: list[Criterion]) -> Trial:
+    scores = [
+        trials.scorer(each.logits) - _PRICE_OF_STEP * sum(rank)
+        for each, rank in zip(trials.done, trials.ranks, strict=True)
     ]
-    names = " and ".join(dict.fromkeys(each.name for each in criteria))
-    figures: dict[str, Any] = {
-        "candidates": [
-            {"method": each.method_name, "model": each.model.name}
-            | {"score": scores[k].value, "worst_group": worst[k].value}
-            | {"accuracy": accuracy[k].value}
-            for k, each in enumerate(candidates)
-        ],
-        "criterion": names + ", averaged over the pieces of knowledge" * (len(criteria) > 1),
-        "groups": sorted(rows, key=lambda row: row["baseline"][0]),
-        "notes": list(_notes(held_out, shown, [g for _, left_out in divided for g in left_out])),
-    }
-    best = max(range(len(worst)), key=lambda k: worst[k].value)
-    if chosen.proposal:
-        figures["worst_group_gain"] = tuple(gain(worst[winner], worst[baseline], _LEVEL))
-        figures["accuracy_change"] = tuple(gain(accuracy[winner], accuracy[baseline], _LEVEL))
-    elif not shown[0].is_worst_group and is_clearly_ahead(worst[best], worst[winner]):
-        figures["notes"].append(
-            f"{candidates[best].method_name} does better on the worst group, as it "
-            "also would if the corruption kept real signal. If you are sure that it keeps only the "
-            "shortcut, pass it to NURDClassifier yourself."
-        )
-    return figures
+    best = trials.done[int(np.argmax(scores))]
+    if best.candidate.proposal is None or all(each.is_worst_group for each in criteria):
+        return best
+    # A corruption may keep the real signal, so it must show that cancelling it helps.
+    plain = trials.erm_beside(best)
+    pair = trials.held_out([best.decisive_logits, plain.decisive_logits]).for_choice()
+    return best if is_clearly_ahead(*pair.score(criteria)) else plain
 
 
-def _notes(held_out: HeldOut, shown: list[Criterion], left_out: list[Group]) -> Iterator[str]:
-    yield (
-        f"These figures are from {len(held_out.held):,} held-out rows. The same rows helped to "
-        "find the shortcut and made the choice, so they flatter it a little. The chosen candidate "
-        "was then trained again, on them too."
-    )
-    if held_out.data.has_copies:
-        yield NOTE_ON_COPIES
-    if any(each.are_inferred for each in shown):
-        yield "The groups are inferred, so the gain on the true groups may be smaller."
-    if left_out:
-        names = first_few([group.name for group in left_out])
-        yield f"These groups have too few held-out rows to be scored: {names}."
-
-
-def _doubts(trials: Trials, winner: int, criteria: list[Criterion]) -> Iterator[str]:
-    if trials.held_out().has_few_clusters:
+def _doubts(trials: Trials, chosen: Trial, criteria: list[Criterion]) -> Iterator[str]:
+    if trials.held_out().has_few_clusters and trials.data.given_split_groups is not None:
         yield (
             "has too few distinct split_groups to choose by, so its choice treats the rows as "
             "independent. Its report does not, and may show no clear gain. split_groups is for "
             "small units, such as patients. Sites belong in groups alone, or a shortcut between "
             "them can be missed."
         )
-    held_back = trials.candidates[winner].proposal is None and len(criteria) > 1
+    held_back = chosen.candidate.proposal is None and len(criteria) > 1
     if held_back and (name := _best_by_own_criterion(trials)):
         yield (
             f"trains as ERM, because the pieces of knowledge disagree: {name} beats ERM by its own "
@@ -157,9 +140,9 @@ def _doubts(trials: Trials, winner: int, criteria: list[Criterion]) -> Iterator[
 
 def _best_by_own_criterion(trials: Trials) -> str | None:
     """Name a method that clearly beats ERM on the criterion that its own knowledge gives."""
-    for k, each in enumerate(trials.candidates):
-        if each.proposal and each.proposal.criterion:
-            pair = trials.held_out([trials.logits[k], trials.logits[trials.erm_beside(k)]])
-            if is_clearly_ahead(*pair.for_choice().score([each.proposal.criterion])):
-                return each.method_name
+    for each in trials.done:
+        if (proposal := each.candidate.proposal) and proposal.criterion:
+            pair = trials.held_out([each.logits, trials.erm_beside(each).logits])
+            if is_clearly_ahead(*pair.for_choice().score([proposal.criterion])):
+                return each.candidate.adjustment.name
     return None

@@ -118,6 +118,12 @@ class Trainer:
         # The default networks are small and start from nothing. The user's may be pretrained.
         return Recipe(3e-3, 0.1, is_own=True) if is_default(module) else Recipe(1e-3, 0.01)
 
+    @property
+    def has_settings_of_loop(self) -> bool:
+        """Whether the user has said how to take steps, which an exact fit would disregard."""
+        given = self.optimizer, self.lr, self.batch_size, self.optimizer_params, self.execution
+        return given != ("auto", "auto", "auto", {}, Execution()) or not self.average_weights
+
     def for_head(self) -> "Trainer":
         """Return a trainer for the features of a frozen backbone."""
         return replace(self, module=LinearHead, module_params={})

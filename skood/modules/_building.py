@@ -16,9 +16,9 @@ from skood._inputs.tables.rows import SparseRows, TableRows
 from skood._inputs.text.rows import TextRows
 from skood._utils.device import is_out_of_memory
 from skood._utils.seeding import forked_rng
-from skood.modules import MLP, ConvNet
+from skood.modules import MLP, BagOfWords, ConvNet
 from skood.modules._loading.models import Pretrained
-from skood.modules._networks import BagOfWords, DefaultNetwork, LinearHead
+from skood.modules._networks import DefaultNetwork, HashedWords, LinearHead
 from skood.modules._pretrained import drop_hub_kernels
 from skood.modules._table_features import TableFeatures
 from skood.modules._tables import GapTolerantMLP, SparseNetwork, TableNetwork
@@ -29,7 +29,7 @@ _ROWS_FOR_SCALING = 512
 
 def is_default(module: Any) -> bool:
     """Tell whether `module` asks for a network that is sized from the data."""
-    return module in (None, MLP, ConvNet)
+    return module in (None, MLP, ConvNet, BagOfWords)
 
 
 def gets_table_network(rows: Rows, module: Any) -> TypeGuard[TableRows]:
@@ -79,8 +79,11 @@ def build_module(
         network = _copy(module)
     elif isinstance(module, Pretrained):
         network = module.build() if keeps_head else module.build_for_features()
+    elif module is BagOfWords:
+        assert isinstance(rows, TextRows)
+        network = BagOfWords._for(rows, positions, n_classes)
     elif module is None and isinstance(rows, TextRows):
-        network = BagOfWords(n_classes)
+        network = HashedWords(n_classes)
     elif gets_table_network(rows, module):
         network = _table_network(params, rows, positions, n_classes, is_plain)
     elif is_default(module) or module is LinearHead:
@@ -94,7 +97,7 @@ def build_module(
     if keeps_head:
         _check_logits(output, len(positions[:4]), n_classes)
     # A default network that has been trained before keeps the scaling that it was trained with.
-    if isinstance(network, DefaultNetwork | BagOfWords) and not network._is_standardized():
+    if isinstance(network, DefaultNetwork | HashedWords) and not network._is_standardized():
         if not rows.in_memory:
             positions = positions[:: max(1, len(positions) // _ROWS_FOR_SCALING)]
         network._standardize_to(map(rows.batch, rows.chunks(positions)))

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.func import functional_call
 
-from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SETTINGS, SPECIAL, Tokenizer
+from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SPECIAL, Tokenizer
 from skood.modules._pooling import compared, encoder_of, layers_after_pooling, pooled
-from skood.modules._pretrained import PretrainedNetwork, from_transformers, save_with_code
+from skood.modules._pretrained import PretrainedNetwork, save_with_code
 from skood.modules._windows import across_windows, texts_apart
 
 
@@ -71,7 +71,7 @@ class TextNetwork(PretrainedNetwork):
 
     @classmethod
     def _around(cls, model: Any, folder: str, stored: dict[str, Any]) -> Self:
-        return cls(model, stored["trusted"], _stored_tokenizer(folder, stored))
+        return cls(model, stored["trusted"], Tokenizer.stored_in(folder, stored))
 
 
 class FrozenTextNetwork(TextNetwork):
@@ -167,7 +167,7 @@ class FrozenTextNetwork(TextNetwork):
 
     @classmethod
     def _around(cls, model: Any, folder: str, stored: dict[str, Any]) -> Self:
-        tokenizer = _stored_tokenizer(folder, stored)
+        tokenizer = Tokenizer.stored_in(folder, stored)
         return cls(model, stored["trusted"], tokenizer, stored["pooling"], stored["sentence"])
 
 
@@ -183,9 +183,3 @@ class FrozenPairNetwork(FrozenTextNetwork):
                 "This frozen model of pairs cannot leave skood, as its tokenizer puts no special "
                 "token between the two texts. Fine-tune the model, or choose another encoder."
             )
-
-
-def _stored_tokenizer(folder: str, stored: dict[str, Any]) -> Tokenizer:
-    auto = from_transformers("AutoTokenizer")
-    backend = auto.from_pretrained(folder, trust_remote_code=stored["trusted"])
-    return Tokenizer(backend, **{name: stored[name] for name in SETTINGS if name in stored})

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import nn
 
+from skood._inputs.rows import Rows
 from skood._inputs.text.tokens import FIRST_TEXT, SECOND_TEXT
 
 _MAX_FINAL_SIDE = 4
@@ -190,6 +192,12 @@ class LinearHead(DefaultNetwork):
         # Magnified, the rounding error of a nearly constant feature would not survive `as_linear`.
         self.scale.clamp_(min=(1e-3 * self.mean.abs()).clamp(min=0.01 * self.scale.median()))
 
+    def _table(self, rows: Rows) -> torch.Tensor:
+        return (rows.batch(np.arange(len(rows)), self.mean.device) - self.mean).div_(self.scale)
+
+    def _set_layer(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
+        self.layers[0].load_state_dict({"weight": weight, "bias": bias / _BIAS_GAIN})
+
     @torch.no_grad()
     def as_linear(self) -> nn.Linear:
         """Return one layer that does the same to the features as they come."""
@@ -215,7 +223,7 @@ def dense_layers(
     return [*layers, nn.Linear(widths[-1], n_classes)]
 
 
-class BagOfWords(nn.Module):
+class HashedWords(nn.Module):
     """A linear model of a batch's tokens and pairs of neighbours, and of a pair's overlap.
 
     It is the biased and shallow model for text, and costs next to nothing beside a transformer.

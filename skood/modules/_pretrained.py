@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from skood._compat.networks import opening_stored, with_later_settings
-from skood._inputs.text.tokens import saved_files
+from skood._inputs.text.tokens import restore_files, saved_files
 from skood._utils.device import backend_of, resolve_device
 from skood._utils.kept_files import give_usual_permissions
 from skood._utils.messages import require
@@ -109,9 +109,7 @@ class PretrainedNetwork(nn.Module):
             forked_rng(),
             opening_stored(json.loads(stored["files"]["config.json"])),
         ):
-            for name, content in stored["files"].items():
-                Path(folder, name).parent.mkdir(exist_ok=True, parents=True)
-                Path(folder, name).write_bytes(content)
+            restore_files(stored["files"], folder)
             auto = from_transformers(cls.auto_class)
             model = auto.from_pretrained(folder, trust_remote_code=stored["trusted"], **AS_WRITTEN)
             network = cls._around(detach_from_files(model), folder, stored)

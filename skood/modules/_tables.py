@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import nn
 from torch.nn import functional as F
 
+from skood._inputs.rows import Rows
+from skood._inputs.tables.rows import SparseRows
 from skood.modules._networks import MLP, dense_layers
 from skood.modules._table_features import TableFeatures
 
@@ -43,6 +47,14 @@ class TableNetwork(nn.Module):
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
         return self.layers(self.features(X))
+
+    def _table(self, rows: Rows) -> torch.Tensor:
+        """Return the input of the first layer."""
+        parts, device = rows.chunks(np.arange(len(rows))), self.features.centre.device
+        return torch.cat([self.features(rows.batch(part, device)) for part in parts]).contiguous()
+
+    def _set_layer(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
+        self.layers[0].load_state_dict({"weight": weight, "bias": bias})
 
 
 class GapTolerantMLP(MLP):
@@ -94,6 +106,19 @@ class SparseNetwork(nn.Module):
         scaled = value.minimum(limit).maximum(-limit) * F.embedding(column, self.scale)
         total = (scaled * F.embedding(column, self.weight)).sum(dim=1)
         return self.layers(self.gain * (total + self.bias))
+
+    def _table(self, rows: SparseRows) -> sparse.csr_array:
+        """Return the values as `forward` scales them, without the columns that training lacks."""
+        scale, limit = (each.numpy(force=True).ravel() for each in (self.scale, self.limit))
+        table = sparse.csr_array(rows.table, dtype=np.float32, copy=True)
+        limits = limit[table.indices]
+        table.data = np.nan_to_num(table.data).clip(-limits, limits) * scale[table.indices]
+        return table[:, np.flatnonzero(scale)]
+
+    @torch.no_grad()
+    def _set_layer(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
+        self.weight[self.scale.flatten() > 0] = weight.T.to(self.weight.device) / self.gain
+        self.bias.copy_(bias / self.gain)
 
     def scale_to(self, batches: Iterable[torch.Tensor]) -> None:
         """Bring a usual row to a length of about 1, and keep the proportions of a TF-IDF."""

@@ -19,6 +19,7 @@ from skood._inputs.images.scale import summarise
 from skood._inputs.tables.columns import NEW_CATEGORY, Column
 from skood._inputs.text.tokens import FIRST_TEXT, PADDING, SECOND_TEXT, SPECIAL, Tokenizer
 from skood._utils.torch_private import pin_dtype_in_graph, require_all_in_graph, require_in_graph
+from skood.modules import BagOfWords
 from skood.modules._encoders import TextNetwork
 
 # transformers takes a limit as high as this for none.
@@ -33,7 +34,7 @@ def record_networks(
     networks = [plain_copy(each.module_) for each in estimators]
     formats = [each.net_.preprocessor.input_format for each in estimators]
     attributes: dict[str, Any] = {}
-    if isinstance(networks[0], TextNetwork):
+    if isinstance(networks[0], TextNetwork | BagOfWords):
         attributes["tokenizer"] = _shared_tokenizer(networks)
         inputs = [_text_batch(recorder, networks[0].tokenizer, formats[0].shape[0])] * len(networks)
     else:
@@ -66,9 +67,10 @@ def _array_batch(X: Any, form: Any, categories: dict[int, list]) -> tuple[Any, A
     return batch, is_bad.flatten(1).any(dim=1)
 
 
-def _shared_tokenizer(networks: list[TextNetwork]) -> Any:
+def _shared_tokenizer(networks: list[TextNetwork | BagOfWords]) -> Any:
     """Return a new transformers tokenizer for all the `networks`."""
-    networks[0]._check_can_leave()
+    if isinstance(networks[0], TextNetwork):
+        networks[0]._check_can_leave()
     first, *others = (Tokenizer(each.tokenizer.standalone()) for each in networks)
     if any(other.fingerprint != first.fingerprint for other in others):
         raise ValueError(

@@ -73,7 +73,11 @@ def export(model: Any, *, decisions: bool = False) -> nn.Module:
     if _has_threshold(model):
         output = _with_decisions(output, _thresholded(output, model))
     elif decisions:  # skood's own go by the logits without their offset.
-        scores = softmaxes[0] if isinstance(model, Shell) else output
+        scores = output
+        if isinstance(model, Shell):
+            (only,), (scores,) = estimators.values(), softmaxes
+            if only._decision_offset is not None:
+                scores = scores * torch.tensor(only._decision_offset).float().exp()
         output = _with_decisions(output, scores.argmax(dim=1))
 
     # A stock container holds the graph, since a copy of a graph loses its attributes.

@@ -20,7 +20,7 @@ class Bias:
     """Calibrated log-probabilities for the rows of `data`. `logits` are from before calibration.
 
     At chance, they are the classes' priors. `validation` is the same for the user's validation
-    rows, if there are any.
+    rows, if there are any. `columns` are what the model saw, if they are few.
     """
 
     data: Data
@@ -28,6 +28,7 @@ class Bias:
     at_chance: bool
     logits: np.ndarray | None = None
     validation: "Bias | None" = None
+    columns: np.ndarray | None = None
 
     @property
     def p(self) -> np.ndarray:

@@ -6,11 +6,16 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 
+from skood._evaluation.folds import Fold
 from skood._fitting.backbone import FeatureRows
+from skood._fitting.bias import named
 from skood._fitting.bias.calibration import Bias, calibrate
 from skood._fitting.bias.views import View
+from skood._fitting.linear_model import LinearModel, is_linear
 from skood._fitting.problem import Problem
+from skood._fitting.regressions import PENALTIES, Loss, Regressions, by_loss, untuned_penalty
 from skood._fitting.sklearn_models import (
     clone_for,
     fit_weighted,
@@ -22,19 +27,23 @@ from skood._fitting.sklearn_models import (
 from skood._fitting.splits import hold_out, make_folds
 from skood._inputs.data import Data
 from skood._inputs.rows import Rows
+from skood._inputs.text.rows import TextRows
 from skood._training.batches import Examples
 from skood._training.net import Net
 from skood._training.processes import cached_together
 from skood._training.trainer import BIASED_BUDGET, Budget, Trainer
 from skood._utils.caching import digest
+from skood._utils.device import CPU
 from skood._utils.messages import progress_bar
 from skood._utils.seeding import Seed
+from skood.corruptions import KeepWords
 
 # A classifier's hard 0, as from a tree, would have an infinite logit.
 _MIN_PROBABILITY = 1e-6
 _STOPPING_FRACTION = 0.1
 # From this many rows on, three folds leave the biased model plenty to learn from.
 _MANY_ROWS = 10_000
+_MAX_COVARIATES = 64
 
 # A fitted model, as a function from rows and positions to logits.
 _Model = Callable[[Rows, np.ndarray], np.ndarray]
@@ -53,9 +62,10 @@ def fit_bias(
 ) -> Bias:
     """Predict the label from the problem's nuisance values, or else from `transform` of its rows.
 
-    The biased model is `estimator`. Without one it is a new copy of the main model, or a default
-    network where that does not suit what it sees. `cv` is a number of folds, a splitter, or None
-    to fit and predict on the same rows.
+    The biased model is `estimator`. Without one it is an exact linear model of nuisance values, of
+    named words or of a frozen backbone's features. Otherwise it is a new copy of the main model, or
+    a default network where that does not suit what it sees. `cv` is a number of folds, a splitter,
+    or None to fit and predict on the same rows.
     """
     data, validation = problem.data, problem.validation
     if isinstance(cv, str):
@@ -63,7 +73,7 @@ def fit_bias(
     fitting = _CrossFitting(problem, transform, estimator, max_epochs, cv, budget, shows_progress)
     memory = problem.trainer.folder if memory is None else memory
     logits = fitting.run() if memory is None else fitting.run_cached(memory)
-    bias = calibrate(logits.training, data)
+    bias = replace(calibrate(logits.training, data), columns=logits.columns)
     if validation is None:
         return bias
     # The user's validation rows may be balanced or flipped, so they are calibrated apart.
@@ -74,6 +84,7 @@ class _Logits(NamedTuple):
     training: np.ndarray
     validation: np.ndarray
     depend_on_main_model: bool
+    columns: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -94,6 +105,12 @@ class _CrossFitting:
         else:
             folds = make_folds(data, self.cv, root.child("folds").numpy())
 
+        if known := self._named_columns():
+            y = np.concatenate([part.y for part in (data, validation) if part])
+            found = self._solve(Regressions(known.all, y, data.n_classes, CPU), folds)
+            is_narrow = known.main.shape[1] <= _MAX_COVARIATES
+            return _Logits(*found, False, known.main[: len(data)].toarray() if is_narrow else None)
+
         logits = np.zeros((len(data), data.n_classes))
         validation_logits = np.zeros((len(validation or ()), data.n_classes))
         view, depend_on_main_model = None, False
@@ -113,6 +130,10 @@ class _CrossFitting:
                     for_network=for_network,
                     counts_words=for_network and self.transform is not None,
                 )
+            if self._is_exact_head(view):
+                others = validation and replace(validation, rows=view.of(validation))
+                head = LinearModel(view.trainer, replace(data, rows=view.rows), others, seed)
+                return _Logits(*self._solve(head.regressions, folds), True)
             model = self._fit(view, training, stage, seed)
             depend_on_main_model |= self._depends_on_main_model(view)
             if len(held_out):
@@ -139,6 +160,42 @@ class _CrossFitting:
         if processes.from_first(holds_for is None or holds_for == main_key()):
             return logits
         return cached_together(memory, (key, main_key()), self.run, processes)
+
+    @property
+    def _may_solve(self) -> bool:
+        """Whether the user and the method have left it open how the biased model trains."""
+        return self.estimator is None and self.max_epochs == "auto" and self.budget is BIASED_BUDGET
+
+    def _is_exact_head(self, view: View) -> bool:
+        is_fixed = isinstance(view.rows, FeatureRows) and view.is_worth_keeping
+        is_network = self._may_solve and self._main_classifier is None
+        return is_fixed and is_network and is_linear(view.trainer, view.rows)
+
+    def _named_columns(self) -> named.Columns | None:
+        parts: list[Any] = [each for each in (self.problem.data, self.problem.validation) if each]
+        rows = [each.rows.plain for each in parts]
+        if self._may_solve and parts[0].nuisance is not None:
+            return named.of_nuisance([each.nuisance for each in parts])
+        if self._may_solve and type(self.transform) is KeepWords and isinstance(rows[0], TextRows):
+            return named.of_words(clone(self.transform).fit(rows[0].texts), rows)
+        return None
+
+    def _solve(self, regressions: Regressions, folds: list[Fold]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the logits of the training rows, and of the validation rows that follow them."""
+        data, n_others = self.problem.data, len(self.problem.validation or ())
+        loss = Loss(data.weight, data.weight).followed_by(np.zeros(n_others))
+        logits = np.zeros((len(data) + n_others, data.n_classes))
+        # With one class left to learn from, a model knows nothing.
+        if folds := [(rest, held) for rest, held in folds if len(np.unique(data.y[rest])) > 1]:
+            held = np.concatenate([each for _, each in folds])
+            judges = [by_loss(data.y[held], data.weight[held])]
+            penalties = [untuned_penalty(len(held))] if self.cv is None else PENALTIES
+            (tuned,) = regressions.tune([loss], judges, folds, penalties)
+            logits[held] = tuned.logits
+            if n_others:
+                others = np.arange(len(data), len(logits))
+                logits[others] = regressions.predict(loss, tuned.penalty, [(data.active, others)])
+        return logits[: len(data)], logits[len(data) :]
 
     def _fit(self, view: View, positions: np.ndarray, stage: str, seed: Seed) -> _Model:
         data = self.problem.data

@@ -19,6 +19,7 @@ from skood._fitting.preprocessing import Preprocessor
 from skood._fitting.problem import Problem
 from skood._fitting.sklearn_models import (
     clone_for,
+    decisions_of_all_classes,
     fit_weighted,
     for_classifier,
     for_main_classifier,
@@ -78,6 +79,8 @@ class FittedClassifier:
     @np.errstate(divide="ignore")
     def logits(self, rows: Rows, positions: np.ndarray | None = None) -> np.ndarray:
         X = self._input(rows, positions)
+        if not hasattr(self.estimator, "predict_proba"):
+            return decisions_of_all_classes(self.estimator, X, self.classes)
         return np.log(proba_of_all_classes(self.estimator, X, self.classes))
 
     def _input(self, rows: Rows, positions: np.ndarray | None = None) -> Any:

@@ -99,10 +99,7 @@ class NetworkLearner:
         for message in split.result_warnings(net.history, best_epoch):
             self.warn(message)
         net.offset = _logit_offset(net, problem, split).astype(np.float32)
-        if backbone := problem.backbone:
-            net.set_params(module=backbone.with_head(net.module_.as_linear()))
-            # A batch that suits the head may be far too large for the backbone.
-            net.batch_size = min(max(data.rows.plain.rows_per_chunk(), 16), 256)
+        join_backbone(net, problem)
         if trainer.verbose:
             print(f"[main model] kept epoch {best_epoch}: {split.rule_name}", flush=True)
         attributes = {
@@ -133,6 +130,14 @@ class NetworkLearner:
     def _callback_params(self) -> dict[str, Any]:
         params = {k: v for k, v in self.skorch_params.items() if k.startswith("callbacks__")}
         return {k: copy_callbacks(v) for k, v in {"callbacks": self.callbacks, **params}.items()}
+
+
+def join_backbone(net: Net, problem: Problem) -> None:
+    """If the net is only a head, give it the whole network."""
+    if backbone := problem.backbone:
+        net.set_params(module=backbone.with_head(net.module_.as_linear()))
+        # A batch that suits the head may be far too large for the backbone.
+        net.batch_size = min(max(problem.data.rows.plain.rows_per_chunk(), 16), 256)
 
 
 def _logit_offset(net: Net, problem: Problem, split: ValidationSplit) -> np.ndarray:
@@ -181,7 +186,8 @@ def _read_as_in_training(preprocessor: Preprocessor, backbone: Backbone | None, 
 class FittedNetwork:
     """Predicts on the net's device, in batches of at most `batch_size` rows.
 
-    `memory` is where the features of the net's frozen backbone are cached.
+    `memory` is where the features of the net's frozen backbone are cached. `predict` adds any
+    `decision_offset` to the logits.
     """
 
     net: Net
@@ -189,9 +195,11 @@ class FittedNetwork:
     preprocessor: Preprocessor
     batch_size: int | None = None
     memory: Any = None
+    decision_offset: np.ndarray | None = None
 
     def predict(self, rows: Rows) -> np.ndarray:
-        return self.classes[self._logits(rows).argmax(axis=1)]
+        shift = 0 if self.decision_offset is None else self.decision_offset
+        return self.classes[(self._logits(rows) + shift).argmax(axis=1)]
 
     def predict_proba(self, rows: Rows) -> np.ndarray:
         return softmax(self._logits(rows) + self.net.offset, axis=1)

@@ -1,6 +1,7 @@
 """Apply a method's plan to the rows: what the main model trains on, and is validated on."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy.stats import entropy
@@ -93,23 +94,31 @@ class ValidationSplit:
                 yield "made no use of groups: they choose the epoch, but no rows are held out."
 
     def result_warnings(self, history: History, kept_epoch: int) -> Iterator[str]:
-        """Say if the method has left the network nothing to learn, or a class is not predicted."""
-        if (held := self.validation) is None:
-            return
-        plan, y, figures = self.plan, self.held_data.y[held.positions], history[kept_epoch - 1]
-        weight = np.asarray(held.extras["weight"])[held.positions]
-        # A rare class's two or three rows can all be wrong by luck.
-        has_enough_rows = effective_sample_size(weight) >= MIN_VALIDATION_ROWS
-        if (plan.validation_balance or plan.sampling) and has_enough_rows:
-            prior = np.bincount(y, weight) / weight.sum()
-            loss, accuracy = figures["valid_loss"], figures["valid_balanced_acc"]
-            if loss > 0.99 * entropy(prior) and accuracy < 1 / np.count_nonzero(prior) + 0.05:
-                yield (
-                    "is no better than chance on the validation rows. What it took for a shortcut "
-                    "may include the real signal, or it needs more epochs."
-                )
-        counts = figures["valid_predictions"]
-        yield from rare_class_warnings(counts, y, self.data, "validation", plan.evens_classes)
+        if (held := self.validation) is not None:
+            y, weight = self.held_data.y, np.asarray(held.extras["weight"])
+            figures, rows = history[kept_epoch - 1], held.positions
+            yield from result_warnings(figures, y[rows], weight[rows], self.plan, self.data)
+
+
+def result_warnings(
+    figures: dict[str, Any], y: np.ndarray, weight: np.ndarray, plan: TrainingPlan, data: Data
+) -> Iterator[str]:
+    """Say if the method has left the model nothing to learn, or a class is not predicted.
+
+    The `figures` are those of the validation rows, which have the labels `y`.
+    """
+    # A rare class's two or three rows can all be wrong by luck.
+    has_enough_rows = effective_sample_size(weight) >= MIN_VALIDATION_ROWS
+    if (plan.validation_balance or plan.sampling) and has_enough_rows:
+        prior = np.bincount(y, weight) / weight.sum()
+        loss, accuracy = figures["valid_loss"], figures["valid_balanced_acc"]
+        if loss > 0.99 * entropy(prior) and accuracy < 1 / np.count_nonzero(prior) + 0.05:
+            yield (
+                "is no better than chance on the validation rows. What it took for a shortcut "
+                "may include the real signal, or it needs more epochs."
+            )
+    counts = figures["valid_predictions"]
+    yield from rare_class_warnings(counts, y, data, "validation", plan.evens_classes)
 
 
 def _spare_rows(balance: Balance, data: Data) -> np.ndarray:

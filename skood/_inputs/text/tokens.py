@@ -19,6 +19,7 @@ import numpy as np
 import torch
 
 from skood._utils.device import send
+from skood._utils.messages import require
 
 PADDING, FIRST_TEXT, SECOND_TEXT, SPECIAL = range(4)
 
@@ -26,7 +27,7 @@ _PART_OF_SEQUENCE = {0: FIRST_TEXT, 1: SECOND_TEXT, None: SPECIAL}
 # A tokenizer's output is bulky, so it gets about this many characters at once, or this many rows.
 _CHARACTERS_AT_ONCE, _ROWS_AT_ONCE = 2**20, 2**10
 # What an older pickle lacks of these takes the default, which is how it behaved.
-SETTINGS = ("breaks_markers", "truncates", "n_texts", "prompt", "lowercases")
+SETTINGS = ("breaks_markers", "truncates", "n_texts", "prompt", "lowercases", "deletes")
 
 
 @dataclass
@@ -64,7 +65,7 @@ class Tokenizer:
 
     Its `model_max_length` is the most tokens that the model reads at once. Unless it `truncates`, a
     longer row is kept whole. With `breaks_markers`, `backend` is changed so that no text can spell
-    one of its special tokens.
+    one of its special tokens. It is also made to delete what matches the pattern `deletes`.
     """
 
     backend: Any
@@ -73,14 +74,27 @@ class Tokenizer:
     n_texts: int = 1
     prompt: str = ""
     lowercases: bool = False
+    deletes: str = ""
 
     _has_cuts = False
 
     def __post_init__(self) -> None:
         if self.lowercases and self.backend.is_fast:
             _normalize_first(self.backend, "Lowercase")
+        if self.deletes:
+            from tokenizers import Regex
+
+            _normalize_first(self.backend, "Replace", Regex(self.deletes), " ")
+            _normalize_first(self.backend, "NFKC")
         if self.breaks_markers and self.backend.is_fast:
             self._has_cuts = _break_markers(self.backend)
+
+    @classmethod
+    def stored_in(cls, folder: str, stored: dict[str, Any]) -> Self:
+        """Read the files of `to_files`, with the `settings` that are among `stored`."""
+        auto = require("transformers", extra="pretrained").AutoTokenizer
+        backend = auto.from_pretrained(folder, trust_remote_code=stored.get("trusted", False))
+        return cls(backend, **{name: stored[name] for name in SETTINGS if name in stored})
 
     def __getstate__(self) -> dict[str, Any]:
         """Tokenizers that are written in Python remember each word that they have met."""
@@ -227,7 +241,13 @@ def saved_files(saver: Any) -> dict[str, bytes]:
         return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
-def _normalize_first(backend: Any, step: str, *args: str) -> None:
+def restore_files(files: dict[str, bytes], folder: str) -> None:
+    for name, content in files.items():
+        Path(folder, name).parent.mkdir(exist_ok=True, parents=True)
+        Path(folder, name).write_bytes(content)
+
+
+def _normalize_first(backend: Any, step: str, *args: Any) -> None:
     from tokenizers import normalizers
 
     own = backend.backend_tokenizer.normalizer

@@ -20,6 +20,7 @@ from skood._inputs.text.tokens import Tokenizer
 from skood._utils.device import CPU
 from skood._utils.messages import warn_caller
 from skood._utils.seeding import Seed, forked_rng
+from skood.corruptions._words import pattern_of, read_phrases
 from skood.modules._adapters import adapters_in
 from skood.modules._encoders import FrozenPairNetwork, FrozenTextNetwork, TextNetwork
 from skood.modules._image_processor import measure_processor
@@ -31,10 +32,13 @@ from skood.modules._pretrained import (
     ImageNetwork,
     PooledImageNetwork,
     PretrainedNetwork,
+    from_transformers,
     quiet_transformers,
 )
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+# The `module__*` parameters that say where any model's files are to be had.
+FETCHING_PARAMS = ("cache_dir", "local_files_only")
 
 # Other backbones have no pooled output, or one that their checkpoints leave untrained.
 _POOLED_TYPES = ("dinov3_vit", "dinov3_convnext", "clip_vision_model", "siglip_vision_model")
@@ -101,9 +105,10 @@ def find_pretrained(
     if isinstance(rows, TextRows):
         if not (is_pretrained or module is None):
             raise ValueError(
-                "X holds text, so module must be None, the name or folder of a Hugging Face "
-                "encoder, or a loaded model of one of transformers' own classes, with or without "
-                "peft. For a torch module, put a vectorizer before the estimator in a Pipeline."
+                "X holds text, so module must be None, BagOfWords, the name or folder of a Hugging "
+                "Face encoder, or a loaded model of one of transformers' own classes, with or "
+                "without peft. For a torch module, put a vectorizer before the estimator in a "
+                "Pipeline."
             )
         if module is None and _are_categories(rows.texts):
             raise ValueError(
@@ -132,6 +137,24 @@ def find_pretrained(
             raise ImportError(
                 f"{source.label} needs a package that skood does not install. {cause}"
             ) from error
+
+
+def tokenizer_for_bag(params: dict[str, Any], rows: Rows) -> Tokenizer:
+    """Return the tokenizer of `BagOfWords`, whose `module__*` parameters are `params`."""
+    if not isinstance(rows, TextRows):
+        raise ValueError("module=BagOfWords is for text, but X holds none.")
+    known = ("tokenizer", "hidden_words", *FETCHING_PARAMS)
+    if others := [name for name in params if name not in known]:
+        raise ValueError(f"BagOfWords takes no module__{others[0]}. It takes {', '.join(known)}.")
+    hidden = read_phrases(params.get("hidden_words", ()), "module__hidden_words")
+    with quiet_transformers():
+        backend = load_tokenizer(NamedModel(DEFAULT_ENCODER, params, "text", False), None)
+    if hidden and not backend.is_fast:
+        raise ValueError("module__hidden_words needs a fast tokenizer as module__tokenizer.")
+    set_padding(backend, from_transformers("PretrainedConfig")(), False, "BagOfWords")
+    return Tokenizer(
+        backend, True, truncates=False, n_texts=rows.shape[0], deletes=pattern_of(hidden)
+    )
 
 
 def _are_categories(texts: np.ndarray) -> bool:

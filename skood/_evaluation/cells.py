@@ -1,0 +1,116 @@
+"""Estimate the worst group's accuracy so that small or empty groups do not make it noise.
+
+A *cell* is one class's rows with one value of a nuisance, and a row's *margin* is its own class's
+logit less the highest other. Counting the margins above 0 wastes most of what a small cell knows.
+So a cell's accuracy is a blend of that count and of a normal distribution of its margins. The mean
+of that distribution is drawn towards a regression of all the cells' means on the class and on how
+far the nuisance favours it, which also predicts a cell that has no rows.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtr
+
+# How many of a cell's own rows count as much as the regression's mean, as its class's variance, and
+# as the normal distribution. The margins of a table's model can be far from normal.
+_ROWS_FOR_MEAN, _ROWS_FOR_VARIANCE, _ROWS_FOR_SHAPE = 30, 100, 300
+_WORST_SHARE, _SAY_OF_MEAN = 0.25, 0.05
+_ZERO = np.zeros(1)
+_STEPS = np.linspace(-1, 1, 129)
+_LEVELS = np.linspace(0.001, 0.999, 200)
+
+
+class Cells:
+    """The cells of rows with the labels `y` and the nuisance `codes`. Arrays are (class, code).
+
+    With `are_flags`, a code is 1 if the row contradicts the shortcut, whatever its class.
+    """
+
+    def __init__(
+        self, y: np.ndarray, codes: np.ndarray, weight: np.ndarray, are_flags: bool = False
+    ) -> None:
+        self.classes, self.y = np.unique(y, return_inverse=True)
+        values, codes = np.unique(codes, return_inverse=True)
+        self.shape = len(self.classes), len(values)
+        self.cell = self.y * len(values) + codes
+        self.n_rows = self._totals(np.ones(len(y)))
+        totals = self._totals(weight)
+        self.share_of_cell = weight / totals.flat[self.cell]
+        self.share = totals / totals.sum()
+        of_value = self.n_rows.sum(axis=0)
+        self.standing = (standing := of_value / (of_value + _ROWS_FOR_MEAN)) / standing.sum()
+        favour = np.broadcast_to(-1.0 * (values > 0), self.shape)
+        if not are_flags:
+            favour = np.log((self.n_rows + 1) / (self.n_rows + 1).sum(axis=1, keepdims=True))
+            favour -= favour.mean(axis=0)
+        self.say = self.n_rows / (self.n_rows + _ROWS_FOR_MEAN)
+        self.favour = favour - self._mean_by_class(favour)
+
+    def worst(self, margins: np.ndarray, bars: np.ndarray = _ZERO) -> np.ndarray:
+        """Return each class's accuracy in its worst cell, with each of `bars` as the threshold.
+
+        The worst of many cells is there partly by luck, so it is the mean of the worst quarter. A
+        value that few rows have counts for less in that.
+        """
+        accuracies = self.accuracies(margins, bars)
+        order = accuracies.argsort(axis=1)
+        reached = self.standing[order].cumsum(axis=1).clip(max=_WORST_SHARE) / _WORST_SHARE
+        shares = np.diff(reached, axis=1, prepend=0)
+        return (shares * np.take_along_axis(accuracies, order, axis=1)).sum(axis=1)
+
+    def mean(self, margins: np.ndarray) -> float:
+        """Return the weighted accuracy."""
+        return float(np.sum(self.share * self.accuracies(margins)[..., 0]))
+
+    def accuracies(self, margins: np.ndarray, bars: np.ndarray = _ZERO) -> np.ndarray:
+        """Return each cell's share of margins above each of the rising `bars`."""
+        n_rows, share = self.n_rows, self.share_of_cell
+        own = self._totals(share * margins)
+        slope = np.sum(self.say * self.favour * own) / (np.sum(self.say * self.favour**2) + 1e-9)
+        expected = self._mean_by_class(own) + slope * self.favour
+        mean = expected + self.say * (own - expected)
+
+        variance = self._totals(share * np.square(margins - mean.flat[self.cell]))
+        of_class = np.average(variance, axis=1, weights=self.share, keepdims=True)
+        variance += (of_class - variance) * _ROWS_FOR_VARIANCE / (n_rows + _ROWS_FOR_VARIANCE)
+        normal = ndtr((mean[..., None] - bars) / np.sqrt(variance + 1e-18)[..., None])
+
+        places = self.cell * (width := len(bars) + 1) + bars.searchsorted(margins)
+        counts = np.bincount(places, share, n_rows.size * width).reshape(*self.shape, width)
+        counted = 1 - counts.cumsum(axis=2)[..., :-1]
+        return normal + (counted - normal) * (n_rows / (n_rows + _ROWS_FOR_SHAPE))[..., None]
+
+    def _totals(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.cell, values, np.prod(self.shape)).reshape(self.shape)
+
+    def _mean_by_class(self, values: np.ndarray) -> np.ndarray:
+        return np.average(values, axis=1, weights=self.say, keepdims=True)
+
+    def score(self, margins: np.ndarray) -> float:
+        """Return the worst cell's accuracy. The mean has just enough say to settle a near tie."""
+        return (1 - _SAY_OF_MEAN) * self.worst(margins).min() + _SAY_OF_MEAN * self.mean(margins)
+
+
+def margins_of(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
+    is_own = np.arange(logits.shape[1])[:, None] == y
+    return logits[np.arange(len(y)), y] - np.where(is_own, -np.inf, logits.T).max(axis=0)
+
+
+def best_shift(logits: np.ndarray, y: np.ndarray, several: Sequence[Cells]) -> np.ndarray:
+    """Return what to add to the logits, for every class's worst cell to be equally accurate.
+
+    For two classes that is the best threshold. With more, one class's gain falls unevenly on the
+    others, so the shift is refined.
+    """
+    shift, classes = np.zeros(logits.shape[1]), several[0].classes
+    for _ in range(1 if len(shift) == 2 else 3):
+        margins = margins_of(logits + shift, y)
+        bars = _STEPS * max(np.quantile(np.abs(margins), 0.99), 1e-9)
+        worst = np.min([each.worst(margins, bars) for each in several], axis=0)
+        # How much margin each class has to spare at each level of accuracy.
+        spare = np.array([np.interp(_LEVELS, each[::-1], bars[::-1]) for each in worst])
+        level = np.interp(0, -spare.sum(axis=0), _LEVELS)
+        given_up = np.array([np.interp(level, _LEVELS, each) for each in spare])
+        shift[classes] -= (given_up - given_up.mean()) * (1 - 1 / len(classes))
+    return shift

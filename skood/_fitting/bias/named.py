@@ -1,0 +1,74 @@
+"""A shortcut that the user has named, by its values or by its words, as columns of numbers.
+
+A linear model of these columns is the biased model. It can give each category an effect of its own,
+follow any curve in a quantity, and let the effect of one nuisance depend on another.
+"""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.preprocessing import MultiLabelBinarizer
+
+from skood._inputs.groups import encode_groups
+from skood._inputs.nuisance import Nuisance
+from skood._inputs.text.rows import TextRows
+from skood.corruptions import KeepWords
+from skood.corruptions._words import finder_of
+from skood.modules._table_features import TableFeatures
+
+_MIN_ROWS_OF_NUMBER = 5
+_MAX_COLUMNS_TO_PAIR, _N_BINS = 8, 4
+# A smaller column has in effect a stronger penalty.
+_SIZE_OF_PAIRS = 0.5
+
+
+class Columns(NamedTuple):
+    """The `main` effects, and `all` the columns."""
+
+    main: sparse.csr_array
+    all: sparse.csr_array
+
+
+def of_nuisance(parts: list[Nuisance]) -> Columns:
+    """Encode the rows of all the `parts`, of which the first is for training."""
+    blocks, coarse, n_training = [], [], len(parts[0].columns[0])
+    for place, pieces in enumerate(zip(*(each.columns for each in parts), strict=True)):
+        column = np.concatenate(pieces)
+        if parts[0].is_categorical(place):
+            codes = encode_groups(column, n_rows=len(column), name="nuisance")[0]
+            blocks.append(_indicators(codes))
+        else:
+            values = torch.tensor(column[:, None] - column[0], dtype=torch.float32)
+            curves = TableFeatures.fitted([values[:n_training]], n_training, [])
+            blocks.append(sparse.csr_array(curves(values).numpy()))
+            # Whole numbers may be amounts (ages) or ids (scanners), so they are given both ways.
+            blocks.append(_indicators(column, _MIN_ROWS_OF_NUMBER))
+            edges = np.quantile(column[:n_training], np.arange(1, _N_BINS) / _N_BINS)
+            codes = edges.searchsorted(column)
+        coarse.append(codes)
+    pairs = [
+        _SIZE_OF_PAIRS * _indicators(first * (second.max() + 1) + second, _MIN_ROWS_OF_NUMBER)
+        for first, second in combinations(coarse if len(coarse) <= _MAX_COLUMNS_TO_PAIR else [], 2)
+    ]
+    return Columns(*(sparse.hstack(each, format="csr") for each in (blocks, blocks + pairs)))
+
+
+def of_words(words: KeepWords, parts: list[TextRows]) -> Columns:
+    """Mark which of the words each text has, and whether it has any."""
+    finder = finder_of(tuple(words.words))
+    blocks = []
+    for texts in np.concatenate([each.texts for each in parts]).T:
+        found = [set(finder.find(text)) for text in texts]
+        marks = MultiLabelBinarizer(sparse_output=True).fit_transform(found)
+        blocks += [marks, sparse.csr_array(np.array(list(map(bool, found)))[:, None])]
+    table = sparse.csr_array(sparse.hstack(blocks, dtype=np.float32))
+    return Columns(table, table)
+
+
+def _indicators(values: np.ndarray, min_rows: int = 1) -> sparse.csr_array:
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    table = sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+    return table[:, np.flatnonzero(counts >= min_rows)]

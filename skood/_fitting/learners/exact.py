@@ -1,0 +1,208 @@
+"""A linear model as the main model, solved exactly. Held-out rows choose its penalty."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from skorch.history import History
+
+from skood._evaluation.cells import Cells, margins_of
+from skood._evaluation.folds import Fold
+from skood._fitting.learners.base import Fitted
+from skood._fitting.learners.network import FittedNetwork, join_backbone
+from skood._fitting.learners.validation import result_warnings
+from skood._fitting.linear_model import LinearModel, is_linear
+from skood._fitting.method import Balance, TrainingPlan
+from skood._fitting.prevalence import ENOUGH_ROWS, Scored, risk_offsets, sample_by_class
+from skood._fitting.problem import Problem
+from skood._fitting.regressions import Judge, Loss, Tuned, untuned_penalty
+from skood._fitting.splits import MIN_VALIDATION_ROWS, make_folds
+from skood._fitting.weights import effective_sample_size
+from skood._inputs.data import Data
+from skood._training.batches import Examples
+from skood._training.callbacks import MEAN_AND_WORST_LOSS
+from skood._training.net import Net
+from skood._utils.messages import warn_caller
+from skood.modules._building import is_default
+
+N_FOLDS = 4
+BY_LOSS, BY_WORST_GROUP, BY_ACCURACY = "loss", "worst-group accuracy", "accuracy"
+
+
+def is_solvable(problem: Problem, plan: TrainingPlan) -> bool:
+    is_convex = plan.is_weighted_cross_entropy and problem.estimator is None
+    return is_convex and is_linear(problem.trainer, problem.data.rows)
+
+
+def loss_of(plan: TrainingPlan, data: Data) -> Loss:
+    offset: Any = plan.extras.get("offset")
+    balanced = _balanced(data, plan.validation_balance)
+    return Loss(data.weight * plan.factors, balanced, offset, plan.covariates)
+
+
+class HeldRows(NamedTuple):
+    """The rows at `positions` of `data`, which choose a penalty under the weights of `balance`."""
+
+    data: Data
+    positions: np.ndarray
+    balance: Balance | None
+
+    def scored(self, logits: np.ndarray) -> Scored:
+        weight = _balanced(self.data, self.balance)
+        return Scored(logits, self.data.y[self.positions], weight[self.positions])
+
+    def judge(self, score: Callable[[np.ndarray], float] | None = None) -> Judge:
+        """Go by a `score` of the logits, or else by the loss. The figures are an epoch's."""
+        _, y, weight = self.scored(np.empty(0))
+        totals = np.bincount(y, weight)
+
+        def figures(logits: np.ndarray) -> dict[str, Any]:
+            loss, guesses = Scored(logits, y, weight).loss(), logits.argmax(axis=1)
+            right = np.bincount(y, weight * (guesses == y))
+            return {
+                "score": score(logits) if score else -loss,
+                "valid_loss": loss,
+                "valid_acc": float(right.sum() / totals.sum()),
+                "valid_balanced_acc": float(np.mean(right[totals > 0] / totals[totals > 0])),
+                "valid_predictions": np.bincount(guesses, minlength=logits.shape[1]).tolist(),
+            }
+
+        return figures
+
+
+class Choice(NamedTuple):
+    """The penalty that was `tuned` on the `held` rows, by the `rule` of this name.
+
+    A `threshold` is added to the logits for `predict`, and leaves the probabilities as they are.
+    """
+
+    tuned: Tuned
+    held: HeldRows
+    rule: str
+    threshold: np.ndarray | float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExactLearner:
+    """`warn` gets each doubt about the result."""
+
+    warn: Callable[[str], None] = warn_caller
+
+    def fit(self, problem: Problem, plan: TrainingPlan) -> Fitted:
+        data, validation, balance = problem.data, problem.validation, plan.validation_balance
+        model = LinearModel(problem.trainer, data, validation, problem.seed.child("main"))
+        if validation:
+            held = HeldRows(validation, validation.active, balance and balance.validation)
+            folds = [(data.active, len(data) + validation.active)]
+        else:
+            folds = _folds(problem, plan)
+            held = HeldRows(
+                data, np.concatenate([data.active[:0], *(h for _, h in folds)]), balance
+            )
+        if not validation and len(held.positions) < MIN_VALIDATION_ROWS:
+            return self.finish(problem, plan, model, None)
+        if data.groups is not None and held.data.groups is None:
+            self.warn("made no use of groups in choosing the penalty: X_val has no groups_val.")
+        loss = loss_of(plan, data)
+        if validation:
+            loss = loss.followed_by(_balanced(validation, held.balance))
+        rule, score = _rule(held, plan, problem.counts_classes_equally)
+        (tuned,) = model.regressions.tune([loss], [held.judge(score)], folds)
+        return self.finish(problem, plan, model, Choice(tuned, held, rule))
+
+    def finish(
+        self, problem: Problem, plan: TrainingPlan, model: LinearModel, choice: Choice | None
+    ) -> Fitted:
+        """Train on all the rows, with the penalty that was chosen."""
+        data, trainer, loss = problem.data, problem.trainer, loss_of(plan, problem.data)
+        penalty = choice.tuned.penalty if choice else untuned_penalty(len(data.active))
+        n_others = len(problem.validation or ())
+        weight, bias = model.regressions.fit(loss.followed_by(np.zeros(n_others)), penalty)
+        rule, history, scale = "fixed penalty", [{"penalty": penalty}], 1.0
+        if choice:
+            tuned, held, rule, threshold = choice
+            history, scored = tuned.history, held.scored(tuned.logits)
+            if rule != BY_LOSS:  # Such a penalty leaves the probabilities too near to chance.
+                scale = scored.best_scale()
+            shift = torch.tensor(tuned.shift + threshold).float()
+            weight, bias = scale * weight, scale * (bias + shift)
+            figures = held.judge()(scale * (tuned.logits + threshold))
+            for message in result_warnings(figures, scored.y, scored.weight, plan, data):
+                self.warn(message)
+            rule = "balanced " * bool(held.balance) + rule
+
+        examples = Examples(data.rows, data.active)
+        net = Net(
+            model.with_layer(weight, bias),
+            classes=np.arange(data.n_classes),
+            batch_size=trainer.rows_per_batch(examples),
+            device=trainer.device,
+            preprocessor=problem.preprocessor,
+        ).initialize()
+        net.history = History(
+            {"epoch": k, "batches": []} | each for k, each in enumerate(history, 1)
+        )
+        net.offset = _logit_offset(net, problem, choice, scale).astype(np.float32)
+        join_backbone(net, problem)
+        if trainer.verbose:
+            print(f"[main model] solved with a penalty of {penalty:.2g}: {rule}", flush=True)
+        sample_weight = loss.weight / loss.weight[data.active].mean()
+        attributes = {
+            "net_": net,
+            "logit_offset_": net.offset,
+            "best_epoch_": 1 + [each["penalty"] for each in history].index(penalty),
+            "selection_rule_": rule,
+            "validation_mask_": np.zeros(len(data), dtype=bool),
+            "sample_weight_": sample_weight,
+            "effective_sample_size_": effective_sample_size(sample_weight),
+            "_has_default_network": is_default(trainer.module),
+        }
+        return Fitted(FittedNetwork(net, data.classes, problem.preprocessor), attributes)
+
+
+def _balanced(data: Data, balance: Balance | None) -> np.ndarray:
+    return data.weight * balance.factors if balance else data.weight
+
+
+def _folds(problem: Problem, plan: TrainingPlan) -> list[Fold]:
+    """Hold out every row if a few of them decide, and otherwise enough of each class."""
+    data, balance = problem.data, plan.validation_balance
+    rng = problem.seed.child("split").numpy()
+    folds = make_folds(data, N_FOLDS, rng, balance.strata if balance else None)
+    if not balance and data.groups is None:
+        n_telling = data.n_classes * np.unique(data.y[data.active], return_counts=True)[1].min()
+        folds = folds[: int(np.ceil(N_FOLDS * ENOUGH_ROWS / n_telling))]
+    return [(rest, held) for rest, held in folds if len(np.unique(data.y[rest])) > 1]
+
+
+def _rule(
+    held: HeldRows, plan: TrainingPlan, counts_classes_equally: bool
+) -> tuple[str, Callable[[np.ndarray], float] | None]:
+    """Return a rule's name and its score. The loss would choose too weak a penalty for a group."""
+    (data, positions, balance), y = held, held.data.y[held.positions]
+    if data.groups is not None and plan.rule:
+        cells = Cells(y, data.groups[positions], data.weight[positions])
+    elif balance and counts_classes_equally:
+        weight = _balanced(data, balance)[positions]
+        cells = Cells(y, balance.strata[positions], weight, are_flags=True)
+        if plan.rule is not MEAN_AND_WORST_LOSS:
+            # If a corruption keeps the real signal, the worst group favours a model that guesses.
+            return BY_ACCURACY, lambda logits: cells.mean(margins_of(logits, y))
+    else:
+        return BY_LOSS, None
+    return BY_WORST_GROUP, lambda logits: cells.score(margins_of(logits, y))
+
+
+def _logit_offset(net: Net, problem: Problem, choice: Choice | None, scale: float) -> np.ndarray:
+    data = problem.data
+    if problem.class_weight != "auto":
+        return np.zeros(data.n_classes)
+    if choice and not problem.validation:
+        rows, logits = choice.held.positions, scale * choice.tuned.logits
+    else:
+        rows = sample_by_class(data.active, data, problem.seed.child("prevalence").numpy())
+        logits = net.finite_logits(data.rows, rows)
+    offsets = risk_offsets(Scored(logits, data.y[rows], data.weight[rows]), data)
+    return offsets - scale * choice.threshold if choice else offsets

@@ -1,0 +1,177 @@
+"""Exact linear models of one table: choose each one's penalty on held-out rows, and fit it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from skood._evaluation.folds import Fold
+from skood._fitting.prevalence import Scored, matching_offsets
+from skood._training.solver import Design, solve
+
+# As shares of the columns' total variance. The path ends once no held-out loss has fallen for
+# `_PATIENCE` of them.
+PENALTIES = np.logspace(-1, -8, 15).tolist()
+_PATIENCE = 2
+_ROUGH, _EXACT = 1e-5, 1e-7
+_LOGITS_AT_ONCE = 2**23
+# The logit of a held-out row's own class, if its fold had no row of that class to learn from.
+_UNLEARNED = -5
+
+# From the held-out rows' logits to some figures, of which a higher "score" is better.
+Judge = Callable[[np.ndarray], dict[str, Any]]
+
+
+class Loss(NamedTuple):
+    """The rows' `weight`, and an `offset` to their logits or else `covariates` that fit its part.
+
+    Under the weights `balanced`, the shortcut says nothing about the label. The model's own logits,
+    which have neither offset nor covariates, should suit those.
+    """
+
+    weight: np.ndarray
+    balanced: np.ndarray
+    offset: np.ndarray | None = None
+    covariates: np.ndarray | None = None
+
+    def followed_by(self, balanced: np.ndarray) -> "Loss":
+        """Add rows that have these `balanced` weights, and never train."""
+
+        def longer(values: Any) -> Any:
+            rest = np.zeros((len(balanced), *np.shape(values)[1:]), dtype=np.float32)
+            return values if values is None or not len(rest) else np.concatenate([values, rest])
+
+        more = np.concatenate([self.balanced, balanced])
+        return Loss(longer(self.weight), more, longer(self.offset), longer(self.covariates))
+
+
+class Tuned(NamedTuple):
+    """A `penalty` and its held-out `logits`. They include `shift`, as those of its fit must.
+
+    `history` has the figures of each penalty that was tried.
+    """
+
+    penalty: float
+    logits: np.ndarray
+    shift: np.ndarray
+    history: list[dict[str, Any]]
+
+
+def untuned_penalty(n_rows: int) -> float:
+    """Return the penalty for when no rows can be held out."""
+    return 0.1 / n_rows
+
+
+def by_loss(y: np.ndarray, weight: np.ndarray) -> Judge:
+    return lambda logits: {"score": -Scored(logits, y, weight).loss()}
+
+
+class Regressions:
+    """`X` is a centred tensor or a sparse matrix. Rows of weight 0 are only predicted."""
+
+    def __init__(self, X: Any, y: np.ndarray, n_classes: int, device: torch.device) -> None:
+        self.X = X.to(device) if isinstance(X, torch.Tensor) else X
+        self.y, self.n_classes, self.device = y, n_classes, device
+        self._designs: dict[int, tuple[Design, Any]] = {}
+
+    def tune(
+        self,
+        losses: Sequence[Loss],
+        judges: Sequence[Judge],
+        folds: Sequence[Fold],
+        penalties: Sequence[float] = PENALTIES,
+    ) -> list[Tuned]:
+        """Give each loss the penalty that its judge prefers. The logits go fold by fold."""
+        size = max(len(self.y), self.X.shape[1]) * len(folds) * (self.n_classes - 1)
+        n_at_once = max(1, _LOGITS_AT_ONCE // size)
+        order = sorted(range(len(losses)), key=lambda k: id(losses[k].covariates))
+        tuned: dict[int, Tuned] = {}
+        for _, alike in groupby(order, lambda k: id(losses[k].covariates)):
+            numbers = list(alike)
+            for start in range(0, len(numbers), n_at_once):
+                batch = numbers[start : start + n_at_once]
+                own = [losses[k] for k in batch], [judges[k] for k in batch]
+                tuned |= zip(batch, self._tune_together(*own, folds, penalties), strict=True)
+        return [tuned[k] for k in range(len(losses))]
+
+    def fit(self, loss: Loss, penalty: float) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the weights and biases of a layer that is trained on all the rows."""
+        design = self._design(loss)
+        down = partial(solve, design, self.y, loss.weight[None], self._offsets([loss], 1))
+        *_, (rough, _) = down([30 * penalty, penalty], _ROUGH)
+        ((exact, _),) = down([penalty], _EXACT, rough)
+        weight, bias = design.as_layer(exact[0])
+        return weight.cpu(), bias.cpu()
+
+    def predict(self, loss: Loss, penalty: float, folds: Sequence[Fold]) -> np.ndarray:
+        """Return the held-out logits at one penalty, fold by fold."""
+        *_, ((logits, _),) = self._path([loss], folds, [30 * penalty, penalty])
+        return logits
+
+    def _tune_together(
+        self, losses: list[Loss], judges: list[Judge], folds: Sequence[Fold], penalties: Sequence
+    ) -> list[Tuned]:
+        held = np.concatenate([each for _, each in folds])
+        y, none = self.y[held], np.zeros(self.n_classes)
+        best = [Tuned(penalties[0], none, none, []) for _ in losses]
+        own_losses: list[list[float]] = []
+        for penalty, step in zip(penalties, self._path(losses, folds, penalties), strict=True):
+            own_losses.append([])
+            for k, (loss, (logits, train_loss)) in enumerate(zip(losses, step, strict=True)):
+                shift, history = none, best[k].history
+                if loss.covariates is not None:
+                    shift = matching_offsets(Scored(logits, y, loss.balanced[held]), none)
+                figures = {"penalty": penalty, "train_loss": train_loss} | judges[k](logits + shift)
+                if all(figures["score"] > earlier["score"] for earlier in history):
+                    best[k] = Tuned(penalty, logits + shift, shift, history)
+                history.append(figures)
+                own_losses[-1].append(_own_loss(loss, logits + shift, y, held))
+            if np.argmin(own_losses, axis=0).max() < len(own_losses) - _PATIENCE:
+                break
+        return best
+
+    def _path(
+        self, losses: list[Loss], folds: Sequence[Fold], penalties: Sequence[float]
+    ) -> Iterator[list[tuple[np.ndarray, float]]]:
+        """Yield, for each penalty, each loss's held-out logits and its value in training."""
+        design, held = self._design(losses[0]), np.concatenate([each for _, each in folds])
+        fold, y = np.repeat(np.arange(len(folds)), [len(each) for _, each in folds]), self.y[held]
+        trains = np.array([np.bincount(each, minlength=len(self.y)) > 0 for each, _ in folds])
+        is_learned = np.array([np.bincount(self.y, each, self.n_classes) > 0 for each in trains])
+        is_new = ~is_learned[fold, y]
+        places = torch.from_numpy(fold * len(self.y) + held).to(self.device)
+
+        weights = np.concatenate([trains * each.weight for each in losses])
+        offsets = self._offsets(losses, len(folds))
+        for w, values in solve(design, self.y, weights, offsets, penalties, _ROUGH):
+            by_fold = design.logits(w, with_covariates=False).unflatten(0, (len(losses), -1))
+            found = (
+                by_fold.transpose(1, 2).flatten(2).index_select(2, places).cpu().double().numpy()
+            )
+            found = np.concatenate([-found, found], axis=1) / 2 if self.n_classes == 2 else found
+            found[..., is_new] = _UNLEARNED * (np.arange(self.n_classes)[:, None] == y[is_new])
+            means = values.reshape(len(losses), -1).mean(axis=1).tolist()
+            yield list(zip(found.transpose(0, 2, 1), means, strict=True))
+
+    def _design(self, loss: Loss) -> Design:
+        if (key := id(loss.covariates)) not in self._designs:
+            self._designs[key] = Design(self.X, self.device, loss.covariates), loss.covariates
+        return self._designs[key][0]
+
+    def _offsets(self, losses: list[Loss], n_folds: int) -> np.ndarray:
+        none = np.zeros((self.n_classes, 1), dtype=np.float32)
+        offsets = [
+            none if each.offset is None or each.covariates is not None else each.offset.T
+            for each in losses
+        ]
+        return np.repeat(np.broadcast_arrays(*offsets), n_folds, axis=0)
+
+
+def _own_loss(loss: Loss, logits: np.ndarray, y: np.ndarray, held: np.ndarray) -> float:
+    if not loss.weight[held].any():  # These rows come from elsewhere, and have no offset.
+        return Scored(logits, y, loss.balanced[held]).loss()
+    offset = 0 if loss.offset is None else loss.offset[held]
+    return Scored(logits + offset, y, loss.weight[held]).loss()

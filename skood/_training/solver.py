@@ -1,0 +1,237 @@
+"""Fit many logistic regressions to the same rows at once, down a path of ridge penalties.
+
+Each minimises `sum(weight * CE(X @ w + b + offset, y)) + penalty / 2 * |w|^2`, with weights that
+add up to 1. Folds and candidates differ only in their weights and offsets, so they share each pass
+over `X`, which costs little more for twenty of them than for one.
+
+The method is conjugate gradients. It is quick because a step is scaled, along each principal axis
+of `X`, by the curvature there: `1 / (variance * p(1 - p) + penalty)`.
+
+A tensor of coefficients or of logits has the axes (regression, logit, column or row). Two classes
+have one logit.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.linalg import orth
+from torch.nn import functional as F
+
+# So many rows show the principal axes well enough. A wider table gets only its largest ones.
+_ROWS_FOR_AXES, _MAX_COLUMNS_FOR_ALL_AXES, _N_LARGEST_AXES = 4096, 1024, 128
+# A covariate's variance, over that of all the columns together. The penalty then hardly touches it.
+_COVARIATE_VARIANCE = 100
+_MAX_STEPS, _MAX_HALVINGS = 500, 30
+
+
+class Design:
+    """The matrix `X`, dense or sparse, and any `covariates`, which are not penalised.
+
+    Its columns are those of `X`, the covariates, and a constant. A dense `X` must be centred, and
+    on the `device`. `size` is the sum of its columns' variances, to which a penalty is relative.
+    """
+
+    def __init__(self, X: Any, device: torch.device, covariates: np.ndarray | None = None) -> None:
+        self.n_rows, self.n_features = X.shape
+        self.device, self.is_sparse = device, sparse.issparse(X)
+        if self.is_sparse:
+            self.X, self.transposed = _bags(X, device), _bags(X.T, device)
+            mean, squares = (np.ravel(each.mean(axis=0)) for each in (X, X.multiply(X)))
+            self.mean, variances = self.tensor(mean), self.tensor(squares - mean**2).clamp(min=0)
+        else:
+            self.X = X
+            variances = torch.linalg.vector_norm(self.X, dim=0).square() / self.n_rows
+        self.size = float(variances.sum()) or 1.0
+        self.covariates = self.tensor(np.zeros((self.n_rows, 0)))
+        if covariates is not None:
+            scale = np.sqrt(_COVARIATE_VARIANCE * self.size * self.n_rows)
+            self.covariates = self.tensor(scale * orth(covariates.astype(np.float64), rcond=1e-5))
+        self.n_columns = self.n_features + self.covariates.shape[1] + 1
+        if self.is_sparse:
+            self.axes, self.variances = (
+                self.tensor(np.zeros((self.n_columns - 1, 0))),
+                variances[:0],
+            )
+            self.elsewhere = torch.cat([variances, self.covariates.square().mean(dim=0)])
+        else:
+            self.axes, self.variances, self.elsewhere = self._principal_axes()
+
+    def tensor(self, values: np.ndarray) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.float32).to(self.device)
+
+    def logits(self, w: torch.Tensor, with_covariates: bool = True) -> torch.Tensor:
+        flat = w.flatten(0, 1)
+        own, of_covariates, bias = flat.tensor_split([self.n_features, -1], dim=1)
+        if self.is_sparse:
+            logits = _times(self.X, own) + (bias - own @ self.mean[:, None])
+        else:
+            logits = torch.addmm(bias, own, self.X.T)
+        if with_covariates and of_covariates.shape[1]:
+            logits.addmm_(of_covariates, self.covariates.T)
+        return logits.unflatten(0, w.shape[:2])
+
+    def gradient(self, residuals: torch.Tensor) -> torch.Tensor:
+        flat = residuals.flatten(0, 1)
+        total = flat.sum(dim=1, keepdim=True)
+        own = _times(self.transposed, flat) - total * self.mean if self.is_sparse else flat @ self.X
+        parts = [own, flat @ self.covariates, total]
+        return torch.cat(parts, dim=1).unflatten(0, residuals.shape[:2])
+
+    def scaled(self, gradient: torch.Tensor, curvature: torch.Tensor, penalty: float) -> Any:
+        """Divide by an estimate of the Hessian, in which all rows have the same `curvature`."""
+        own, of_bias = gradient[..., :-1], gradient[..., -1:]
+        along = own @ self.axes
+        steps = (along / (curvature * self.variances + penalty)) @ self.axes.T
+        if self.axes.shape[1] < self.axes.shape[0]:
+            steps += (own - along @ self.axes.T) / (curvature * self.elsewhere + penalty)
+        return torch.cat([steps, of_bias / curvature], dim=2)
+
+    def as_layer(self, w: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return one regression's weights and biases, for each class, with the covariates at 0."""
+        weight, bias = w[:, : self.n_features], w[:, -1]
+        if self.is_sparse:
+            bias = bias - weight @ self.mean
+        if len(w) == 1:
+            return torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
+        return weight, bias
+
+    def _principal_axes(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Return axes, the variances along them, and one for every other direction."""
+        # Multiples of the golden ratio are spread evenly, whatever period the rows may have.
+        is_drawn = np.arange(self.n_rows) * 0.6180339887 % 1 < _ROWS_FOR_AXES / self.n_rows
+        rows = torch.from_numpy(np.flatnonzero(is_drawn)).to(self.device)
+        sample = torch.cat([self.X[rows], self.covariates[rows]], dim=1) / len(rows) ** 0.5
+        basis = None
+        if sample.shape[1] > _MAX_COLUMNS_FOR_ALL_AXES:
+            basis = sample[:_N_LARGEST_AXES].T
+            for _ in range(2):
+                basis = torch.linalg.qr((sample.T @ (sample @ basis)).cpu())[0].to(self.device)
+            sample = sample @ basis
+        variances, axes = torch.linalg.eigh((sample.T @ sample).cpu().double())
+        variances, axes = (each.float().to(self.device) for each in (variances, axes))
+        # A column that is rare may be constant in the sample.
+        variances = variances.clamp(min=0) + self.size / self.n_features / len(rows)
+        return axes if basis is None else basis @ axes, variances, variances[:1]
+
+
+def _bags(X: Any, device: torch.device) -> tuple[torch.Tensor, ...]:
+    X = sparse.csr_array(X)
+    parts = X.indices.astype(np.int64), X.indptr[:-1].astype(np.int64), X.data.astype(np.float32)
+    return tuple(torch.from_numpy(each).to(device) for each in parts)
+
+
+def _times(bags: tuple[torch.Tensor, ...], dense: torch.Tensor) -> torch.Tensor:
+    """Return `dense @ X.T`. Unlike torch's sparse tensors, this runs on every device."""
+    columns, starts, values = bags
+    table = dense.T.contiguous()
+    sums = F.embedding_bag(columns, table, starts, mode="sum", per_sample_weights=values)
+    return sums.T.contiguous()
+
+
+@torch.no_grad()
+def solve(
+    design: Design,
+    y: np.ndarray,
+    weights: np.ndarray,
+    offsets: np.ndarray,
+    penalties: Iterable[float],
+    tolerance: float,
+    start: torch.Tensor | None = None,
+) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
+    """Yield the coefficients and the cross-entropies for each penalty, a share of `design.size`.
+
+    `weights` has the shape (n_regressions, n_rows), and `offsets` (n_regressions, n_classes,
+    n_rows or 1). Each loss ends within about `tolerance` of its minimum.
+    """
+    targets = np.arange(offsets.shape[1])[:, None] == y
+    if len(targets) == 2:
+        targets, offsets = targets[1:], np.diff(offsets, axis=1)
+    shares = weights / weights.sum(axis=1, keepdims=True)
+    loss = _Loss(design.tensor(targets), design.tensor(shares[:, None]))
+    w = loss.targets.new_zeros(len(weights), len(targets), design.n_columns)
+    w, offset, trend = w if start is None else start, design.tensor(offsets), None
+    for penalty in penalties:
+        before = w
+        w, values = _minimum(design, loss, offset, penalty * design.size, w, trend, tolerance)
+        trend = w - before
+        yield w, values.flatten().numpy(force=True)
+
+
+class _Loss:
+    """The weighted cross-entropy, as a function of the logits."""
+
+    def __init__(self, targets: torch.Tensor, shares: torch.Tensor) -> None:
+        self.targets, self.shares, self.is_binary = targets, shares, len(targets) == 1
+        self.weighted_targets = targets * shares
+        self.signs = 1 - 2 * targets
+
+    def __call__(self, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return it, and the probabilities."""
+        if self.is_binary:
+            return _dot(self.shares, F.softplus(logits * self.signs)), logits.sigmoid()
+        logs = logits.log_softmax(dim=1)
+        return -_dot(self.weighted_targets, logs), logs.exp_()
+
+    def residuals(self, p: torch.Tensor) -> torch.Tensor:
+        return (self.shares * p).sub_(self.weighted_targets)
+
+    def curvature(self, p: torch.Tensor, change: torch.Tensor | float = 1.0) -> torch.Tensor:
+        """Return the second derivative along `change`, by default the mean along each logit."""
+        if self.is_binary or isinstance(change, float):
+            return _dot(self.shares * change * change, p - p * p) / p.shape[1]
+        centred = change - (p * change).sum(dim=1, keepdim=True)
+        return _dot(self.shares * p, centred.square_())
+
+
+def _minimum(
+    design: Design,
+    loss: _Loss,
+    offset: torch.Tensor,
+    penalty: float,
+    w: torch.Tensor,
+    trend: torch.Tensor | None,
+    tolerance: float,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Descend from `w`. The first step continues the path's `trend`, if there is one."""
+    ridge = torch.full_like(w[:1, :1], penalty)
+    ridge[..., -1] = 0
+    logits = design.logits(w) + offset
+    value, p = loss(logits)
+    value += _dot(w, ridge * w) / 2
+    direction = last_gradient = torch.zeros_like(w)
+    last_size = torch.full_like(value, torch.inf)
+    usual = loss.curvature(p).clamp(min=1e-6)
+    for number in range(_MAX_STEPS):
+        gradient = design.gradient(loss.residuals(p)) + ridge * w
+        scaled = design.scaled(gradient, usual, penalty)
+        size = _dot(gradient, scaled)
+        if (size < 2 * tolerance).all():
+            break
+        if number == 0 and trend is not None:
+            direction = trend
+        else:
+            # Polak and Ribière's rule.
+            keep = (size - _dot(last_gradient, scaled)) / last_size
+            direction = keep.clamp(min=0) * direction - scaled
+            last_gradient, last_size = gradient, size.clamp(min=1e-30)
+
+        # Newton's step along the line, halved until the loss falls.
+        change = design.logits(direction)
+        curvature = loss.curvature(p, change) + _dot(direction, ridge * direction)
+        step = -_dot(gradient, direction) / curvature.clamp(min=1e-20)
+        for _ in range(_MAX_HALVINGS):
+            new_w, new_logits = w.addcmul(step, direction), logits.addcmul(step, change)
+            new_value, p = loss(new_logits)
+            new_value += _dot(new_w, ridge * new_w) / 2
+            if (falls := new_value <= value * (1 + 1e-6) + 1e-9).all():
+                break
+            step = step.where(falls, step / 2)
+        w, logits, value = new_w, new_logits, new_value
+    return w, value - _dot(w, ridge * w) / 2
+
+
+def _dot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return (a * b).sum(dim=(1, 2), keepdim=True)
