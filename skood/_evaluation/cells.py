@@ -24,7 +24,8 @@ _LEVELS = np.linspace(0.001, 0.999, 200)
 class Cells:
     """The cells of rows with the labels `y` and the nuisance `codes`. Arrays are (class, code).
 
-    With `are_flags`, a code is 1 if the row contradicts the shortcut, whatever its class.
+    With `are_flags`, a higher code says that the row contradicts the shortcut more, whatever its
+    class.
     """
 
     def __init__(
@@ -40,7 +41,7 @@ class Cells:
         self.share = totals / totals.sum()
         of_value = self.n_rows.sum(axis=0)
         self.standing = (standing := of_value / (of_value + _ROWS_FOR_MEAN)) / standing.sum()
-        favour = np.broadcast_to(-1.0 * (values > 0), self.shape)
+        favour = np.broadcast_to(-1.0 * values, self.shape)
         if not are_flags:
             favour = np.log((self.n_rows + 1) / (self.n_rows + 1).sum(axis=1, keepdims=True))
             favour -= favour.mean(axis=0)

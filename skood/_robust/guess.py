@@ -37,10 +37,10 @@ def note_on_the_guess(chosen: Candidate) -> str:
             "nothing clear. If you know that it is a shortcut, pass it as nuisance=."
         )
     return (
-        f"XRM goes {chosen.adjustment.params['strength']:.0%} of the way to cancelling the pattern, "
-        "which costs at most one point of balanced accuracy. Nothing here shows that this helps, "
-        "as the pattern may be real signal. To see what it is, look at the rows that "
-        "best_estimator_.inferred_groups_ marks."
+        f"XRM goes {chosen.adjustment.params['strength']:.0%} of the way to cancelling the "
+        "pattern, which costs at most one point of balanced accuracy. Nothing here shows that this "
+        "helps, as the pattern may be real signal. To see what it is, look at the rows "
+        "that best_estimator_.inferred_groups_ marks."
     )
 
 

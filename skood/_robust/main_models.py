@@ -76,7 +76,7 @@ def main_models(problem: Problem, params: dict[str, Any], words: list[str]) -> l
     if problem.backbone:
         is_open = isinstance(rows.plain, TextRows) and params["module"] is None
         bags = (
-            [_bag(problem, params, each) for each in ([[], words] if words else [[]])]
+            [_bag(problem, params, each) for each in ([words, []] if words else [[]])]
             if is_open
             else []
         )
@@ -102,13 +102,17 @@ def main_models(problem: Problem, params: dict[str, Any], words: list[str]) -> l
 
 def _bag(problem: Problem, params: dict[str, Any], hidden: list[str]) -> ModelChoice:
     """Return a bag of the words that the encoder's tokenizer finds, but for the `hidden` ones."""
-    rows, encoders = problem.data.rows.plain, problem.preprocessor.tokenizer
+    rows, tokenizer = problem.data.rows.plain, problem.preprocessor.tokenizer
     assert isinstance(rows, TextRows)
-    assert encoders is not None
-    tokenizer = tokenizer_for_bag({"tokenizer": encoders.backend, "hidden_words": hidden}, rows)
+    assert tokenizer is not None
+    if hidden or tokenizer.truncates:
+        tokenizer = tokenizer_for_bag(
+            {"tokenizer": tokenizer.backend, "hidden_words": hidden}, rows
+        )
+        rows = rows.tokenized(tokenizer)
     problem = replace(
         problem,
-        data=replace(problem.data, rows=rows.tokenized(tokenizer)),
+        data=replace(problem.data, rows=rows),
         preprocessor=replace(problem.preprocessor, tokenizer=tokenizer),
         trainer=replace(problem.trainer, module=BagOfWords, module_params={"tokenizer": tokenizer}),
     )

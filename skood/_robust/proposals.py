@@ -10,10 +10,13 @@ from sklearn.metrics import mutual_info_score
 
 from skood._estimators.base import BaseClassifier
 from skood._estimators.storage import without_rare_strings
+from skood._evaluation.cells import margins_of
 from skood._fitting.bias.missing_nuisance import Inference, infer_nuisance
-from skood._fitting.method import Action, Balance, TrainingPlan, has_too_few_contradicting
+from skood._fitting.bias.named import sides_of_words
+from skood._fitting.method import Action, TrainingPlan, has_too_few_contradicting
 from skood._fitting.problem import Problem
 from skood._inputs.containers import is_frame
+from skood._inputs.data import Data
 from skood._inputs.groups import encode_groups
 from skood._inputs.nuisance import Nuisance
 from skood._inputs.tables.reading import RawTableRows
@@ -92,7 +95,8 @@ def proposal_steps(problem: Problem, transforms: list, memory: Any) -> list[Call
         steps.append(partial(_from_groups, _without_nuisance(problem)))
     bare = without_groups(_without_nuisance(problem))
     for number, transform in enumerate(transforms, start=1):
-        name = f"corruption {number}" if len(transforms) > 1 else "the corruption"
+        kind = "word list" if isinstance(transform, KeepWords) else "corruption"
+        name = f"{kind} {number}" if len(transforms) > 1 else f"the {kind}"
         steps.append(partial(_from_corruption, bare, transform, name, memory))
     return steps or [partial(_from_nothing, bare)]
 
@@ -148,7 +152,7 @@ def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
     criterion = None
     if groups:
         is_whole = len(categories) + len(failed) == len(nuisance.columns)
-        cells = _cells_of(categories, is_whole, balance)
+        cells = _cells_of(categories, is_whole, adjustments[-1].plan.extras.get("offset"), data)
         criterion = Criterion(distinct(groups), *cells, are_inferred=bool(inferences))
 
     findings = [f"The fit {each}." for each in inferences]
@@ -178,35 +182,43 @@ def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
 
 
 def _cells_of(
-    categories: list[np.ndarray], is_whole: bool, balance: Balance | None
+    categories: list[np.ndarray], is_whole: bool, offset: Any, data: Data
 ) -> tuple[np.ndarray, bool]:
-    """Return each row's combination of categories, or else whether it contradicts the nuisance.
+    """Return each row's combination of categories, or else how far it contradicts the nuisance.
 
     Most of many combinations are all but empty, and a quantity has none. The categories may be
-    the whole nuisance, or only a part.
+    the whole nuisance, or only a part. There is an `offset` if the nuisance predicts the label.
     """
-    if categories and (is_whole or not balance):
+    if categories and (is_whole or offset is None):
         codes = np.unique(categories, axis=1, return_inverse=True)[1].ravel()
-        if len(categories) == 1 or codes.max() < _MAX_COMBINATIONS or not balance:
+        if len(categories) == 1 or codes.max() < _MAX_COMBINATIONS or offset is None:
             return codes, False
-    assert balance is not None
-    return balance.strata, True
+    against = -margins_of(offset, data.y)
+    thirds = np.quantile(np.abs(against[data.active]), [1 / 3, 2 / 3])
+    return np.r_[-thirds[::-1], 0, thirds].searchsorted(against), True
 
 
 def _from_corruption(problem: Problem, transform: Any, name: str, memory: Any) -> Proposal:
     adjustments = _adjustments(problem, name, [], memory, biased_transform=transform)
     plan, data, criterion = adjustments[0].plan, problem.data, None
-    if balance := plan.validation_balance:
-        groups = by_flag(balance.strata, f"follows {name}", f"contradicts {name}", data)
-        criterion = Criterion(list(groups), balance.strata, True, are_inferred=True)
+    if (balance := plan.validation_balance) and isinstance(transform, KeepWords):
+        # A list of words keeps nothing but what the user has named, as a nuisance does.
+        sides = sides_of_words(transform, [data])
+        names = ["no named word", *(f"words of class {each!r}" for each in data.classes.tolist())]
+        criterion = Criterion(
+            [group._replace(is_essential=True) for group in by_value(sides, names, data)], sides
+        )
+    elif balance:
         # If a corruption keeps the real signal, only a model that guesses does well on the rows
         # that contradict it. So the worst group would mislead, where these weights only tie.
-        # A list of words keeps nothing but what the user has named, as a nuisance does.
-        if not isinstance(transform, KeepWords):
-            criterion = criterion._replace(
-                weight=data.weight * balance.factors,
-                name="the accuracy on rows weighted so that what a corruption keeps is of no help",
-            )
+        criterion = Criterion(
+            list(by_flag(balance.strata, f"follows {name}", f"contradicts {name}", data)),
+            balance.strata,
+            are_flags=True,
+            weight=data.weight * balance.factors,
+            are_inferred=True,
+            name="the accuracy on rows weighted so that what a corruption keeps is of no help",
+        )
     return Proposal(
         knowledge=f"{name.capitalize()}: {' '.join(repr(transform).split())}.",
         findings=[_predicts(f"What {name} keeps", plan, problem)],

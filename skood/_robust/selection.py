@@ -109,7 +109,7 @@ def _try_all(trials: Trials, by_model: list[list[Candidate]]) -> list[str]:
 
 def _best(trials: Trials, criteria: list[Criterion]) -> Trial:
     scores = [
-        trials.scorer(each.logits) - _PRICE_OF_STEP * sum(rank)
+        trials.scorer(each.logits) - _PRICE_OF_STEP * (sum(rank) + _has_weights(each.candidate))
         for each, rank in zip(trials.done, trials.ranks, strict=True)
     ]
     best = trials.done[int(np.argmax(scores))]
@@ -119,6 +119,11 @@ def _best(trials: Trials, criteria: list[Criterion]) -> Trial:
     plain = trials.erm_beside(best)
     pair = trials.held_out([best.decisive_logits, plain.decisive_logits]).for_choice()
     return best if is_clearly_ahead(*pair.score(criteria)) else plain
+
+
+def _has_weights(candidate: Candidate) -> bool:
+    """A few heavy rows make a model vary more, and so score highest by luck more often."""
+    return bool(np.ptp(candidate.adjustment.plan.factors))
 
 
 def _doubts(trials: Trials, chosen: Trial, criteria: list[Criterion]) -> Iterator[str]:

@@ -77,7 +77,7 @@ class Trial(NamedTuple):
 def held_out_folds(
     problem: Problem, groups: list[Group], is_guessing: bool, is_exact: bool
 ) -> list[Fold]:
-    """Return as few folds as can tell the candidates apart. Exact models have all at little cost."""
+    """Return as few folds as can tell the candidates apart. Exact models can afford all."""
     data, most = problem.data, exact.N_FOLDS if is_exact else _N_SLOW_FOLDS
     n_folds = max(most, len(data.active) // _MAX_ROWS_OF_FOLD)
     essential = [group for group in groups if group.is_essential]

@@ -84,14 +84,16 @@ def pattern_of(phrases: tuple[str, ...]) -> str:
     """Return an expression for the tokenizers library, which matches as `PhraseFinder` does."""
     in_word = r"[\p{L}\p{M}\p{N}&&[^\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"
 
-    def whole(phrase: str) -> str:
+    by_edges: dict[tuple, list[str]] = {}
+    for phrase in sorted(set(map(fold, phrases)), key=lambda phrase: (-len(phrase), phrase)):
+        edges = tuple(bool(regex.match(_IN_WORD, phrase[k], regex.VERSION1)) for k in (0, -1))
         # Each character goes by its number, so that none has a meaning of its own.
-        body = "".join(r"\s+" if each == " " else rf"\x{{{ord(each):x}}}" for each in phrase)
-        starts, ends = (regex.match(_IN_WORD, phrase[k], regex.VERSION1) for k in (0, -1))
-        return f"(?<!{in_word})" * bool(starts) + body + f"(?!{in_word})" * bool(ends)
-
-    longest_first = sorted(set(map(fold, phrases)), key=lambda phrase: (-len(phrase), phrase))
-    return f"(?i){'|'.join(map(whole, longest_first))}" if phrases else ""
+        spelled = "".join(r"\s+" if each == " " else rf"\x{{{ord(each):x}}}" for each in phrase)
+        by_edges.setdefault(edges, []).append(spelled)
+    return "|".join(
+        f"(?<!{in_word})" * starts + f"(?i:{'|'.join(alike)})" + f"(?!{in_word})" * ends
+        for (starts, ends), alike in by_edges.items()
+    )
 
 
 def words_of(text: str) -> list[str]:

@@ -177,7 +177,7 @@ class _CrossFitting:
         if self._may_solve and parts[0].nuisance is not None:
             return named.of_nuisance([each.nuisance for each in parts])
         if self._may_solve and type(self.transform) is KeepWords and isinstance(rows[0], TextRows):
-            return named.of_words(clone(self.transform).fit(rows[0].texts), rows)
+            return named.of_words(clone(self.transform).fit(rows[0].texts), parts)
         return None
 
     def _solve(self, regressions: Regressions, folds: list[Fold]) -> tuple[np.ndarray, np.ndarray]:

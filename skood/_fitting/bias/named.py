@@ -5,13 +5,14 @@ follow any curve in a quantity, and let the effect of one nuisance depend on ano
 """
 
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from scipy import sparse
 from sklearn.preprocessing import MultiLabelBinarizer
 
+from skood._inputs.data import Data
 from skood._inputs.groups import encode_groups
 from skood._inputs.nuisance import Nuisance
 from skood._inputs.text.rows import TextRows
@@ -56,16 +57,28 @@ def of_nuisance(parts: list[Nuisance]) -> Columns:
     return Columns(*(sparse.hstack(each, format="csr") for each in (blocks, blocks + pairs)))
 
 
-def of_words(words: KeepWords, parts: list[TextRows]) -> Columns:
-    """Mark which of the words each text has, and whether it has any."""
-    finder = finder_of(tuple(words.words))
-    blocks = []
-    for texts in np.concatenate([each.texts for each in parts]).T:
-        found = [set(finder.find(text)) for text in texts]
-        marks = MultiLabelBinarizer(sparse_output=True).fit_transform(found)
-        blocks += [marks, sparse.csr_array(np.array(list(map(bool, found)))[:, None])]
-    table = sparse.csr_array(sparse.hstack(blocks, dtype=np.float32))
+def of_words(words: KeepWords, parts: list[Data]) -> Columns:
+    table = _indicators(sides_of_words(words, parts))
     return Columns(table, table)
+
+
+def sides_of_words(words: KeepWords, parts: list[Data]) -> np.ndarray:
+    """Return 1 plus the class that each text's `words` point to, or 0 if they point to none.
+
+    Commoner words have more say, and no row's own label has any. An effect for each word would
+    cancel real signal too: "Mr" stands for a man, but also for someone who is no doctor.
+    """
+    data, finder = parts[0], finder_of(tuple(words.words))
+    texts = np.concatenate([cast(TextRows, each.rows.plain).texts for each in parts])
+    found = [
+        {(k, word) for k, text in enumerate(row) for word in finder.find(text)} for row in texts
+    ]
+    marks = MultiLabelBinarizer(sparse_output=True).fit_transform(found).astype(np.float64)
+    shares = np.zeros((len(texts), data.n_classes))
+    totals = data.class_totals(data.weight)
+    shares[np.arange(len(data)), data.y] = data.weight / np.maximum(totals, 1e-300)[data.y]
+    votes = marks @ (marks.T @ shares) - np.diff(marks.indptr)[:, None] * shares
+    return np.where(votes.max(axis=1) > 1e-12, 1 + votes.argmax(axis=1), 0)
 
 
 def _indicators(values: np.ndarray, min_rows: int = 1) -> sparse.csr_array:
