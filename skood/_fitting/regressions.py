@@ -98,7 +98,10 @@ class Regressions:
         return [tuned[k] for k in range(len(losses))]
 
     def fit(self, loss: Loss, penalty: float) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the weights and biases of a layer that is trained on all the rows."""
+        """Return the weights and biases of a layer that is trained on all the rows.
+
+        With covariates, the biases still lack the `shift` that `tune` finds.
+        """
         design = self._design(loss)
         down = partial(solve, design, self.y, loss.weight[None], self._offsets([loss], 1))
         *_, (rough, _) = down([30 * penalty, penalty], _ROUGH)
@@ -144,10 +147,10 @@ class Regressions:
         is_new = ~is_learned[fold, y]
         places = torch.from_numpy(fold * len(self.y) + held).to(self.device)
 
-        weights = np.concatenate([trains * each.weight for each in losses])
+        weights = np.array([self._in_fold(each.weight, t) for each in losses for t in trains])
         offsets = self._offsets(losses, len(folds))
         for w, values in solve(design, self.y, weights, offsets, penalties, _ROUGH):
-            by_fold = design.logits(w, with_covariates=False).unflatten(0, (len(losses), -1))
+            by_fold = design.logits(design.for_prediction(w)).unflatten(0, (len(losses), -1))
             found = (
                 by_fold.transpose(1, 2).flatten(2).index_select(2, places).cpu().double().numpy()
             )
@@ -155,6 +158,11 @@ class Regressions:
             found[..., is_new] = _UNLEARNED * (np.arange(self.n_classes)[:, None] == y[is_new])
             means = values.reshape(len(losses), -1).mean(axis=1).tolist()
             yield list(zip(found.transpose(0, 2, 1), means, strict=True))
+
+    def _in_fold(self, weight: np.ndarray, trains: np.ndarray) -> np.ndarray:
+        """Keep the classes' shares, or the folds' biases would swamp strongly penalised logits."""
+        whole, own = (np.bincount(self.y, each) for each in (weight, weight * trains))
+        return weight * trains * (whole / np.where(own > 0, own, 1))[self.y]
 
     def _design(self, loss: Loss) -> Design:
         if (key := id(loss.covariates)) not in self._designs:

@@ -62,16 +62,23 @@ class Design:
     def tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float32).to(self.device)
 
-    def logits(self, w: torch.Tensor, with_covariates: bool = True) -> torch.Tensor:
-        flat = w.flatten(0, 1)
-        own, of_covariates, bias = flat.tensor_split([self.n_features, -1], dim=1)
+    def logits(self, w: torch.Tensor) -> torch.Tensor:
+        own, of_covariates, bias = w.flatten(0, 1).tensor_split([self.n_features, -1], dim=1)
         if self.is_sparse:
             logits = _times(self.X, own) + (bias - own @ self.mean[:, None])
         else:
             logits = torch.addmm(bias, own, self.X.T)
-        if with_covariates and of_covariates.shape[1]:
+        if of_covariates.shape[1]:
             logits.addmm_(of_covariates, self.covariates.T)
         return logits.unflatten(0, w.shape[:2])
+
+    def for_prediction(self, w: torch.Tensor) -> torch.Tensor:
+        """Drop any covariates. The bias goes with them, as it varies with their effects."""
+        return (
+            w
+            if self.covariates.shape[1] == 0
+            else F.pad(w[..., : self.n_features], (0, self.n_columns - self.n_features))
+        )
 
     def gradient(self, residuals: torch.Tensor) -> torch.Tensor:
         flat = residuals.flatten(0, 1)
@@ -90,7 +97,8 @@ class Design:
         return torch.cat([steps, of_bias / curvature], dim=2)
 
     def as_layer(self, w: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return one regression's weights and biases, for each class, with the covariates at 0."""
+        """Return one regression's weights and biases, for each class, to predict with."""
+        w = self.for_prediction(w)
         weight, bias = w[:, : self.n_features], w[:, -1]
         if self.is_sparse:
             bias = bias - weight @ self.mean

@@ -65,8 +65,9 @@ def of_words(words: KeepWords, parts: list[Data]) -> Columns:
 def sides_of_words(words: KeepWords, parts: list[Data]) -> np.ndarray:
     """Return 1 plus the class that each text's `words` point to, or 0 if they point to none.
 
-    Commoner words have more say, and no row's own label has any. An effect for each word would
-    cancel real signal too: "Mr" stands for a man, but also for someone who is no doctor.
+    A word votes as the texts that have it are labelled, and so do the words that go with it. No
+    row's own label counts. An effect for each word would cancel real signal too: "Mr" stands for a
+    man, but also for someone who is no doctor.
     """
     data, finder = parts[0], finder_of(tuple(words.words))
     texts = np.concatenate([cast(TextRows, each.rows.plain).texts for each in parts])
@@ -77,7 +78,10 @@ def sides_of_words(words: KeepWords, parts: list[Data]) -> np.ndarray:
     shares = np.zeros((len(texts), data.n_classes))
     totals = data.class_totals(data.weight)
     shares[np.arange(len(data)), data.y] = data.weight / np.maximum(totals, 1e-300)[data.y]
-    votes = marks @ (marks.T @ shares) - np.diff(marks.indptr)[:, None] * shares
+    together = marks.T @ marks
+    related = marks @ sparse.diags(1 / together.diagonal()) @ together
+    own = np.asarray(related.multiply(marks).sum(axis=1)).reshape(-1, 1)
+    votes = related @ (marks.T @ shares) - own * shares
     return np.where(votes.max(axis=1) > 1e-12, 1 + votes.argmax(axis=1), 0)
 
 

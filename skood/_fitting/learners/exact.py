@@ -117,6 +117,8 @@ class ExactLearner:
     ) -> Fitted:
         """Train on all the rows, with the penalty that was chosen."""
         data, trainer, loss = problem.data, problem.trainer, loss_of(plan, problem.data)
+        if choice is None:  # Only held-out rows could give covariates their intercept.
+            loss = loss._replace(covariates=None)
         penalty = choice.tuned.penalty if choice else untuned_penalty(len(data.active))
         n_others = len(problem.validation or ())
         weight, bias = model.regressions.fit(loss.followed_by(np.zeros(n_others)), penalty)
