@@ -117,14 +117,14 @@ class BaseClassifier(Shell):
             The labels. None takes them from a Dataset of (image, label) items.
         groups : array-like of shape (n,) or (n, n_columns), default=None
             Each row's environment, such as its hospital. BLOOD, GroupDRO, IRM and PI train on
-            it. The other estimators use it only to choose the epoch, by the worst group.
+            it. The other estimators use it only to choose the epoch or penalty, by the worst group.
         sample_weight : array-like of shape (n,), default=None
             The rows' weights. A row of weight 0 is left out.
         split_groups : array-like of shape (n,), default=None
             The unit that no internal split may divide, such as the patient. Copies of a row are
             kept together too.
         X_val, y_val, groups_val, sample_weight_val : default=None
-            Rows on which to choose the epoch, in place of `validation_fraction` of `X`.
+            Rows on which to choose the epoch or penalty, in place of rows held out of `X`.
 
         Returns
         -------

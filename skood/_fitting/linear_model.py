@@ -1,6 +1,6 @@
 """The networks that are linear in fixed features, and so need no epochs."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -32,23 +32,14 @@ class LinearModel:
     """Such a network, and the `regressions` on its features of `data` and then of any `others`."""
 
     def __init__(self, trainer: Trainer, data: Data, others: Data | None, seed: Seed) -> None:
-        self.network: Any = trainer.build_module(data.rows, data.active, seed)
-        parts = [data, others] if others else [data]
+        self.network = cast(Any, trainer.build_module(data.rows, data.active, seed))
         with torch.no_grad():
-            tables = [self.network._table(part.rows) for part in parts]
-        self.mean = None
-        if sparse.issparse(tables[0]):
-            X = sparse.vstack(tables, format="csr")
-        else:
-            X = torch.cat(tables) if others else tables[0]
-            counts = torch.tensor(np.bincount(data.active, minlength=len(X)), dtype=X.dtype)
-            self.mean = counts.to(X.device) @ X / len(data.active)
-            X -= self.mean
-        y = np.concatenate([part.y for part in parts])
-        self.regressions = Regressions(X, y, data.n_classes, trainer.device)
+            X, *more = (self.network._table(part.rows) for part in (data, others) if part)
+        if more:
+            X = sparse.vstack([X, *more], "csr") if sparse.issparse(X) else torch.cat([X, *more])
+        self.regressions = Regressions(X, data, others, trainer.device)
 
     def with_layer(self, weight: torch.Tensor, bias: torch.Tensor) -> nn.Module:
         """Return the network, with what `regressions` have fitted."""
-        bias = bias if self.mean is None else bias - weight @ self.mean.cpu()
         self.network._set_layer(weight, bias)
         return self.network.eval()

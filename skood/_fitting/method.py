@@ -93,10 +93,10 @@ class TrainingPlan:
 
     `factors` multiply the rows' weights. `extras`, such as "offset" and "group", reach the
     objective with each batch. An exact linear model fits any `covariates` in place of the offset.
-    `rule` ranks the epochs if it can, and otherwise the validation loss
-    does, both under `validation_balance`. A plan with `sampling` says in `shuffled` how to minimise
-    the same loss without it. `evens_classes` says that the plan counts the classes equally by
-    itself, and `outcome` how the method came to it.
+    `rule` ranks the epochs if it can, and otherwise the validation loss does, both under
+    `validation_balance`. A plan with `sampling` says in `shuffled` how to minimise the same loss
+    without it. `evens_classes` says that the plan counts the classes equally by itself, and
+    `outcome` how the method came to it.
 
     Training changes the objective, so a plan serves for one network.
     """

@@ -39,10 +39,12 @@ def prepare_for_module(
     rows: PlainRows, input_format: InputFormat, trainer: Trainer, image_size: Any, augment: Any
 ) -> tuple[PlainRows, Preprocessor]:
     """Return the training rows as the module takes them, and the preprocessor of later ones."""
-    module, tokenizer = trainer.module, None
-    if isinstance(module, PretrainedText) or module is BagOfWords:
+    module = trainer.module
+    tokenizer = trainer.module_params["tokenizer"] if module is BagOfWords else None
+    if isinstance(module, PretrainedText):
+        tokenizer = module.tokenizer
+    if tokenizer:
         assert isinstance(rows, TextRows)
-        tokenizer = trainer.module_params["tokenizer"] if module is BagOfWords else module.tokenizer
         rows = rows.tokenized(tokenizer, "X")
     elif isinstance(input_format, ImageFormat):
         assert isinstance(rows, ImageRows)

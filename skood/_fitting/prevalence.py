@@ -41,11 +41,17 @@ class Scored(NamedTuple):
         losses = np.log(np.exp(columns).sum(axis=0)) - columns[self.y, np.arange(len(self.y))]
         return float(np.average(losses, weights=self.weight))
 
+    def doubt(self) -> float:
+        """Return what one row's worth of random labels would add to the loss.
+
+        Without it, a few rows that all happen to be right would ask for infinite logits.
+        """
+        gaps = self.logits[np.arange(len(self.y)), self.y] - self.logits.mean(axis=1)
+        return float(np.average(gaps, weights=self.weight) / len(self.y))
+
     def best_scale(self) -> float:
         """Return the factor on the logits that calibrates them. It changes no decision."""
-        # One row's worth of doubt keeps it finite when no row is wrong.
-        gaps = self.logits[np.arange(len(self.y)), self.y] - self.logits.mean(axis=1)
-        doubt = np.average(gaps, weights=self.weight) / len(self.y)
+        doubt = self.doubt()
 
         def loss(power: float) -> float:
             return self._replace(logits=10**power * self.logits).loss() + 10**power * doubt

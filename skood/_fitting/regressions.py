@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from skood._evaluation.folds import Fold
 from skood._fitting.prevalence import Scored, matching_offsets
+from skood._inputs.data import Data
 from skood._training.solver import Design, solve
 
 # As shares of the columns' total variance. The path ends once no held-out loss has fallen for
@@ -18,6 +20,8 @@ PENALTIES = np.logspace(-1, -8, 15).tolist()
 _PATIENCE = 2
 _ROUGH, _EXACT = 1e-5, 1e-7
 _LOGITS_AT_ONCE = 2**23
+# The columns have a size of about 1, so less than this is the rounding error of constant ones.
+_NO_VARIANCE = 1e-9
 # The logit of a held-out row's own class, if its fold had no row of that class to learn from.
 _UNLEARNED = -5
 
@@ -70,11 +74,16 @@ def by_loss(y: np.ndarray, weight: np.ndarray) -> Judge:
 
 
 class Regressions:
-    """`X` is a centred tensor or a sparse matrix. Rows of weight 0 are only predicted."""
+    """`X` has the rows of `data`, and then those of any `others`, which are only predicted.
 
-    def __init__(self, X: Any, y: np.ndarray, n_classes: int, device: torch.device) -> None:
-        self.X = X.to(device) if isinstance(X, torch.Tensor) else X
-        self.y, self.n_classes, self.device = y, n_classes, device
+    It is a sparse matrix, or a tensor, which is changed in place.
+    """
+
+    def __init__(self, X: Any, data: Data, others: Data | None, device: torch.device) -> None:
+        self.y = np.concatenate([data.y, others.y]) if others else data.y
+        self.n_classes, self.device = data.n_classes, device
+        self.X, self.mean, size = _prepared(X, data, device)
+        self.size = size if size > _NO_VARIANCE else 1.0
         self._designs: dict[int, tuple[Design, Any]] = {}
 
     def tune(
@@ -103,11 +112,11 @@ class Regressions:
         With covariates, the biases still lack the `shift` that `tune` finds.
         """
         design = self._design(loss)
-        down = partial(solve, design, self.y, loss.weight[None], self._offsets([loss], 1))
+        down = partial(self._solve, design, loss.weight[None], self._offsets([loss], 1))
         *_, (rough, _) = down([30 * penalty, penalty], _ROUGH)
         ((exact, _),) = down([penalty], _EXACT, rough)
         weight, bias = design.as_layer(exact[0])
-        return weight.cpu(), bias.cpu()
+        return weight.cpu(), (bias - weight @ self.mean).cpu()
 
     def predict(self, loss: Loss, penalty: float, folds: Sequence[Fold]) -> np.ndarray:
         """Return the held-out logits at one penalty, fold by fold."""
@@ -149,7 +158,7 @@ class Regressions:
 
         weights = np.array([self._in_fold(each.weight, t) for each in losses for t in trains])
         offsets = self._offsets(losses, len(folds))
-        for w, values in solve(design, self.y, weights, offsets, penalties, _ROUGH):
+        for w, values in self._solve(design, weights, offsets, penalties, _ROUGH):
             by_fold = design.logits(design.for_prediction(w)).unflatten(0, (len(losses), -1))
             found = (
                 by_fold.transpose(1, 2).flatten(2).index_select(2, places).cpu().double().numpy()
@@ -164,6 +173,13 @@ class Regressions:
         whole, own = (np.bincount(self.y, each) for each in (weight, weight * trains))
         return weight * trains * (whole / np.where(own > 0, own, 1))[self.y]
 
+    def _solve(
+        self, design: Design, weights: Any, offsets: Any, penalties: Sequence[float], *rest: Any
+    ) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
+        """Rows that never train must have no say in what a penalty amounts to."""
+        shares = [each * self.size / design.size for each in penalties]
+        return solve(design, self.y, weights, offsets, shares, *rest)
+
     def _design(self, loss: Loss) -> Design:
         if (key := id(loss.covariates)) not in self._designs:
             self._designs[key] = Design(self.X, self.device, loss.covariates), loss.covariates
@@ -176,6 +192,23 @@ class Regressions:
             for each in losses
         ]
         return np.repeat(np.broadcast_arrays(*offsets), n_folds, axis=0)
+
+
+def _prepared(X: Any, data: Data, device: torch.device) -> tuple[Any, torch.Tensor, float]:
+    """Return `X` for the solver, the mean that it has lost, and its active rows' total variance.
+
+    A row of weight 0 may hold anything, and is emptied.
+    """
+    is_kept = np.r_[data.weight > 0, np.ones(X.shape[0] - len(data), dtype=bool)]
+    if sparse.issparse(X):
+        table = X[data.active].astype(np.float64)
+        size = table.power(2).sum() / len(data.active) - np.square(table.mean(axis=0)).sum()
+        emptied = X if is_kept.all() else X.multiply(is_kept[:, None]).tocsr()
+        return emptied, torch.zeros(X.shape[1], device=device), float(size)
+    X = X.to(device).index_fill_(0, torch.from_numpy(np.flatnonzero(~is_kept)).to(device), 0)
+    mean = X[: len(data)].sum(dim=0) / len(data.active)
+    lengths = torch.linalg.vector_norm(X.sub_(mean), dim=1).cpu()
+    return X, mean, float(lengths[data.active].square().mean())
 
 
 def _own_loss(loss: Loss, logits: np.ndarray, y: np.ndarray, held: np.ndarray) -> float:

@@ -83,6 +83,11 @@ class Settings:
 
         params = {k.removeprefix("module__"): v for k, v in self._params_of("module").items()}
         module = self.module
+        if isinstance(module, BagOfWords):
+            raise ValueError(
+                "A BagOfWords takes its vocabulary from the training rows. Pass the class as "
+                "module, and not an instance."
+            )
         if module is BagOfWords:
             params = {"tokenizer": tokenizer_for_bag(params, rows)}
         else:

@@ -65,7 +65,7 @@ def fit_weighted(classifier: Any, X: Any, y: np.ndarray, weight: np.ndarray | No
     """Fit, with `weight` for the last step if `classifier` is a Pipeline."""
     if isinstance(classifier, HistGradientBoostingClassifier):
         weight = None if weight is None or (weight == 1).all() else weight
-        X = _for_boosting(X, None if weight is None else classifier.max_bins)
+        X = _for_boosting(X, classifier, rounds=weight is not None)
     params = {} if weight is None else {_last_step(classifier)[0] + "sample_weight": weight}
     # Under routing, every step that could take weights would have to say whether it wants them.
     routing = {"enable_metadata_routing": False} if params else {}
@@ -249,32 +249,49 @@ def _unread_for_boosting(rows: Rows, positions: np.ndarray, booster: Any) -> Any
     return take_rows(with_columns(frame, changed, list(changed.values())), positions)
 
 
-def _for_boosting(X: Any, max_bins: int | None) -> Any:
-    """Fill a column that has no number, on which boosting fails, and round any to `max_bins`.
+def _for_boosting(X: Any, booster: Any, rounds: bool) -> Any:
+    """Fill a column that has no number, on which boosting fails. `rounds` leaves a value to a bin.
 
     Binning weighted rows itself takes scikit-learn many times as long as growing the trees.
     """
+    is_dense = isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "fiu"
+    if not (is_dense or is_frame(X)):
+        return X
+    may_round = rounds & ~_are_named_categorical(X, booster.categorical_features)
 
-    def changed(values: np.ndarray) -> np.ndarray:
-        known = values[np.isfinite(values)]
+    def changed(values: np.ndarray, place: int) -> np.ndarray:
         if np.isnan(values).all():
             return np.zeros_like(values)
-        if max_bins is None or len(np.unique(known)) <= max_bins:
-            return values
-        levels = np.unique(np.quantile(known, np.linspace(0, 1, max_bins - 2), method="nearest"))
-        nearest = levels[(levels[:-1] / 2 + levels[1:] / 2).searchsorted(values)]
-        return np.where(np.isfinite(values), nearest, values)
+        return _rounded(values, booster.max_bins) if may_round[place] else values
 
-    if not is_frame(X):
-        is_dense = isinstance(X, np.ndarray) and X.dtype.kind in "fiu"
-        return np.apply_along_axis(changed, 0, X) if is_dense else X
+    if is_dense:
+        return np.stack([changed(values, place) for place, values in enumerate(X.T)], axis=1)
     columns = {
-        place: series_like(c.column, changed(c.quantities("numbers").values), keep_dtype=False)
-        for place, c in enumerate(cells_by_column(X, "X"))
+        j: series_like(c.column, changed(c.quantities("numbers").values, j), keep_dtype=False)
+        for j, c in enumerate(cells_by_column(X, "X"))
         if not c.is_declared
-        and (c.kind is None or (max_bins and c.is_typed and c.kind == "numbers"))
+        and (c.kind is None or (may_round[j] and c.is_typed and c.kind == "numbers"))
     }
     return with_columns(X, columns, list(columns.values())) if columns else X
+
+
+def _are_named_categorical(X: Any, features: Any) -> np.ndarray:
+    """`features` is a mask, positions or names. scikit-learn is left to refuse a wrong one."""
+    places = np.arange(X.shape[1])
+    given = np.asarray([] if features is None or isinstance(features, str) else features)
+    if given.dtype.kind in "OU":
+        return np.array([name in set(given) for name in getattr(X, "columns", places.astype(str))])
+    return np.isin(places, np.flatnonzero(given) if given.dtype.kind == "b" else given)
+
+
+def _rounded(values: np.ndarray, max_bins: int) -> np.ndarray:
+    known = values[np.isfinite(values)]
+    if len(np.unique(known)) <= max_bins:
+        return values
+    shares = np.linspace(0, 1, max(max_bins - 2, 2))
+    levels = np.unique(np.quantile(known, shares, method="nearest"))
+    nearest = levels[(levels[:-1] / 2 + levels[1:] / 2).searchsorted(values)]
+    return np.where(np.isfinite(values), nearest, values)
 
 
 def _categories(cells: Cells, column: Column, booster: Any) -> Any:

@@ -19,6 +19,14 @@ class ERM(Method):
 class ERMClassifier(BaseClassifier):
     """Ordinary training, which learns any shortcut that helps: the baseline for the others.
 
+    A linear model is solved exactly, as a logistic regression with a ridge penalty. That is the
+    last layer of a frozen backbone, :class:`~skood.modules.BagOfWords`, and the default network for
+    a wide sparse table or with `module__hidden_layer_sizes=()`. Cross-validation, or `X_val`,
+    chooses the penalty, and then every row trains. It trains by epochs like any other network if
+    you set one of `max_epochs`, `lr`, `batch_size`, `optimizer`, `average_weights`, `callbacks`,
+    `validation_fraction`, `augment`, `mixed_precision`, `gradient_accumulation`, `compile` and
+    `distributed`, or if the method's loss changes during training, as GroupDRO's does.
+
     Parameters
     ----------
     module : torch module, its class, or a Hugging Face model, default=None
@@ -29,7 +37,8 @@ class ERMClassifier(BaseClassifier):
         transformers model or `PeftModel` is copied too: it keeps its head if that fits the number
         of classes, and only its trainable parameters train. None gives tables a network that takes
         categories, dates and missing values, images :class:`~skood.modules.ConvNet`, and text the
-        encoder "sentence-transformers/all-MiniLM-L6-v2".
+        encoder "sentence-transformers/all-MiniLM-L6-v2". For text, the class
+        :class:`~skood.modules.BagOfWords` is a linear model of the words.
     estimator : classifier, default=None
         A scikit-learn classifier to train in place of `module`, as in :class:`NURDClassifier`. The
         fitted copy is `estimator_`.
@@ -37,7 +46,7 @@ class ERMClassifier(BaseClassifier):
         "auto" allows about 2,000 steps, within 10 to 100 epochs, and stops early when validation
         no longer improves. The default network for tables gets half of that, and fine-tuning a
         Hugging Face model a quarter. An integer runs that many epochs. The best epoch is kept
-        either way.
+        either way. With "auto", a linear model is solved exactly and has no epochs.
     lr : float or "auto", default="auto"
         The learning rate. "auto" is 0.003 for the default networks, 1e-4 to 1e-5 for fine-tuning
         a Hugging Face model, by its width, ten times that for its adapters, and otherwise 0.001.
@@ -63,7 +72,8 @@ class ERMClassifier(BaseClassifier):
         The share of rows held out to choose the epoch, unless `fit` gets `X_val`. With None, or
         if it would be under 10 rows, every row trains and the last epoch is kept.
     freeze_backbone : bool, default=False
-        Train only a new last linear layer, on features that are computed once for each row.
+        Train only a new last linear layer, on features that are computed once for each row. By
+        default it is solved exactly.
     augment : corruption, function or list of them, default=None
         Alters training batches only. A function takes and returns a float batch or, for text,
         one string.
@@ -115,16 +125,18 @@ class ERMClassifier(BaseClassifier):
     net_ : skorch net
         The net that trained it.
     history_ : skorch History
-        The figures of each epoch.
+        The figures of each epoch. For an exact fit each entry is a penalty that was tried, from the
+        strongest down. Its "penalty" is a share of the total variance of the features.
     best_epoch_ : int
-        The epoch that was kept, from 1.
+        The epoch that was kept, from 1. For an exact fit it is the chosen entry of `history_`.
     selection_rule_ : str
         What chose it on the validation rows: "loss" or "worst-group accuracy", with "balanced"
         in front if the rows were reweighted to cancel the shortcut. Without validation rows it
-        is "last epoch". docs/estimators.md lists the rules that some methods add.
+        is "last epoch", or "fixed penalty" for an exact fit. docs/estimators.md lists
+        the rules that some methods add.
     validation_mask_ : ndarray of shape (n,)
-        True for the rows of `X` that were held out. A pickle leaves out this attribute, and every
-        other that has a value for each row.
+        True for the rows of `X` that were held out, and so for none after an exact fit. A pickle
+        leaves out this attribute, and every other that has a value for each row.
     sample_weight_ : ndarray of shape (n,)
         Each row's weight in the main model's loss, with a mean of 1 over the rows that train.
         Group weights, which change during training, are in `history_` instead.

@@ -46,10 +46,14 @@ class NURDClassifier(BiasedModelClassifier):
         What the biased model sees: a corruption that removes the real signal but not the shortcut,
         or any other scikit-learn transformer.
     biased_estimator : classifier with predict_proba, default=None
-        The biased model. None is a new copy of the main model, or a default network for nuisance
-        values and for rows of another shape. Corrupted text gets a bag of words.
+        The biased model. None is an exact linear model of nuisance values, of the words of
+        `KeepWords`, or of a frozen backbone's features of the corrupted rows. It follows curves in
+        a quantity and, among up to 8 columns of nuisance, the joint effect of any two. Otherwise it
+        is a new copy of the main model, or a default network for rows of another shape. Other
+        corrupted text gets a bag of words.
     biased_max_epochs : int or "auto", default="auto"
-        The biased network's budget. "auto" is about 400 steps, within 2 to 50 epochs.
+        The biased network's budget. "auto" is about 400 steps, within 2 to 50 epochs. An integer
+        puts a network in the place of an exact linear model.
     cv : "auto", int, splitter or None, default="auto"
         The folds over which the biased model is cross-fitted. "auto" is 5, or 3 from 10,000 rows
         on. None fits and calibrates it in-sample.

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 import regex
@@ -81,18 +82,21 @@ finder_of = lru_cache(maxsize=8)(PhraseFinder)
 
 
 def pattern_of(phrases: tuple[str, ...]) -> str:
-    """Return an expression for the tokenizers library, which matches as `PhraseFinder` does."""
+    """Return an expression for the tokenizers library, which matches whole phrases in any case."""
     in_word = r"[\p{L}\p{M}\p{N}&&[^\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"
+    spellings = {" ": r"\s+", "'": r"['\x{2019}]"}
 
-    by_edges: dict[tuple, list[str]] = {}
-    for phrase in sorted(set(map(fold, phrases)), key=lambda phrase: (-len(phrase), phrase)):
-        edges = tuple(bool(regex.match(_IN_WORD, phrase[k], regex.VERSION1)) for k in (0, -1))
+    def edges(phrase: str) -> tuple[bool, ...]:
+        return tuple(bool(regex.match(_IN_WORD, phrase[k], regex.VERSION1)) for k in (0, -1))
+
+    def spelled(phrase: str) -> str:
         # Each character goes by its number, so that none has a meaning of its own.
-        spelled = "".join(r"\s+" if each == " " else rf"\x{{{ord(each):x}}}" for each in phrase)
-        by_edges.setdefault(edges, []).append(spelled)
+        return "".join(spellings.get(each, rf"\x{{{ord(each):x}}}") for each in phrase)
+
+    # In this order a phrase comes before those that it begins with. Neighbours share their checks.
     return "|".join(
-        f"(?<!{in_word})" * starts + f"(?i:{'|'.join(alike)})" + f"(?!{in_word})" * ends
-        for (starts, ends), alike in by_edges.items()
+        f"(?<!{in_word})" * starts + f"(?i:{'|'.join(map(spelled, run))})" + f"(?!{in_word})" * ends
+        for (starts, ends), run in groupby(sorted(set(map(fold, phrases)), reverse=True), edges)
     )
 
 

@@ -99,7 +99,7 @@ class FrozenFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SkorchPa
             # The head is never used, so any two classes will do.
             trainer = settings.make_trainer(rows, classes=np.arange(2))
             rows, preprocessor = prepare_for_module(
-                rows, input_format, trainer.module, settings.image_size, augment=None
+                rows, input_format, trainer, settings.image_size, augment=None
             )
             network = trainer.build_module(
                 rows, np.arange(min(len(rows), 4)), seed, keeps_head=False

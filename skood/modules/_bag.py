@@ -64,8 +64,8 @@ class BagOfWords(nn.Module):
         place = torch.zeros_like(keys)
         for power in reversed(range(last.bit_length())):
             further = (place + 2**power).clamp(max=last)
-            place = torch.where(torch.take(self.keys, further) <= keys, further, place)
-        values = torch.take(self.idf, place) * (torch.take(self.keys, place) == keys)
+            place = torch.where(self.keys[further] <= keys, further, place)
+        values = self.idf[place] * (self.keys[place] == keys)
         table = values.new_zeros(batch.shape[0], last + 1).scatter_add(1, place, values)
         return _GAIN * self.head(F.normalize(table, dim=1))
 
@@ -94,6 +94,13 @@ class BagOfWords(nn.Module):
     def _set_layer(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
         self.head.weight.copy_(weight / _GAIN)
         self.head.bias.copy_(bias / _GAIN)
+
+    def _check_can_leave(self) -> None:
+        if self.tokenizer.n_texts == 2 and not self.tokenizer.marks_second_text:
+            raise ValueError(
+                "This model of pairs cannot leave skood, as its tokenizer puts no special token "
+                "between the two texts. Choose another module__tokenizer."
+            )
 
     def _to_files(self) -> dict[str, Any]:
         arrays = {name: tensor.numpy(force=True) for name, tensor in self.state_dict().items()}

@@ -130,6 +130,8 @@ def test_stored_parameters_attributes_labels_and_scores_are_as_the_release_saw_t
         now = observe(model, X)
         for key, value in seen[name].items():
             compare = assert_allclose if key == "score" else assert_equal
+            if key == "report_" and isinstance(value, dict):  # A later release may add fields.
+                now[key] = {field: now[key][field] for field in value}
             if (name, key) != ("nuisance search", "score"):  # That is the next test's.
                 compare(now[key], value, err_msg=f"{key} of {name}")
 
@@ -190,6 +192,8 @@ def test_every_stored_corruption_still_corrupts(release):
         for part in model.get_params().values():
             if type(part).__module__ == "skood.corruptions":
                 found.add(type(part).__name__)
+                if "random_state" in part.get_params():  # Chance may leave a few rows as they are.
+                    part = clone(part).set_params(random_state=0)
                 assert not np.array_equal(part.fit_transform(as_given(X)), as_given(X)), part
     assert len(found) >= 10  # As many as the first such file holds.
 

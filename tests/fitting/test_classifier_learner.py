@@ -83,7 +83,8 @@ def test_text_and_images_reach_a_classifier():
 
 
 def test_an_ensemble_takes_the_weights_and_a_list_its_nan():
-    X = np.where(np.eye(1000, 4), np.nan, TABLE.X).tolist()
+    # Boosting on its own would get a column of more values rounded to its bins.
+    X = np.where(np.eye(1000, 4), np.nan, TABLE.X.round(1)).tolist()
     voting, alone = (
         NURDClassifier(estimator=each, biased_estimator=LogisticRegression(), random_state=0)
         .fit(X, TABLE.y, nuisance=TABLE.shortcut)

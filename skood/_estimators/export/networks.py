@@ -69,8 +69,7 @@ def _array_batch(X: Any, form: Any, categories: dict[int, list]) -> tuple[Any, A
 
 def _shared_tokenizer(networks: list[TextNetwork | BagOfWords]) -> Any:
     """Return a new transformers tokenizer for all the `networks`."""
-    if isinstance(networks[0], TextNetwork):
-        networks[0]._check_can_leave()
+    networks[0]._check_can_leave()
     first, *others = (Tokenizer(each.tokenizer.standalone()) for each in networks)
     if any(other.fingerprint != first.fingerprint for other in others):
         raise ValueError(
@@ -99,7 +98,7 @@ def _text_batch(
 
     checks = {}
     too_long = f"A row has more than {tokenizer.max_length} tokens."
-    fits = is_token.sum(dim=1) <= tokenizer.max_length
+    fits = is_token.sum(dim=1) <= min(tokenizer.max_length, torch.iinfo(torch.int64).max)
     if tokenizer.truncates:
         checks[f"{too_long} Tokenize with truncation=True."] = fits
     elif n_texts == 2 and not tokenizer.marks_second_text:

@@ -106,8 +106,7 @@ class _CrossFitting:
             folds = make_folds(data, self.cv, root.child("folds").numpy())
 
         if known := self._named_columns():
-            y = np.concatenate([part.y for part in (data, validation) if part])
-            found = self._solve(Regressions(known.all, y, data.n_classes, CPU), folds)
+            found = self._solve(Regressions(known.all, data, validation, CPU), folds)
             is_narrow = known.main.shape[1] <= _MAX_COVARIATES
             return _Logits(*found, False, known.main[: len(data)].toarray() if is_narrow else None)
 
@@ -175,7 +174,7 @@ class _CrossFitting:
         parts: list[Any] = [each for each in (self.problem.data, self.problem.validation) if each]
         rows = [each.rows.plain for each in parts]
         if self._may_solve and parts[0].nuisance is not None:
-            return named.of_nuisance([each.nuisance for each in parts])
+            return named.of_nuisance([each.nuisance for each in parts], parts[0].active)
         if self._may_solve and type(self.transform) is KeepWords and isinstance(rows[0], TextRows):
             return named.of_words(clone(self.transform).fit(rows[0].texts), parts)
         return None

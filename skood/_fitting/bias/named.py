@@ -20,7 +20,8 @@ from skood.corruptions import KeepWords
 from skood.corruptions._words import finder_of
 from skood.modules._table_features import TableFeatures
 
-_MIN_ROWS_OF_NUMBER = 5
+# Fewer rows get as many bends in a curve as this many do. The penalty holds them back.
+_ROWS_FOR_BENDS = 800
 _MAX_COLUMNS_TO_PAIR, _N_BINS = 8, 4
 # A smaller column has in effect a stronger penalty.
 _SIZE_OF_PAIRS = 0.5
@@ -33,32 +34,34 @@ class Columns(NamedTuple):
     all: sparse.csr_array
 
 
-def of_nuisance(parts: list[Nuisance]) -> Columns:
-    """Encode the rows of all the `parts`, of which the first is for training."""
-    blocks, coarse, n_training = [], [], len(parts[0].columns[0])
+def of_nuisance(parts: list[Nuisance], training: np.ndarray) -> Columns:
+    """Encode the rows of all the `parts`, as those at `training` in the first one suggest."""
+    blocks, coarse, quantities, known = [], [], [], parts[0].subset(training)
     for place, pieces in enumerate(zip(*(each.columns for each in parts), strict=True)):
         column = np.concatenate(pieces)
-        if parts[0].is_categorical(place):
+        if known.is_categorical(place):
             codes = encode_groups(column, n_rows=len(column), name="nuisance")[0]
-            blocks.append(_indicators(codes))
+            blocks.append(_indicators(codes, training, 1))
         else:
-            values = torch.tensor(column[:, None] - column[0], dtype=torch.float32)
-            curves = TableFeatures.fitted([values[:n_training]], n_training, [])
-            blocks.append(sparse.csr_array(curves(values).numpy()))
+            quantities.append(column.astype(np.float64) - np.median(column[training]))
             # Whole numbers may be amounts (ages) or ids (scanners), so they are given both ways.
-            blocks.append(_indicators(column, _MIN_ROWS_OF_NUMBER))
-            edges = np.quantile(column[:n_training], np.arange(1, _N_BINS) / _N_BINS)
+            blocks.append(_indicators(column, training))
+            edges = np.quantile(column[training], np.arange(1, _N_BINS) / _N_BINS)
             codes = edges.searchsorted(column)
         coarse.append(codes)
+    if quantities:
+        values = torch.tensor(np.stack(quantities, axis=1), dtype=torch.float32)
+        curves = TableFeatures.fitted([values[training]], max(len(training), _ROWS_FOR_BENDS), [])
+        blocks.append(sparse.csr_array(curves(values).numpy()))
     pairs = [
-        _SIZE_OF_PAIRS * _indicators(first * (second.max() + 1) + second, _MIN_ROWS_OF_NUMBER)
+        _SIZE_OF_PAIRS * _indicators(first * (second.max() + 1) + second, training)
         for first, second in combinations(coarse if len(coarse) <= _MAX_COLUMNS_TO_PAIR else [], 2)
     ]
     return Columns(*(sparse.hstack(each, format="csr") for each in (blocks, blocks + pairs)))
 
 
 def of_words(words: KeepWords, parts: list[Data]) -> Columns:
-    table = _indicators(sides_of_words(words, parts))
+    table = _indicators(sides_of_words(words, parts), parts[0].active, 1)
     return Columns(table, table)
 
 
@@ -85,7 +88,7 @@ def sides_of_words(words: KeepWords, parts: list[Data]) -> np.ndarray:
     return np.where(votes.max(axis=1) > 1e-12, 1 + votes.argmax(axis=1), 0)
 
 
-def _indicators(values: np.ndarray, min_rows: int = 1) -> sparse.csr_array:
-    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+def _indicators(values: np.ndarray, training: np.ndarray, min_rows: int = 5) -> sparse.csr_array:
+    codes = np.unique(values, return_inverse=True)[1]
     table = sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-    return table[:, np.flatnonzero(counts >= min_rows)]
+    return table[:, np.flatnonzero(np.bincount(codes[training]) >= min_rows)]

@@ -59,10 +59,11 @@ class HeldRows(NamedTuple):
         totals = np.bincount(y, weight)
 
         def figures(logits: np.ndarray) -> dict[str, Any]:
-            loss, guesses = Scored(logits, y, weight).loss(), logits.argmax(axis=1)
+            scored = Scored(logits, y, weight)
+            loss, guesses = scored.loss(), logits.argmax(axis=1)
             right = np.bincount(y, weight * (guesses == y))
             return {
-                "score": score(logits) if score else -loss,
+                "score": score(logits) if score else -loss - scored.doubt(),
                 "valid_loss": loss,
                 "valid_acc": float(right.sum() / totals.sum()),
                 "valid_balanced_acc": float(np.mean(right[totals > 0] / totals[totals > 0])),
@@ -98,11 +99,11 @@ class ExactLearner:
             folds = [(data.active, len(data) + validation.active)]
         else:
             folds = _folds(problem, plan)
-            held = HeldRows(
-                data, np.concatenate([data.active[:0], *(h for _, h in folds)]), balance
-            )
-        if not validation and len(held.positions) < MIN_VALIDATION_ROWS:
-            return self.finish(problem, plan, model, None)
+            positions = np.concatenate([data.active[:0], *(each for _, each in folds)])
+            if len(positions) < MIN_VALIDATION_ROWS:
+                self._warn_of_fixed_penalty(data)
+                return self.finish(problem, plan, model, None)
+            held = HeldRows(data, positions, balance)
         if data.groups is not None and held.data.groups is None:
             self.warn("made no use of groups in choosing the penalty: X_val has no groups_val.")
         loss = loss_of(plan, data)
@@ -131,7 +132,8 @@ class ExactLearner:
             shift = torch.tensor(tuned.shift + threshold).float()
             weight, bias = scale * weight, scale * (bias + shift)
             figures = held.judge()(scale * (tuned.logits + threshold))
-            for message in result_warnings(figures, scored.y, scored.weight, plan, data):
+            doubts = result_warnings(figures, scored.y, scored.weight, plan, data, has_epochs=False)
+            for message in doubts:
                 self.warn(message)
             rule = "balanced " * bool(held.balance) + rule
 
@@ -162,6 +164,15 @@ class ExactLearner:
             "_has_default_network": is_default(trainer.module),
         }
         return Fitted(FittedNetwork(net, data.classes, problem.preprocessor), attributes)
+
+    def _warn_of_fixed_penalty(self, data: Data) -> None:
+        if data.given_split_groups is not None and len(data.active) >= 2 * MIN_VALIDATION_ROWS:
+            self.warn(
+                "keeps a fixed penalty, because split_groups has no unit that training can spare. "
+                "Pass smaller units, such as patients, or X_val."
+            )
+        if data.groups is not None:
+            self.warn("made no use of groups: they choose the penalty, but no rows are held out.")
 
 
 def _balanced(data: Data, balance: Balance | None) -> np.ndarray:

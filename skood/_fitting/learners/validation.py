@@ -101,7 +101,12 @@ class ValidationSplit:
 
 
 def result_warnings(
-    figures: dict[str, Any], y: np.ndarray, weight: np.ndarray, plan: TrainingPlan, data: Data
+    figures: dict[str, Any],
+    y: np.ndarray,
+    weight: np.ndarray,
+    plan: TrainingPlan,
+    data: Data,
+    has_epochs: bool = True,
 ) -> Iterator[str]:
     """Say if the method has left the model nothing to learn, or a class is not predicted.
 
@@ -113,9 +118,10 @@ def result_warnings(
         prior = np.bincount(y, weight) / weight.sum()
         loss, accuracy = figures["valid_loss"], figures["valid_balanced_acc"]
         if loss > 0.99 * entropy(prior) and accuracy < 1 / np.count_nonzero(prior) + 0.05:
+            other = "it needs more epochs" if has_epochs else "a linear model cannot learn that"
             yield (
                 "is no better than chance on the validation rows. What it took for a shortcut "
-                "may include the real signal, or it needs more epochs."
+                f"may include the real signal, or {other}."
             )
     counts = figures["valid_predictions"]
     yield from rare_class_warnings(counts, y, data, "validation", plan.evens_classes)

@@ -82,10 +82,7 @@ class Tokenizer:
         if self.lowercases and self.backend.is_fast:
             _normalize_first(self.backend, "Lowercase")
         if self.deletes:
-            from tokenizers import Regex
-
-            _normalize_first(self.backend, "Replace", Regex(self.deletes), " ")
-            _normalize_first(self.backend, "NFKC")
+            _delete_first(self.backend, self.deletes)
         if self.breaks_markers and self.backend.is_fast:
             self._has_cuts = _break_markers(self.backend)
 
@@ -172,17 +169,17 @@ class Tokenizer:
                     "each of its added tokens. Pickle the estimator."
                 )
             _normalize_first(backend, "Prepend", self.prompt)
+        if self.deletes:  # Saved and loaded again, a model's own class would forget to.
+            with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                _save_with_steps(backend, folder)
+                return self.stored_in(folder, {}).backend
         return backend
 
     def save_standalone(self, folder: str | os.PathLike) -> None:
-        self.standalone().save_pretrained(folder)
         if self.prompt or self.lowercases or self._has_cuts:
-            # A model's own class of tokenizer would build its steps anew, without these.
-            path = Path(folder, "tokenizer_config.json")
-            config = json.loads(path.read_text("utf-8"))
-            config["tokenizer_class"] = "PreTrainedTokenizerFast"
-            config["model_input_names"] = self.backend.model_input_names
-            path.write_text(json.dumps(config, indent=2), "utf-8")
+            _save_with_steps(self.standalone(), folder)
+        else:
+            self.standalone().save_pretrained(folder)
 
     def __call__(self, texts: np.ndarray) -> Tokens:
         planes = []
@@ -247,12 +244,35 @@ def restore_files(files: dict[str, bytes], folder: str) -> None:
         Path(folder, name).write_bytes(content)
 
 
+def _save_with_steps(backend: Any, folder: str | os.PathLike) -> None:
+    """A model's own class of tokenizer would build its steps anew, without those added here."""
+    backend.save_pretrained(folder)
+    path = Path(folder, "tokenizer_config.json")
+    config = json.loads(path.read_text("utf-8"))
+    config["tokenizer_class"] = "PreTrainedTokenizerFast"
+    config["model_input_names"] = backend.model_input_names
+    path.write_text(json.dumps(config, indent=2), "utf-8")
+
+
 def _normalize_first(backend: Any, step: str, *args: Any) -> None:
     from tokenizers import normalizers
 
     own = backend.backend_tokenizer.normalizer
     steps = [getattr(normalizers, step)(*args), *([] if own is None else [own])]
     backend.backend_tokenizer.normalizer = normalizers.Sequence(steps)
+
+
+def _delete_first(backend: Any, pattern: str) -> None:
+    from tokenizers import Regex
+
+    # Some classes of tokenizer keep the steps that they were saved with, and others start anew.
+    own = backend.backend_tokenizer.normalizer
+    if own is None or json.dumps(pattern) not in own.__getstate__().decode():
+        # To a tokenizer that reads spaces, those that are left would show where a word was.
+        _normalize_first(backend, "Strip")
+        _normalize_first(backend, "Replace", Regex(r"\s+"), " ")
+        _normalize_first(backend, "Replace", Regex(pattern), " ")
+        _normalize_first(backend, "NFKC")
 
 
 def _break_markers(backend: Any) -> bool:
