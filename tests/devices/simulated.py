@@ -68,6 +68,7 @@ from skood.corruptions._images import ImageCorruption
 from skood.corruptions.photometric import _gain
 from skood.feature_extraction import FrozenFeatures
 from skood.inspection import _zero_shot, audit_shortcuts, zero_shot_labels
+from skood.modules import BagOfWords
 
 TABLE, SMALL = make_table(1000), make_table(96)
 IMAGES, PAIRS = make_images(48), make_pairs(48)
@@ -283,6 +284,22 @@ def test_robust_classifier_tries_its_methods(monkeypatch):
 def test_the_table_networks_give_the_cpus_model(form):
     X = as_frame(SMALL) if form == "frame" else sparse.random(96, 3000, 0.002, "csr", rng=0)
     check_same_as_cpu(brief(class_weight="balanced"), SMALL, X)
+
+
+@on_both
+@pytest.mark.parametrize("form", ["head", "frame", "sparse", "bag"])
+def test_an_exact_linear_model_is_the_cpus(form, tiny):
+    data = make_pairs(200, noise=0.1) if form == "bag" else make_table(200, signal=2)
+    X, params = {
+        "head": lambda: (data.X, {"module": small_network(), "freeze_backbone": True}),
+        "frame": lambda: (as_frame(data), {"module__hidden_layer_sizes": ()}),
+        "sparse": lambda: (sparse.csr_array(np.pad(data.X, [(0, 0), (0, 1100)])), {}),
+        "bag": lambda: (data.X, {"module": BagOfWords, "module__tokenizer": tiny["bert"]}),
+    }[form]()
+    model = PoEClassifier(adjustment="covariates", device="sim", random_state=0, **params)
+    check_stored(fit(model, data, X, nuisance=data.shortcut), X)
+    assert "penalty" in model.history_[0]
+    check_same_as_cpu(model, data, X, atol=1e-3, nuisance=data.shortcut)
 
 
 def test_every_argument_may_be_a_tensor_on_the_device():
