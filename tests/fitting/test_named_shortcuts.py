@@ -78,14 +78,17 @@ def test_validation_rows_may_have_new_categories_and_change_no_training_row():
     assert model.score(np.c_[1 - SCANNER, X[:, 1]], y) > 0.7
 
 
-def test_each_named_word_gets_an_effect_in_any_case_and_whatever_the_tokenizer_knows(tiny):
+def of_words(words, tiny):
+    model = {"module": BagOfWords, "module__tokenizer": tiny["bert"]}
+    return model | {"biased_transform": KeepWords(words)}
+
+
+def test_named_words_share_an_effect_for_each_class_that_they_point_to(tiny):
+    """They match in any case, and whatever the tokenizer knows."""
     words = np.array(["She", "HE", "the", "他"])[SITE]
-    risk = np.array([0.9, 0.1, 0.5, 0.7])[SITE]
-    y = labels(risk)
+    y = labels(np.array([0.95, 0.1, 0.5, 0.75])[SITE])
     texts = [f"{word} runs {['bad', 'good'][y[i]]} {i}" for i, word in enumerate(words)]
-    params = {"module": BagOfWords, "module__tokenizer": tiny["bert"]}
-    params["biased_transform"] = KeepWords(["she", "he", "他"])
-    assert np.abs(found_risks(y, texts, params) - risk).mean() < 0.04
-    params["biased_transform"] = KeepWords(["absent"])
+    found = found_risks(y, texts, of_words(["she", "he", "他"], tiny))
+    assert np.abs(found - np.array([0.85, 0.1, 0.5, 0.85])[SITE]).mean() < 0.03
     with pytest.warns(match="at chance"), pytest.warns(match="None of the words"):
-        PoEClassifier(**params).plan(texts, y)
+        PoEClassifier(**of_words(["absent"], tiny)).plan(texts, y)

@@ -63,9 +63,9 @@ def test_no_term_that_under_5_rows_hold_is_stored(bag):
 
 @pytest.mark.parametrize("family", ["bert", "gpt2", "t5"])
 def test_hidden_words_make_no_difference_anywhere(bag, family, tmp_path):
-    hidden = ["zed", "QUX", "a.*", "[b]", "good  dog", "cat's", "猫", "Straße"]
+    hidden = ["zed", "QUX", "a.*", "[b]", "good  dog", "cat's", "猫", "Straße", "z", "z++"]
     model = bag(tokenizer=family, module__hidden_words=hidden).fit(TEXTS, PAIRS.y)
-    spellings = ["Zed", "qux", "ｚｅｄ", "a.*", "[b]", "Good\ndog", "cat’s", "猫", "STRASSE"]  # noqa: RUF001
+    spellings = ["Zed", "qux", "ｚｅｄ", "a.*", "[b]", "Good\ndog", "cat’s", "猫", "STRASSE", "z++"]  # noqa: RUF001
     same = ["bad c d", *(f"{word} bad {word} c d {word}" for word in spellings), "bad c猫 d"]
     others = ["bad a c d", "bad b c d", "bad good c d", "bad good zed dog c d"]
     proba = model.predict_proba(same + others)
