@@ -48,6 +48,11 @@ class Cells:
         self.say = self.n_rows / (self.n_rows + _ROWS_FOR_MEAN)
         self.favour = favour - self._mean_by_class(favour)
 
+    @property
+    def standard_error(self) -> float:
+        """Roughly that of the smallest cell's estimate."""
+        return 0.3 / np.sqrt(self.n_rows.min() + _ROWS_FOR_MEAN)
+
     def worst(self, margins: np.ndarray, bars: np.ndarray = _ZERO) -> np.ndarray:
         """Return each class's accuracy in its worst cell, with each of `bars` as the threshold.
 

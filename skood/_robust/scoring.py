@@ -34,6 +34,7 @@ class Scorer:
             data.y[held],
             [c.score if is_worst else c.mean for is_worst, c in cells],
         )
+        self.standard_error = max(each.standard_error for _, each in cells)
         self.placed_by = [each for is_worst, each in cells if is_worst and places_threshold]
 
     def threshold(self, logits: np.ndarray) -> np.ndarray | None:

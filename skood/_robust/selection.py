@@ -109,7 +109,7 @@ def _try_all(trials: Trials, by_model: list[list[Candidate]]) -> list[str]:
 
 def _best(trials: Trials, criteria: list[Criterion]) -> Trial:
     scores = [
-        trials.scorer(each.logits) - _PRICE_OF_STEP * (sum(rank) + _has_weights(each.candidate))
+        trials.scorer(each.logits) - _PRICE_OF_STEP * sum(rank) - _price_of_luck(each, trials)
         for each, rank in zip(trials.done, trials.ranks, strict=True)
     ]
     best = trials.done[int(np.argmax(scores))]
@@ -121,9 +121,14 @@ def _best(trials: Trials, criteria: list[Criterion]) -> Trial:
     return best if is_clearly_ahead(*pair.score(criteria)) else plain
 
 
-def _has_weights(candidate: Candidate) -> bool:
-    """A few heavy rows make a model vary more, and so score highest by luck more often."""
-    return bool(np.ptp(candidate.adjustment.plan.factors))
+def _price_of_luck(trial: Trial, trials: Trials) -> float:
+    """Weights and covariates lean on the smallest cell's rows, so they often win by luck alone.
+
+    To be preferred to offsets, they must be ahead by about half of that cell's standard error.
+    """
+    candidate = trial.candidate
+    is_shaky = candidate.proposal and candidate.adjustment.params.get("adjustment") != "offsets"
+    return trials.scorer.standard_error / 2 if is_shaky and candidate.is_exact else 0.0
 
 
 def _doubts(trials: Trials, chosen: Trial, criteria: list[Criterion]) -> Iterator[str]:
