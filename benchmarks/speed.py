@@ -3,7 +3,7 @@
 "A / B" is A's time divided by B's. Unless a part's docstring in timing/ says otherwise, both sides
 have the same network, data and number of steps. The whole takes about an hour.
 
-Run it on an idle machine. "pretrained" needs SNLI in SKOOD_DATA, and "frozen" needs CelebA there.
+Run it on an idle machine. "pretrained" needs SNLI in SKOOD_DATA, and "frozen" and "exact" CelebA.
 "peer" needs SPUCO_PYTHON to name the Python of an environment that has SpuCo, and "gpu" a GPU.
 """
 
@@ -20,6 +20,7 @@ PARTS = [
     "loops",
     "pretrained",
     "frozen",
+    "exact",
     "methods",
     "updates",
     "peer",

@@ -112,10 +112,10 @@ class Regressions:
         With covariates, the biases still lack the `shift` that `tune` finds.
         """
         design = self._design(loss)
-        down = partial(self._solve, design, loss.weight[None], self._offsets([loss], 1))
-        *_, (rough, _) = down([30 * penalty, penalty], _ROUGH)
-        ((exact, _),) = down([penalty], _EXACT, rough)
-        weight, bias = design.as_layer(exact[0])
+        down = partial(solve, design, self.y, loss.weight[None], self._offsets([loss], 1))
+        *_, rough = down([30 * penalty, penalty], _ROUGH)
+        (exact,) = down([penalty], _EXACT, rough.w)
+        weight, bias = design.as_layer(exact.w[0])
         return weight.cpu(), (bias - weight @ self.mean).cpu()
 
     def predict(self, loss: Loss, penalty: float, folds: Sequence[Fold]) -> np.ndarray:
@@ -158,14 +158,13 @@ class Regressions:
 
         weights = np.array([self._in_fold(each.weight, t) for each in losses for t in trains])
         offsets = self._offsets(losses, len(folds))
-        for w, values in self._solve(design, weights, offsets, penalties, _ROUGH):
-            by_fold = design.logits(design.for_prediction(w)).unflatten(0, (len(losses), -1))
-            found = (
-                by_fold.transpose(1, 2).flatten(2).index_select(2, places).cpu().double().numpy()
-            )
+        for solution in solve(design, self.y, weights, offsets, penalties, _ROUGH):
+            by_fold = design.predictions(solution).unflatten(0, (len(losses), -1))
+            at_held = by_fold.transpose(1, 2).flatten(2).index_select(2, places)
+            found = at_held.numpy(force=True).astype(np.float64)
             found = np.concatenate([-found, found], axis=1) / 2 if self.n_classes == 2 else found
             found[..., is_new] = _UNLEARNED * (np.arange(self.n_classes)[:, None] == y[is_new])
-            means = values.reshape(len(losses), -1).mean(axis=1).tolist()
+            means = solution.losses.reshape(len(losses), -1).mean(axis=1).tolist()
             yield list(zip(found.transpose(0, 2, 1), means, strict=True))
 
     def _in_fold(self, weight: np.ndarray, trains: np.ndarray) -> np.ndarray:
@@ -173,16 +172,10 @@ class Regressions:
         whole, own = (np.bincount(self.y, each) for each in (weight, weight * trains))
         return weight * trains * (whole / np.where(own > 0, own, 1))[self.y]
 
-    def _solve(
-        self, design: Design, weights: Any, offsets: Any, penalties: Sequence[float], *rest: Any
-    ) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
-        """Rows that never train must have no say in what a penalty amounts to."""
-        shares = [each * self.size / design.size for each in penalties]
-        return solve(design, self.y, weights, offsets, shares, *rest)
-
     def _design(self, loss: Loss) -> Design:
         if (key := id(loss.covariates)) not in self._designs:
-            self._designs[key] = Design(self.X, self.device, loss.covariates), loss.covariates
+            design = Design(self.X, self.size, self.device, loss.covariates)
+            self._designs[key] = design, loss.covariates  # While they are held, their id is theirs.
         return self._designs[key][0]
 
     def _offsets(self, losses: list[Loss], n_folds: int) -> np.ndarray:

@@ -12,7 +12,7 @@ have one logit.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -34,27 +34,23 @@ class Design:
     on the `device`. `size` is the sum of its columns' variances, to which a penalty is relative.
     """
 
-    def __init__(self, X: Any, device: torch.device, covariates: np.ndarray | None = None) -> None:
+    def __init__(
+        self, X: Any, size: float, device: torch.device, covariates: np.ndarray | None = None
+    ) -> None:
         self.n_rows, self.n_features = X.shape
-        self.device, self.is_sparse = device, sparse.issparse(X)
-        if self.is_sparse:
-            self.X, self.transposed = _bags(X, device), _bags(X.T, device)
-            mean, squares = (np.ravel(each.mean(axis=0)) for each in (X, X.multiply(X)))
-            self.mean, variances = self.tensor(mean), self.tensor(squares - mean**2).clamp(min=0)
-        else:
-            self.X = X
-            variances = torch.linalg.vector_norm(self.X, dim=0).square() / self.n_rows
-        self.size = float(variances.sum()) or 1.0
+        self.size, self.device, self.is_sparse = size, device, sparse.issparse(X)
+        self.X: Any = _bags(X, device) if self.is_sparse else X
         self.covariates = self.tensor(np.zeros((self.n_rows, 0)))
         if covariates is not None:
             scale = np.sqrt(_COVARIATE_VARIANCE * self.size * self.n_rows)
             self.covariates = self.tensor(scale * orth(covariates.astype(np.float64), rcond=1e-5))
         self.n_columns = self.n_features + self.covariates.shape[1] + 1
         if self.is_sparse:
-            self.axes, self.variances = (
-                self.tensor(np.zeros((self.n_columns - 1, 0))),
-                variances[:0],
-            )
+            mean, squares = (np.ravel(each.mean(axis=0)) for each in (X, X.multiply(X)))
+            self.transposed, self.mean = _bags(X.T, device), self.tensor(mean)
+            variances = self.tensor(squares - mean**2).clamp(min=0)
+            self.axes = self.tensor(np.zeros((self.n_columns - 1, 0)))
+            self.variances = variances[:0]
             self.elsewhere = torch.cat([variances, self.covariates.square().mean(dim=0)])
         else:
             self.axes, self.variances, self.elsewhere = self._principal_axes()
@@ -67,18 +63,16 @@ class Design:
         if self.is_sparse:
             logits = _times(self.X, own) + (bias - own @ self.mean[:, None])
         else:
-            logits = torch.addmm(bias, own, self.X.T)
+            logits = (self.X @ own.T).T.contiguous().add_(bias)  # Faster than `own @ X.T`.
         if of_covariates.shape[1]:
             logits.addmm_(of_covariates, self.covariates.T)
         return logits.unflatten(0, w.shape[:2])
 
-    def for_prediction(self, w: torch.Tensor) -> torch.Tensor:
-        """Drop any covariates. The bias goes with them, as it varies with their effects."""
-        return (
-            w
-            if self.covariates.shape[1] == 0
-            else F.pad(w[..., : self.n_features], (0, self.n_columns - self.n_features))
-        )
+    def predictions(self, solution: "Solution") -> torch.Tensor:
+        """Return the logits of the rows as a fitted layer would give them."""
+        if self.covariates.shape[1] == 0:
+            return solution.logits
+        return self.logits(self._without_covariates(solution.w))
 
     def gradient(self, residuals: torch.Tensor) -> torch.Tensor:
         flat = residuals.flatten(0, 1)
@@ -98,13 +92,17 @@ class Design:
 
     def as_layer(self, w: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return one regression's weights and biases, for each class, to predict with."""
-        w = self.for_prediction(w)
+        w = self._without_covariates(w) if self.covariates.shape[1] else w
         weight, bias = w[:, : self.n_features], w[:, -1]
         if self.is_sparse:
             bias = bias - weight @ self.mean
         if len(w) == 1:
             return torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
         return weight, bias
+
+    def _without_covariates(self, w: torch.Tensor) -> torch.Tensor:
+        """The bias goes with them, as it varies with their effects."""
+        return F.pad(w[..., : self.n_features], (0, self.n_columns - self.n_features))
 
     def _principal_axes(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Return axes, the variances along them, and one for every other direction."""
@@ -139,6 +137,14 @@ def _times(bags: tuple[torch.Tensor, ...], dense: torch.Tensor) -> torch.Tensor:
     return sums.T.contiguous()
 
 
+class Solution(NamedTuple):
+    """The coefficients, their `logits` without the offsets, and each one's cross-entropy."""
+
+    w: torch.Tensor
+    logits: torch.Tensor
+    losses: np.ndarray
+
+
 @torch.no_grad()
 def solve(
     design: Design,
@@ -148,8 +154,8 @@ def solve(
     penalties: Iterable[float],
     tolerance: float,
     start: torch.Tensor | None = None,
-) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
-    """Yield the coefficients and the cross-entropies for each penalty, a share of `design.size`.
+) -> Iterator[Solution]:
+    """Yield the solution for each penalty in turn, which is a share of `design.size`.
 
     `weights` has the shape (n_regressions, n_rows), and `offsets` (n_regressions, n_classes,
     n_rows or 1). Each loss ends within about `tolerance` of its minimum.
@@ -157,15 +163,27 @@ def solve(
     targets = np.arange(offsets.shape[1])[:, None] == y
     if len(targets) == 2:
         targets, offsets = targets[1:], np.diff(offsets, axis=1)
-    shares = weights / weights.sum(axis=1, keepdims=True)
+    shares, offset = weights / weights.sum(axis=1, keepdims=True), design.tensor(offsets)
     loss = _Loss(design.tensor(targets), design.tensor(shares[:, None]))
-    w = loss.targets.new_zeros(len(weights), len(targets), design.n_columns)
-    w, offset, trend = w if start is None else start, design.tensor(offsets), None
+    w = offset.new_zeros(len(weights), len(targets), design.n_columns) if start is None else start
+    logits = design.logits(w) + offset
+    value, p = loss(logits)
+    point, trend = _Point(w, logits, value, p, design.gradient(loss.residuals(p))), None
     for penalty in penalties:
-        before = w
-        w, values = _minimum(design, loss, offset, penalty * design.size, w, trend, tolerance)
-        trend = w - before
-        yield w, values.flatten().numpy(force=True)
+        before = point.w
+        point = _minimum(design, loss, penalty * design.size, point, trend, tolerance)
+        trend = point.w - before
+        yield Solution(point.w, point.logits - offset, point.value.flatten().numpy(force=True))
+
+
+class _Point(NamedTuple):
+    """Coefficients, and what follows from them. `value` and `gradient` leave out the penalty."""
+
+    w: torch.Tensor
+    logits: torch.Tensor
+    value: torch.Tensor
+    p: torch.Tensor
+    gradient: torch.Tensor
 
 
 class _Loss:
@@ -197,23 +215,19 @@ class _Loss:
 def _minimum(
     design: Design,
     loss: _Loss,
-    offset: torch.Tensor,
     penalty: float,
-    w: torch.Tensor,
+    point: _Point,
     trend: torch.Tensor | None,
     tolerance: float,
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Descend from `w`. The first step continues the path's `trend`, if there is one."""
-    ridge = torch.full_like(w[:1, :1], penalty)
+) -> _Point:
+    """Descend from `point`. The first step continues the path's `trend`, if there is one."""
+    ridge = torch.full_like(point.w[:1, :1], penalty)
     ridge[..., -1] = 0
-    logits = design.logits(w) + offset
-    value, p = loss(logits)
-    value += _dot(w, ridge * w) / 2
-    direction = last_gradient = torch.zeros_like(w)
-    last_size = torch.full_like(value, torch.inf)
-    usual = loss.curvature(p).clamp(min=1e-6)
+    direction = last_gradient = torch.zeros_like(point.w)
+    last_size = torch.full_like(point.value, torch.inf)
+    usual = loss.curvature(point.p).clamp(min=1e-6)
     for number in range(_MAX_STEPS):
-        gradient = design.gradient(loss.residuals(p)) + ridge * w
+        gradient = point.gradient + ridge * point.w
         scaled = design.scaled(gradient, usual, penalty)
         size = _dot(gradient, scaled)
         if (size < 2 * tolerance).all():
@@ -225,20 +239,25 @@ def _minimum(
             keep = (size - _dot(last_gradient, scaled)) / last_size
             direction = keep.clamp(min=0) * direction - scaled
             last_gradient, last_size = gradient, size.clamp(min=1e-30)
+        point = _along(direction, design, loss, ridge, point)
+    return point
 
-        # Newton's step along the line, halved until the loss falls.
-        change = design.logits(direction)
-        curvature = loss.curvature(p, change) + _dot(direction, ridge * direction)
-        step = -_dot(gradient, direction) / curvature.clamp(min=1e-20)
-        for _ in range(_MAX_HALVINGS):
-            new_w, new_logits = w.addcmul(step, direction), logits.addcmul(step, change)
-            new_value, p = loss(new_logits)
-            new_value += _dot(new_w, ridge * new_w) / 2
-            if (falls := new_value <= value * (1 + 1e-6) + 1e-9).all():
-                break
-            step = step.where(falls, step / 2)
-        w, logits, value = new_w, new_logits, new_value
-    return w, value - _dot(w, ridge * w) / 2
+
+def _along(
+    direction: torch.Tensor, design: Design, loss: _Loss, ridge: torch.Tensor, point: _Point
+) -> _Point:
+    """Take Newton's step along a line, halved until the loss does not rise."""
+    change = design.logits(direction)
+    curvature = loss.curvature(point.p, change) + _dot(direction, ridge * direction)
+    step = -_dot(point.gradient + ridge * point.w, direction) / curvature.clamp(min=1e-20)
+    most = (point.value + _dot(point.w, ridge * point.w) / 2) * (1 + 1e-6) + 1e-9
+    for _ in range(_MAX_HALVINGS):
+        w, logits = point.w.addcmul(step, direction), point.logits.addcmul(step, change)
+        value, p = loss(logits)
+        if (falls := value + _dot(w, ridge * w) / 2 <= most).all():
+            break
+        step = step.where(falls, step / 2)
+    return _Point(w, logits, value, p, design.gradient(loss.residuals(p)))
 
 
 def _dot(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

@@ -92,3 +92,10 @@ def test_named_words_share_an_effect_for_each_class_that_they_point_to(tiny):
     assert np.abs(found - np.array([0.85, 0.1, 0.5, 0.85])[SITE]).mean() < 0.03
     with pytest.warns(match="at chance"), pytest.warns(match="None of the words"):
         PoEClassifier(**of_words(["absent"], tiny)).plan(texts, y)
+
+
+@pytest.mark.parametrize("words", [["runs"], ["he", "she"], [f"name{i}" for i in range(400)]])
+def test_words_that_say_nothing_do_not_give_a_rows_own_label_away(words, tiny):
+    texts = [f"{['he', 'she'][i // 2 % 2]} runs name{i}" for i in range(400)]
+    with pytest.warns(UserWarning, match="at chance"):
+        PoEClassifier(random_state=0, **of_words(words, tiny)).plan(texts, np.arange(400) % 2)

@@ -25,6 +25,7 @@ _ROWS_FOR_BENDS = 800
 _MAX_COLUMNS_TO_PAIR, _N_BINS = 8, 4
 # A smaller column has in effect a stronger penalty.
 _SIZE_OF_PAIRS = 0.5
+_ROWS_OF_COMMON_WORD = 30
 
 
 class Columns(NamedTuple):
@@ -68,9 +69,9 @@ def of_words(words: KeepWords, parts: list[Data]) -> Columns:
 def sides_of_words(words: KeepWords, parts: list[Data]) -> np.ndarray:
     """Return 1 plus the class that each text's `words` point to, or 0 if they point to none.
 
-    A word votes as the texts that have it are labelled, and so do the words that go with it. No
-    row's own label counts. An effect for each word would cancel real signal too: "Mr" stands for a
-    man, but also for someone who is no doctor.
+    A word votes as the texts that have it are labelled, and so do the words that go with it. In a
+    rare word's vote, a row's own label does not count. An effect for each word would cancel real
+    signal too: "Mr" stands for a man, but also for someone who is no doctor.
     """
     data, finder = parts[0], finder_of(tuple(words.words))
     texts = np.concatenate([cast(TextRows, each.rows.plain).texts for each in parts])
@@ -81,10 +82,11 @@ def sides_of_words(words: KeepWords, parts: list[Data]) -> np.ndarray:
     shares = np.zeros((len(texts), data.n_classes))
     totals = data.class_totals(data.weight)
     shares[np.arange(len(data)), data.y] = data.weight / np.maximum(totals, 1e-300)[data.y]
-    together = marks.T @ marks
-    related = marks @ sparse.diags(1 / together.diagonal()) @ together
-    own = np.asarray(related.multiply(marks).sum(axis=1)).reshape(-1, 1)
-    votes = related @ (marks.T @ shares) - own * shares
+    together = marks[data.active].T @ marks[data.active]
+    related = marks @ sparse.diags(1 / together.diagonal().clip(min=1)) @ together
+    # Left out of a common word that is evenly split, every row would tip it to the other class.
+    own = related.multiply(marks) @ (together.diagonal() < _ROWS_OF_COMMON_WORD)
+    votes = related @ (marks.T @ shares) - own[:, None] * shares
     return np.where(votes.max(axis=1) > 1e-12, 1 + votes.argmax(axis=1), 0)
 
 
