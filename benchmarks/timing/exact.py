@@ -15,7 +15,7 @@ from natural_tasks import celeba
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import StratifiedKFold
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 from timing.ratios import Row, Skipped, in_turns, seconds
 
@@ -70,7 +70,7 @@ def measure() -> Iterator[Row]:
         raise Skipped("SKOOD_DATA has no CelebA")
     ((train, _),) = celeba(0)
     raw, y, sex = train.X[:N_ROWS], train.y[:N_ROWS], train.group[:N_ROWS]
-    X, folds = scale(raw), list(StratifiedKFold(4).split(raw, y))
+    X, folds = StandardScaler().fit_transform(raw), list(StratifiedKFold(4).split(raw, y))
     works = {n: partial(rival, X, y, folds, n) for n in {1, torch.get_num_threads()}}
     works |= {"path": partial(path, X, y, folds), "whole": partial(whole, raw, y, sex)}
     times = in_turns({key: partial(seconds, work) for key, work in works.items()}, 3, False)
