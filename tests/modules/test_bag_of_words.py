@@ -57,7 +57,7 @@ def test_no_term_that_under_5_rows_hold_is_stored(bag):
         *((network.keys // 2**24 - 1) // 2).tolist(),
     }
     assert (cat in held, dog in held) == (False, True)
-    assert_array_equal(*model.predict_proba(["good cat a", "good unheard a"]))
+    assert_array_equal(model.predict_proba(["good cat a"]), model.predict_proba(["good unheard a"]))
     assert not any(name.startswith("skood._") for name in modules_named_in(stored))
 
 
