@@ -158,7 +158,7 @@ def save_zero_shot(root):
 
 def opening(path):
     """Expect a warning where a file of tests/stored has objects that transformers 4 lacks."""
-    is_too_new = IS_TRANSFORMERS_4 and path.stem in ("format_3", "format_4")
+    is_too_new = IS_TRANSFORMERS_4 and int(path.stem.split("_")[1]) >= 3
     return pytest.warns(match="as module cannot be opened here") if is_too_new else nullcontext()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 5
+FORMAT = 6
 
 
 def upgraded(stored: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:

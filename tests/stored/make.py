@@ -2,7 +2,7 @@
 
 Run it from tests/ when a new format is released, and never change the file afterwards:
 
-    python -m stored.make stored/format_5.pkl
+    python -m stored.make stored/format_6.pkl
 
 The file holds two pickles, each a dict by the estimator's name. The first has (estimator, rows,
 probabilities). The second has what `observe` saw before the estimator was stored, and under
@@ -54,6 +54,7 @@ from skood import (
 from skood._estimators.storage import PER_ROW
 from skood.feature_extraction import FrozenFeatures
 from skood.metrics import make_group_scorer, make_nuisance_scorer
+from skood.modules import BagOfWords
 
 N_ROWS = 8
 SHORT = {"max_epochs": 2, "random_state": 0}
@@ -61,6 +62,7 @@ MLP = SHORT | {"module__hidden_layer_sizes": (4,)}
 CONV = SHORT | {"module__width": 2}
 FROZEN = SHORT | {"freeze_backbone": True}
 MASK = corruptions.FeatureMask([0, 1])
+TOLD_THE_NUISANCE = ("covariates", "robust, told the nuisance", "robust estimator", "robust head")
 
 
 def biased(transform):
@@ -86,6 +88,11 @@ def on_tables():
         "published BLOOD": BLOODClassifier(algorithm="published", **MLP),
         "BLOOD's estimator": BLOODClassifier(estimator=Centroids(), random_state=0),
         "XRM's estimator": XRMClassifier(estimator=Centroids(), random_state=0),
+        "covariates": PoEClassifier(
+            module__hidden_layer_sizes=(), adjustment="covariates", random_state=0
+        ),
+        "robust, told the nuisance": RobustClassifier(random_state=0),
+        "robust estimator": RobustClassifier(estimator=Centroids(), random_state=0),
         "robust, told nothing": RobustClassifier(Network(), random_state=0),
         "group search": search(make_group_scorer()),
         "nuisance search": search(make_nuisance_scorer([MASK])),
@@ -106,6 +113,10 @@ def on_raw_frames():
     }
 
 
+def on_sparse_tables():
+    return {"sparse": ERMClassifier(**SHORT), "exact sparse": ERMClassifier(random_state=0)}
+
+
 def search(scorer):
     model = NURDClassifier(**MLP, **biased(MASK))
     return GridSearchCV(model, {"lr": [0.01, 0.1]}, scoring=scorer, cv=2, error_score="raise")
@@ -119,6 +130,8 @@ def on_images():
         "frozen images": NURDClassifier(
             "resnet", image_size=16, **FROZEN, **biased(corruptions.FrequencyFilter(4))
         ),
+        "exact head": ERMClassifier("resnet", freeze_backbone=True, random_state=0),
+        "robust head": RobustClassifier("resnet", random_state=0),
         "robust images": RobustClassifier("resnet", random_state=0),
         "estimator on a backbone": ERMClassifier(
             "resnet", estimator=Centroids(), freeze_backbone=True
@@ -164,6 +177,12 @@ def on_texts():
         "fine-tuned text": JTTClassifier("bert", **SHORT, **biased(words)),
         "frozen text": GroupDROClassifier("bert", **FROZEN),
         "robust text": RobustClassifier("bert", biased_transform=[kept, words], random_state=0),
+        "bag of words": ERMClassifier(
+            BagOfWords,
+            module__tokenizer="bert",
+            module__hidden_words=["Zed", "qux"],
+            random_state=0,
+        ),
         "loaded model": ERMClassifier(loaded, **SHORT),
         "adapters": ERMClassifier(adapted, **SHORT),
     }
@@ -292,7 +311,7 @@ def fit_all():
         (long, on_long_texts(), long.X[:N_ROWS]),
         (table, on_tables(), table.X[:N_ROWS]),
         (frames, on_frames(), {name: column[:N_ROWS] for name, column in frames.X.items()}),
-        (wide, {"sparse": ERMClassifier(**SHORT)}, wide.X[:N_ROWS].toarray()),
+        (wide, on_sparse_tables(), wide.X[:N_ROWS].toarray()),
         (images, on_images(), images.X[:N_ROWS]),
         (files, on_files(), images.X[:N_ROWS]),
         (texts, on_texts(), texts.X[:N_ROWS]),
@@ -304,6 +323,8 @@ def fit_all():
                 known["groups"] = data.site
             if name in ("a few labels", "robust frame"):
                 known["nuisance"] = np.where(np.arange(200) < 100, data.shortcut, np.nan)
+            if name in TOLD_THE_NUISANCE:
+                known["nuisance"] = data.shortcut
             yield name, model.fit(as_given(data.X), name_labels(data), **known), X
 
 
