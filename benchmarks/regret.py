@@ -55,6 +55,13 @@ def planted_photos(seed: int) -> list[tasks.Split]:
     return [tuple(Bunch(**each, group=each.environment) for each in (parts.train, parts.test))]
 
 
+def diabetes_at_known_sources(seed: int) -> list[tasks.Split]:
+    """The sources with under 500 test rows are scored as one group."""
+    ((rows, test),) = tasks.diabetes(seed, new_source=False)
+    test.scored_by = np.where(np.bincount(test.group)[test.group] < 500, 0, test.group)
+    return [(rows, test)]
+
+
 _GUESS = (BALANCED, NOTHING)
 _LADDER = (ERM, *_GUESS, FEW_ROWS)
 TASKS = {
@@ -66,7 +73,8 @@ TASKS = {
     ),
     "Adult": Task(tasks.adult, [NUISANCE, GROUPS], _LADDER),
     "Biographies": Task(tasks.biographies, [NUISANCE, WORDS], _GUESS, MINILM, words=tasks.pronouns),
-    "Diabetes": Task(tasks.diabetes, [NUISANCE, GROUPS], _GUESS),
+    "Diabetes": Task(diabetes_at_known_sources, [NUISANCE]),
+    "Diabetes, new source": Task(tasks.diabetes, [NUISANCE, GROUPS], _GUESS),
     "QQP": Task(tasks.questions, [NUISANCE], (), MINILM),
     "Lesions": Task(
         tasks.lesions, [NUISANCE], (), DINO | {"image_size": (126, 168)}, "auroc", is_large=False

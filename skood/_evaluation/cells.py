@@ -18,7 +18,6 @@ _ROWS_FOR_MEAN, _ROWS_FOR_VARIANCE, _ROWS_FOR_SHAPE = 30, 100, 300
 _WORST_SHARE, _SAY_OF_MEAN = 0.25, 0.05
 _ZERO = np.zeros(1)
 _STEPS = np.linspace(-1, 1, 129)
-_LEVELS = np.linspace(0.001, 0.999, 200)
 
 
 class Cells:
@@ -103,20 +102,11 @@ def margins_of(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
     return logits[np.arange(len(y)), y] - np.where(is_own, -np.inf, logits.T).max(axis=0)
 
 
-def best_shift(logits: np.ndarray, y: np.ndarray, several: Sequence[Cells]) -> np.ndarray:
-    """Return what to add to the logits, for every class's worst cell to be equally accurate.
-
-    For two classes that is the best threshold. With more, one class's gain falls unevenly on the
-    others, so the shift is refined.
-    """
-    shift, classes = np.zeros(logits.shape[1]), several[0].classes
-    for _ in range(1 if len(shift) == 2 else 3):
-        margins = margins_of(logits + shift, y)
-        bars = _STEPS * max(np.quantile(np.abs(margins), 0.99), 1e-9)
-        worst = np.min([each.worst(margins, bars) for each in several], axis=0)
-        # How much margin each class has to spare at each level of accuracy.
-        spare = np.array([np.interp(_LEVELS, each[::-1], bars[::-1]) for each in worst])
-        level = np.interp(0, -spare.sum(axis=0), _LEVELS)
-        given_up = np.array([np.interp(level, _LEVELS, each) for each in spare])
-        shift[classes] -= (given_up - given_up.mean()) * (1 - 1 / len(classes))
-    return shift
+def best_threshold(logits: np.ndarray, y: np.ndarray, several: Sequence[Cells]) -> np.ndarray:
+    """Return what to add to two classes' logits, for their worst cells to be equally accurate."""
+    margins = margins_of(logits, y)
+    bars = _STEPS * max(np.quantile(np.abs(margins), 0.99), 1e-9)
+    first, second = np.min([each.worst(margins, bars) for each in several], axis=0)
+    # Raising the second class's bar lowers the first's. Among perfect ones, the middle is taken.
+    lead = first[::-1] - second + 1e-9 * _STEPS
+    return np.interp(0, lead, bars) * np.array([0.5, -0.5])

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from skood._evaluation.cells import best_shift, margins_of
+from skood._evaluation.cells import best_threshold, margins_of
 from skood._evaluation.gains import Worst, gain
 from skood._evaluation.metric import Metric
 from skood._evaluation.predictions import Predictions
@@ -24,6 +24,7 @@ class Scorer:
     """The mean of the `criteria` on the rows at `held`, by the estimates of `Cells`.
 
     If it `places_threshold`, a candidate is scored with the threshold that suits its worst group.
+    With more than two classes none is placed: evening them all out costs far more than it gains.
     """
 
     def __init__(
@@ -35,11 +36,13 @@ class Scorer:
             [c.score if is_worst else c.mean for is_worst, c in cells],
         )
         self.standard_error = max(each.standard_error for _, each in cells)
+        self.is_for_worst = any(is_worst for is_worst, _ in cells)
+        places_threshold &= data.n_classes == len(np.unique(self.y)) == 2
         self.placed_by = [each for is_worst, each in cells if is_worst and places_threshold]
 
     def threshold(self, logits: np.ndarray) -> np.ndarray | None:
         """Return what `predict` should add to the logits."""
-        return best_shift(logits, self.y, self.placed_by) if self.placed_by else None
+        return best_threshold(logits, self.y, self.placed_by) if self.placed_by else None
 
     def __call__(self, logits: np.ndarray) -> float:
         shift = self.threshold(logits)

@@ -162,7 +162,7 @@ class Trials:
         """The criteria choose the penalty of a method. The loss chooses ERM's, and a guess's."""
         plans = [each.adjustment.plan for each in candidates]
         rows = [exact.HeldRows(self.data, self.held, each.validation_balance) for each in plans]
-        is_worst = bool(self.scorer.placed_by)
+        is_worst = self.scorer.is_for_worst
         rules = [
             exact.BY_LOSS
             if each.proposal is None or each.proposal.is_a_guess
