@@ -17,7 +17,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from skood import BLOODClassifier, ERMClassifier, NURDClassifier, PoEClassifier
+from skood import BLOODClassifier, ERMClassifier, NURDClassifier, PoEClassifier, RobustClassifier
 from skood.feature_extraction import FrozenFeatures
 from skood.metrics import worst_group_accuracy
 
@@ -26,9 +26,9 @@ N_SUBSAMPLES, PENALTIES = 10, (1e-3, 1e-2, 1e-1, 1)
 REPAIRS = {
     "ERM, balanced": (ERMClassifier(class_weight="balanced"), None),
     "BLOOD": (BLOODClassifier(), "groups"),
-    "BLOOD, max_epochs=1": (BLOODClassifier(max_epochs=1), "groups"),
-    "NURD, known groups": (NURDClassifier(class_weight="balanced"), "nuisance"),
-    "PoE, known groups": (PoEClassifier(class_weight="balanced"), "nuisance"),
+    "NURD, known groups": (NURDClassifier(), "nuisance"),
+    "PoE, known groups": (PoEClassifier(), "nuisance"),
+    "RobustClassifier": (RobustClassifier(verbose=0), "nuisance"),
 }
 METHODS = ["As trained", "Baseline", "Deep feature reweighting", *REPAIRS]
 

@@ -69,8 +69,9 @@ def figures_of(
         "notes": list(_notes(pair, shown, [g for _, left_out in divided for g in left_out])),
     }
     if proposal or chosen.threshold is not None:
-        figures["worst_group_gain"] = tuple(gain(*worst_of(by_group)[::-1], _LEVEL))
-        figures["accuracy_change"] = tuple(gain(*pair.accuracy()[::-1], _LEVEL))
+        (old, new), (before, after) = worst_of(by_group), pair.accuracy()
+        figures["worst_group_gain"] = tuple(gain(new, old, _LEVEL))
+        figures["accuracy_change"] = tuple(gain(after, before, _LEVEL))
     elif not shown[0].is_worst_group:
         best = trials.done[int(np.argmax([each["worst_group"] for each in candidates]))]
         rivals = trials.held_out([best.logits, chosen.logits])

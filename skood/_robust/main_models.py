@@ -81,15 +81,17 @@ def main_models(problem: Problem, params: dict[str, Any], words: list[str]) -> l
             else []
         )
         return [ModelChoice("last layer", problem, params), *bags]
-    if not gets_table_network(rows, trainer.module) or trainer.module_params:
-        is_plain = is_linear(trainer, rows)
-        return [ModelChoice("linear model" if is_plain else "network", problem, params)]
+    if is_linear(trainer, rows):
+        return [ModelChoice("linear model", problem, params)]
+    if not gets_table_network(rows, trainer.module) or isinstance(rows, SparseRows):
+        return [ModelChoice("network", problem, params)]
 
-    flat = replace(trainer, module_params={"hidden_layer_sizes": ()})
+    flat = replace(trainer, module_params=trainer.module_params | {"hidden_layer_sizes": ()})
     own = params | {"module__hidden_layer_sizes": ()}
-    models = [ModelChoice("linear model", replace(problem, trainer=flat), own)]
-    if not isinstance(rows, SparseRows):
-        models.append(ModelChoice("network", problem, params))
+    models = [
+        ModelChoice("linear model", replace(problem, trainer=flat), own),
+        ModelChoice("network", problem, params),
+    ]
     if _suits_boosting(rows):
         # Trees that fit every row would gain nothing from the rows' weights.
         trees = HistGradientBoostingClassifier(

@@ -65,8 +65,8 @@ class Proposal:
 
     A classifier tries the first of those, a network `n_for_networks`, and an exact model all.
     `criterion` is None if it gives no groups to judge by. `advice` names the knowledge that would
-    help most next, and is None if only more rows would. `is_a_guess` says that nothing but its
-    ease suggests that the pattern is a shortcut.
+    help most next, and is None if only more rows would. `names_a_shortcut` says that the
+    user has, and `is_a_guess` that nothing but its ease suggests that the pattern is one.
     """
 
     knowledge: str
@@ -75,6 +75,7 @@ class Proposal:
     n_for_networks: int = 1
     criterion: Criterion | None
     advice: str | None = None
+    names_a_shortcut: bool = True
     is_a_guess: bool = False
 
     @property
@@ -260,6 +261,7 @@ def _from_groups(problem: Problem) -> Proposal:
         criterion=Criterion(distinct(groups), *cells, are_inferred=bool(errors.size)),
         advice=_collect(absent(codes, names, data))
         or (_LABEL_SOME_ROWS if errors.size or not is_balanced else None),
+        names_a_shortcut=False,
     )
 
 
@@ -283,6 +285,7 @@ def _from_nothing(problem: Problem) -> Proposal:
         adjustments=[Adjustment("XRM", XRMClassifier, {}, plan)],
         criterion=criterion,
         advice=_LABEL_SOME_ROWS,
+        names_a_shortcut=False,
         is_a_guess=True,
     )
 

@@ -147,7 +147,7 @@ class RobustReport(Report):
             auroc, accuracy = unseen["auroc"], unseen["balanced_accuracy"]
             parts.append(
                 f"In a group that it did not train on, its AUROC is {auroc[0]:.2f} "
-                f"{interval(*auroc[1:], '.2f')}, and its balanced accuracy "
+                f"{interval(auroc[1], auroc[2], '.2f')}, and its balanced accuracy "
                 f"{_in_percent(accuracy)}. These are means over {unseen['n_groups']:,} groups. "
                 "One new group may be well outside their intervals."
             )

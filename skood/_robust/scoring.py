@@ -46,7 +46,10 @@ class Scorer:
 
     def __call__(self, logits: np.ndarray) -> float:
         shift = self.threshold(logits)
-        margins = margins_of(logits if shift is None else logits + shift, self.y)
+        return self.as_given(logits if shift is None else logits + shift)
+
+    def as_given(self, logits: np.ndarray) -> float:
+        margins = margins_of(logits, self.y)
         return float(np.mean([score(margins) for score in self.scores]))
 
 

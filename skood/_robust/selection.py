@@ -23,6 +23,8 @@ _MIN_ROWS, _MIN_HELD_OUT_ROWS = 100, 20
 _PRICE_OF_STEP = 0.005
 # A slow model goes on if its loss on the first fold is under this share of the linear model's.
 _PROMISING = 0.98
+# As a share of the way from chance to 1.
+_MIN_SKILL = 0.1
 
 
 class Selection(NamedTuple):
@@ -65,7 +67,8 @@ def select(
         chosen = trials.done[choose_on_a_guess(guess, trials, criteria)]
         # A gain on groups that the method drew for itself would prove nothing.
         shown = Scorer([by_class(data)], held, data, places_threshold=False)
-        figures = figures_of(trials, chosen, [by_class(data)], shown) | {"worst_group_gain": None}
+        figures = figures_of(trials, chosen, [by_class(data)], shown)
+        figures["worst_group_gain"] = None
         notes[:0] = [note_on_the_guess(chosen.candidate)] * guess.acts
     else:
         chosen = _best(trials, criteria)
@@ -108,27 +111,38 @@ def _try_all(trials: Trials, by_model: list[list[Candidate]]) -> list[str]:
 
 
 def _best(trials: Trials, criteria: list[Criterion]) -> Trial:
+    scorer = trials.scorer
     scores = [
-        trials.scorer(each.logits) - _PRICE_OF_STEP * sum(rank) - _price_of_luck(each, trials)
+        scorer(each.logits) - _PRICE_OF_STEP * sum(rank) - _doubt(each) * scorer.standard_error
         for each, rank in zip(trials.done, trials.ranks, strict=True)
     ]
     best = trials.done[int(np.argmax(scores))]
-    if best.candidate.proposal is None or all(each.is_worst_group for each in criteria):
-        return best
-    # A corruption may keep the real signal, so it must show that cancelling it helps.
-    plain = trials.erm_beside(best)
-    pair = trials.held_out([best.decisive_logits, plain.decisive_logits]).for_choice()
-    return best if is_clearly_ahead(*pair.score(criteria)) else plain
+    if best.candidate.proposal and not all(each.is_worst_group for each in criteria):
+        best = best if _shows_that_it_helps(best, trials, criteria) else trials.erm_beside(best)
+    is_lucky = scorer(best.logits) - scorer.as_given(best.logits) < scorer.standard_error
+    return best._replace(threshold=None) if is_lucky and not best.candidate.proposal else best
 
 
-def _price_of_luck(trial: Trial, trials: Trials) -> float:
-    """Weights and covariates lean on the smallest cell's rows, so they often win by luck alone.
+def _shows_that_it_helps(trial: Trial, trials: Trials, criteria: list[Criterion]) -> bool:
+    """If a corruption keeps the real signal, every candidate is at chance, and one wins by luck."""
+    pair = trials.held_out([trial.decisive_logits, trials.erm_beside(trial).decisive_logits])
+    ours, plain = pair.for_choice().score(criteria)
+    chance = trials.data.prior.max()
+    has_skill = trials.scorer(trial.logits) > chance + _MIN_SKILL * (1 - chance)
+    return has_skill and is_clearly_ahead(ours, plain)
 
-    To be preferred to offsets, they must be ahead by about half of that cell's standard error.
+
+def _doubt(trial: Trial) -> float:
+    """Return by how many standard errors a candidate must be ahead.
+
+    Weights and covariates lean on the smallest cell's rows, so they often beat offsets by luck. A
+    user who names groups has not said that they are a shortcut, so that needs evidence too.
     """
     candidate = trial.candidate
-    is_shaky = candidate.proposal and candidate.adjustment.params.get("adjustment") != "offsets"
-    return trials.scorer.standard_error / 2 if is_shaky and candidate.is_exact else 0.0
+    if candidate.proposal is None:
+        return 0
+    is_shaky = candidate.is_exact and candidate.adjustment.params.get("adjustment") != "offsets"
+    return 0.5 * is_shaky + (not candidate.proposal.names_a_shortcut)
 
 
 def _doubts(trials: Trials, chosen: Trial, criteria: list[Criterion]) -> Iterator[str]:

@@ -123,7 +123,8 @@ class Trials:
         """Fit each candidate without each fold. No network is kept."""
         slow = [each for each in candidates if not each.is_exact]
         found = zip(map(id, slow), self.logits_of(slow, self.folds), strict=True)
-        logits, choices = dict(found), {}
+        logits = dict(found)
+        choices: dict[int, exact.Choice] = {}
         models = list(dict.fromkeys(each.model for each in candidates if each.is_exact))
         verbose = self.verbose if models else 0
         for model in progress_bar("Trying candidates", len(models), "model", verbose, models):

@@ -21,10 +21,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from skood import BLOODClassifier, ERMClassifier, NURDClassifier, RobustClassifier
+from skood import ERMClassifier, RobustClassifier
 from skood.corruptions import FeatureMask, KeepWords, ROIMask
 from skood.metrics import make_group_scorer
 from skood.model_selection import compare
@@ -41,22 +42,21 @@ def robust(module=Head(), **params):  # noqa: B008
 
 
 @pytest.mark.parametrize(
-    ("params", "known", "kind"),
+    ("params", "known", "method"),
     [
-        ({}, {"nuisance": A_FEW}, NURDClassifier),
-        ({}, {"groups": TABLE.site}, BLOODClassifier),
-        ({}, {"groups": TABLE.shortcut}, BLOODClassifier),
-        ({"biased_transform": FeatureMask(SIGNAL)}, {}, NURDClassifier),
+        ({}, {"nuisance": A_FEW}, "on the nuisance"),
+        ({}, {"groups": TABLE.site}, "BLOOD"),
+        ({}, {"groups": TABLE.shortcut}, "on the groups"),
+        ({"biased_transform": FeatureMask(SIGNAL)}, {}, "on the corruption"),
     ],
     ids=["a few labels", "environments", "full labels", "a corruption"],
 )
-@pytest.mark.filterwarnings("ignore:BLOODClassifier only gives each class the same share")
-def test_each_kind_of_knowledge_defeats_the_shortcut(params, known, kind):
+def test_each_kind_of_knowledge_defeats_the_shortcut(params, known, method):
     model = robust(**params).fit(TABLE.X, TABLE.y, **known)
-    assert type(model.best_estimator_) is kind
+    assert model.report_.method.endswith(method)
     assert robust_accuracy(model) > 0.68
-    again = clone(model.best_estimator_).fit(TABLE.X, TABLE.y, **known)
-    assert_array_equal(again.predict_proba(TABLE.X), model.predict_proba(TABLE.X))
+    known = {"nuisance": TABLE.shortcut} if method == "on the groups" else known
+    assert robust_accuracy(clone(model.best_estimator_).fit(TABLE.X, TABLE.y, **known)) > 0.68
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,9 @@ def test_without_a_shortcut_it_is_erm_with_balanced_classes(known):
     erm = ERMClassifier(Head(), freeze_backbone=True, class_weight="auto", random_state=0)
     assert model.report_.method == "ERM"
     assert model.report_.worst_group_gain is None
-    assert_allclose(model.predict_proba(table.X), erm.fit(table.X, y).predict_proba(table.X))
+    # Each has drawn its own folds, on which it fits the offsets of its probabilities.
+    assert_array_equal(model.predict(table.X), erm.fit(table.X, y).predict(table.X))
+    assert_allclose(model.predict_proba(table.X), erm.predict_proba(table.X), atol=2e-3)
 
 
 def test_of_several_corruptions_it_keeps_one_that_exposes_the_shortcut():
@@ -111,17 +113,18 @@ def test_all_pieces_of_knowledge_are_followed_up_together():
     model = robust(biased_transform=FeatureMask(SIGNAL))
     model.fit(table.X, table.y, groups=table.site, nuisance=table.shortcut)
     tried = [each["method"] for each in model.report_.candidates]
-    assert tried == ["ERM", "NURD on the nuisance", "BLOOD", "NURD on the corruption"]
+    ways = ["NURD", "NURD and PoE", "PoE", "Covariates"]
+    known, corrupted = ([f"{w} on the {each}" for w in ways] for each in ("nuisance", "corruption"))
+    assert tried == ["ERM", *known, "BLOOD", *corrupted]
     assert robust_accuracy(model) > 0.68
 
 
-def test_a_raw_frame_gets_three_main_models_and_a_pickle_that_names_only_public_parts():
+def test_a_raw_frame_tries_three_main_models_and_its_pickle_names_only_public_parts():
     empty = {"never": np.nan, "once": np.where(np.arange(1500) == 7, "high", None)}
     X = as_frame(TABLE).assign(**empty)
     model = robust(None).fit(X, TABLE.y, nuisance=TABLE.shortcut)
-    tried = [each["model"] for each in model.report_.candidates]
-    assert tried == ["linear model", "network", "boosted trees"] * 2
-    assert model.report_.method == "NURD on the nuisance"
+    assert {each["model"] for each in model.report_.candidates} == {"linear model"}
+    assert "The network and the boosted trees did no better" in model.report_.notes[0]
     flipped = make_table(1500, flip=[0.9], seed=1)
     assert model.score(as_frame(flipped).assign(**empty), flipped.y) > 0.68
     with pytest.raises(ValueError, match="same order"):
@@ -145,13 +148,30 @@ def test_boosting_wins_where_the_label_needs_trees_and_has_no_network_to_export(
         model.export()
 
 
+def test_a_network_wins_on_a_curved_task_and_exports_with_its_threshold():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(700, 3))
+    y = (X[:, 0] * X[:, 1] + rng.normal(0, 0.2, 700) > 0).astype(int)
+    X[:, 2] = shortcut = y ^ (rng.random(700) < 0.25)
+    model = robust(None).fit(X, y, nuisance=shortcut)
+    assert (model.report_.method, model.report_.model) == ("NURD on the nuisance", "network")
+    fresh = rng.normal(size=(3000, 3))
+    fresh[:, 2] = rng.integers(2, size=3000)
+    predicted = pickle.loads(pickle.dumps(model)).predict(fresh)
+    assert np.mean(predicted == (fresh[:, 0] * fresh[:, 1] > 0)) > 0.85
+    with torch.no_grad():
+        assert_array_equal(model.export(decisions=True)(torch.tensor(fresh))[1], predicted)
+        logits = model.best_estimator_.module_(torch.tensor(fresh).float())
+    assert (logits.argmax(dim=1).numpy() != predicted).any()
+
+
 def test_a_trained_network_sees_each_row_once_for_each_view_and_exports():
     images, network = make_images(600, flip=[0.15], noise=0.2), Counted()
     before, Counted.n_rows = network.fc.weight.clone(), 0
     model = robust(network, biased_transform=ROIMask(8))
     model.fit(images.X, images.y, nuisance=images.shortcut)
-    assert len(model.report_.candidates) == 3
-    assert model.report_.method.startswith("NURD")
+    assert len(model.report_.candidates) == 9
+    assert model.report_.method != "ERM"
     assert 2 * 600 <= Counted.n_rows < 2 * 600 + 30  # A few rows test the network first.
     assert torch.equal(network.fc.weight, before)
     with torch.no_grad():
@@ -162,7 +182,8 @@ def test_a_trained_network_sees_each_row_once_for_each_view_and_exports():
 def test_words_are_enough_for_text(tiny):
     train, flipped = make_pairs(800, flip=[0.1], noise=0.2), make_pairs(400, flip=[0.9], seed=1)
     model = robust(tiny["bert"], biased_transform=KeepWords(["zed", "qux"])).fit(train.X, train.y)
-    assert model.report_.method == "NURD on the corruption"
+    assert model.report_.method.endswith("on the word list")
+    assert {each["model"] for each in model.report_.candidates} == {"last layer"}
     assert model.best_estimator_.freeze_backbone
     assert model.report_.criterion == "the accuracy of the worst group"
     assert "Name what you suspect" not in model.report_.advice
@@ -182,14 +203,14 @@ def test_the_advice_names_the_groups_that_have_no_rows(argument):
     report = robust().fit(SMALL.X, SMALL.y, **{argument: source}).report_
     name = argument.removesuffix("s")
     assert f"have none: class 0, {name} 'cohen'; class 1, {name} 'nih'." in report.advice
-    assert ("too few for any method" in report.findings[-1]) == (argument == "nuisance")
+    assert "too few for any method" in report.findings[-1]
 
 
 def test_a_method_that_helps_only_the_worst_group_is_pointed_out_but_not_chosen():
     table = make_table(1500, flip=[0.5])
     report = robust(biased_transform=FeatureMask(SHORTCUT)).fit(table.X, table.y).report_
     assert report.method == "ERM"
-    assert any("NURD on the corruption does better on the worst" in each for each in report.notes)
+    assert any("on the corruption does better on the worst" in each for each in report.notes)
 
 
 @pytest.mark.parametrize(
@@ -215,7 +236,7 @@ def test_no_candidate_is_trained_on_the_rows_that_judge_it_or_on_their_copies():
     report = robust(None).fit(X, y).report_
     candidates = report.candidates
     assert "exact copies" in str(report)
-    assert "boosted trees" in [each["model"] for each in candidates]  # They learn rows by heart.
+    assert "boosted trees did no better" in str(report)  # They learn rows by heart.
     assert max(each["accuracy"] for each in candidates) < 0.6
 
 
@@ -275,6 +296,12 @@ def test_compare_gives_it_the_few_labels():
     assert result.winners == ["Robust"]
 
 
+def test_a_corruption_that_keeps_the_signal_is_never_cancelled_by_luck():
+    model = robust(biased_transform=FeatureMask(SHORTCUT))
+    tables = (make_table(300, flip=[0.5], seed=seed) for seed in range(20))
+    assert {model.fit(each.X, each.y).report_.method for each in tables} == {"ERM"}
+
+
 def test_too_few_rows_to_compare_on_draw_a_warning():
     table = make_table(90, flip=[0.1])
     with pytest.warns(UserWarning, match="RobustClassifier") as record:
@@ -298,6 +325,8 @@ def test_progress_shows_when_asked_for_and_not_in_a_short_fit(capsys):
         ({"optimizer__lr": 3}, {}, "takes no optimizer__lr"),
         ({"biased_transform": ["muslim", "jewish"]}, {}, "holds 'muslim'.*KeepWords"),
         ({"biased_transform": [ROIMask]}, {}, "not a transformer"),
+        ({"estimator": KNeighborsClassifier()}, {}, "takes sample_weight"),
+        ({"estimator": GaussianNB(), "freeze_backbone": False}, {}, "module is of no use"),
         ({}, {"groups": np.zeros(1500)}, "only one distinct value"),
         ({}, {"nuisance": A_FEW[:200]}, "nuisance has 200.*None where it is unknown"),
     ],

@@ -18,7 +18,7 @@ def scores_of(is_right, y=None, seed=0, **known):
 
 
 def values(scores, groups):
-    return [each.value for each in scores.score([Criterion(groups)])]
+    return [each.value for each in scores.score([Criterion(groups, scores.data.y)])]
 
 
 def test_the_score_is_the_worst_class_in_the_worst_group_that_is_large_enough():
