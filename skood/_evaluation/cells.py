@@ -7,6 +7,7 @@ of that distribution is drawn towards a regression of all the cells' means on th
 far the nuisance favours it, which also predicts a cell that has no rows.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from scipy.special import ndtr
 # as the normal distribution. The margins of a table's model can be far from normal.
 _ROWS_FOR_MEAN, _ROWS_FOR_VARIANCE, _ROWS_FOR_SHAPE = 30, 100, 300
 _WORST_SHARE, _SAY_OF_MEAN = 0.25, 0.05
+_ROWS_OF_COMMON_CLASS = 20
 _ZERO = np.zeros(1)
 _STEPS = np.linspace(-1, 1, 129)
 
@@ -30,10 +32,12 @@ class Cells:
     def __init__(
         self, y: np.ndarray, codes: np.ndarray, weight: np.ndarray, are_flags: bool = False
     ) -> None:
-        self.classes, self.y = np.unique(y, return_inverse=True)
-        values, codes = np.unique(codes, return_inverse=True)
+        self.classes = common_classes(y)
+        self.is_kept = np.isin(y, self.classes)
+        y, weight = self.classes.searchsorted(y[self.is_kept]), weight[self.is_kept]
+        values, codes = np.unique(codes[self.is_kept], return_inverse=True)
         self.shape = len(self.classes), len(values)
-        self.cell = self.y * len(values) + codes
+        self.cell = y * len(values) + codes
         self.n_rows = self._totals(np.ones(len(y)))
         totals = self._totals(weight)
         self.share_of_cell = weight / totals.flat[self.cell]
@@ -70,7 +74,7 @@ class Cells:
 
     def accuracies(self, margins: np.ndarray, bars: np.ndarray = _ZERO) -> np.ndarray:
         """Return each cell's share of margins above each of the rising `bars`."""
-        n_rows, share = self.n_rows, self.share_of_cell
+        n_rows, share, margins = self.n_rows, self.share_of_cell, margins[self.is_kept]
         own = self._totals(share * margins)
         slope = np.sum(self.say * self.favour * own) / (np.sum(self.say * self.favour**2) + 1e-9)
         expected = self._mean_by_class(own) + slope * self.favour
@@ -93,8 +97,18 @@ class Cells:
         return np.average(values, axis=1, weights=self.say, keepdims=True)
 
     def score(self, margins: np.ndarray) -> float:
-        """Return the worst cell's accuracy. The mean has just enough say to settle a near tie."""
-        return (1 - _SAY_OF_MEAN) * self.worst(margins).min() + _SAY_OF_MEAN * self.mean(margins)
+        """Return the worst cell's accuracy, as a mean over the worst quarter of many classes.
+
+        The mean of all the cells has just enough say to settle a near tie.
+        """
+        worst = np.sort(self.worst(margins), axis=None)[: math.ceil(_WORST_SHARE * self.shape[0])]
+        return (1 - _SAY_OF_MEAN) * worst.mean() + _SAY_OF_MEAN * self.mean(margins)
+
+
+def common_classes(y: np.ndarray) -> np.ndarray:
+    """Leave out stray labels, on which every model would fail alike. Two classes always stay."""
+    classes, counts = np.unique(y, return_counts=True)
+    return classes[counts >= min(_ROWS_OF_COMMON_CLASS, np.sort(counts)[-2:].min())]
 
 
 def margins_of(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -109,4 +123,6 @@ def best_threshold(logits: np.ndarray, y: np.ndarray, several: Sequence[Cells]) 
     first, second = np.min([each.worst(margins, bars) for each in several], axis=0)
     # Raising the second class's bar lowers the first's. Among perfect ones, the middle is taken.
     lead = first[::-1] - second + 1e-9 * _STEPS
-    return np.interp(0, lead, bars) * np.array([0.5, -0.5])
+    shift = np.zeros(logits.shape[1])
+    shift[several[0].classes] = np.interp(0, lead, bars) * np.array([0.5, -0.5])
+    return shift

@@ -23,8 +23,8 @@ def linear_features(problem: Problem) -> tuple[torch.Tensor, torch.Tensor | None
     if isinstance(data.rows, TextRows):
         raise ValueError(
             "Inferring groups or missing nuisance values needs numbers, but X holds text. Set "
-            "freeze_backbone=True with a Hugging Face encoder as module, or put the vectorizer "
-            "before this estimator in a Pipeline."
+            "freeze_backbone=True with a Hugging Face encoder as module, or pass the vectorized "
+            "texts as X. A vectorizer within estimator comes too late."
         )
     table = data.rows.summaries(_MAX_COLUMNS)
     # These make a constant column exactly 0, and keep the squares of the others finite.

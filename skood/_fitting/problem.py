@@ -23,6 +23,7 @@ from skood._inputs.nuisance import read_nuisance
 from skood._inputs.rows import PlainRows, Rows
 from skood._inputs.tables.reading import read_array
 from skood._inputs.tables.rows import TableRows
+from skood._inputs.text.rows import TextRows
 from skood._training.callbacks import live_objects
 from skood._training.checkpoints import Checkpoints, claim_folder, first_seed
 from skood._training.processes import check_same_rows
@@ -87,6 +88,8 @@ class Problem:
         units = with_copies(
             data.split_groups, rows.source if isinstance(rows, FileImages) else X, data.y
         )
+        if isinstance(rows, TextRows):
+            rows.units = units
         data = replace(data, rows=rows, nuisance=nuisance, split_groups=units)
         validation = validation and replace(validation, nuisance=nuisance_val)
         processes = trainer.execution.processes

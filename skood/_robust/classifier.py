@@ -85,8 +85,9 @@ class RobustClassifier(Shell):
     ----------
     best_estimator_ : estimator
         The fitted :class:`ERMClassifier`, :class:`NURDClassifier`, :class:`PoEClassifier`,
-        :class:`BLOODClassifier` or :class:`XRMClassifier` that makes the predictions. A clone of it
-        trains by the same method, but chooses its own penalty and places no threshold.
+        :class:`GroupDROClassifier`, :class:`BLOODClassifier` or :class:`XRMClassifier` that makes
+        the predictions. A clone of it trains by the same method, but does not keep the penalty and
+        the threshold that were chosen here.
     report_ : report
         What was known, found, tried and chosen. It prints, shows in a notebook, and has a `plot`
         method. docs/robust.md lists its attributes.
@@ -265,7 +266,7 @@ class RobustClassifier(Shell):
             choice = choice if threshold is None else choice._replace(threshold=threshold)
             model = selection.trials.linear_model(candidate.model)
             best._keep(
-                problem, plan, ExactLearner(warn=best._warn).finish(problem, plan, model, choice)
+                problem, plan, ExactLearner(warn=self._warn).finish(problem, plan, model, choice)
             )
         else:
             best._train(problem, plan)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
+from skood._evaluation.cells import common_classes
 from skood._evaluation.copies import NOTE_ON_COPIES
 from skood._evaluation.folds import Fold, deal
 from skood._evaluation.gains import gain
@@ -22,6 +23,7 @@ from skood._robust.trials import Candidate, Trial, Trials
 _LEVEL = 0.95
 _N_FOLDS_OF_GROUPS = 3, 8  # for a model that is slow, and for one that is exact
 _ROWS_FOR_HALF_SAY = 50
+_NOTE_ON_THRESHOLD = "predict has a threshold that suits the worst group, and ERM's figures none."
 
 
 def report_of(chosen: Candidate, proposals: list[Proposal], **figures: Any) -> RobustReport:
@@ -59,7 +61,7 @@ def figures_of(
         | {"baseline": tuple(estimate([old], _LEVEL)), "chosen": tuple(estimate([new], _LEVEL))}
         for group, old, new in zip(groups, *by_group, strict=True)
     ]
-    candidates = list(_candidates(trials, groups, scorer))
+    candidates = list(_of_candidates(trials, groups, scorer))
     names = " and ".join(dict.fromkeys(each.name for each in criteria))
     figures: dict[str, Any] = {
         "candidates": candidates,
@@ -68,7 +70,11 @@ def figures_of(
         "unseen_group": _at_unseen_group(trials, chosen) if data.groups is not None else None,
         "notes": list(_notes(pair, shown, [g for _, left_out in divided for g in left_out])),
     }
-    if proposal or chosen.threshold is not None:
+    if chosen.threshold is not None:
+        figures["notes"].insert(0, _NOTE_ON_THRESHOLD)
+    if hides_words := chosen.candidate.model.seeing_all is not None:
+        figures["notes"].insert(0, "The named words are deleted from every text that it reads.")
+    if proposal or hides_words or chosen.threshold is not None:
         (old, new), (before, after) = worst_of(by_group), pair.accuracy()
         figures["worst_group_gain"] = tuple(gain(new, old, _LEVEL))
         figures["accuracy_change"] = tuple(gain(after, before, _LEVEL))
@@ -84,7 +90,7 @@ def figures_of(
     return figures
 
 
-def _candidates(trials: Trials, groups: list[Group], scorer: Scorer) -> Iterator[dict[str, Any]]:
+def _of_candidates(trials: Trials, groups: list[Group], scorer: Scorer) -> Iterator[dict[str, Any]]:
     held, y = trials.held, trials.data.y[trials.held]
     weight = trials.data.without_class_weights().weight[held]
     places = [np.flatnonzero(np.isin(held, group.positions)) for group in groups]
@@ -93,7 +99,7 @@ def _candidates(trials: Trials, groups: list[Group], scorer: Scorer) -> Iterator
         yield {
             "method": trial.candidate.adjustment.name,
             "model": trial.candidate.model.name,
-            "score": scorer(trial.logits),
+            "score": scorer(trial.decisive_logits),
             "worst_group": min(float(right[each].sum() / weight[each].sum()) for each in places),
             "accuracy": float(right.sum() / weight.sum()),
             "auroc": _auroc(trial.logits, y, weight),
@@ -106,7 +112,7 @@ def _auroc(logits: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
         rankings = [Ranking(y == 1, logits[:, 1] - logits[:, 0])]
     else:
         scores = log_softmax(logits, axis=1)
-        rankings = [Ranking(y == label, scores[:, label]) for label in np.unique(y)]
+        rankings = [Ranking(y == label, scores[:, label]) for label in common_classes(y)]
     return float(np.mean([each.area(weight[None]) for each in rankings]))
 
 

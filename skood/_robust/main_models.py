@@ -56,11 +56,15 @@ def network_params(
 
 @dataclass(frozen=True, eq=False)
 class ModelChoice:
-    """A kind of main model: the `problem` of training it, and the estimators' `params` for it."""
+    """A kind of main model: the `problem` of training it, and the estimators' `params` for it.
+
+    If it does not see some words, `seeing_all` is the same model with them.
+    """
 
     name: str
     problem: Problem
     params: dict[str, Any]
+    seeing_all: "ModelChoice | None" = None
 
     @property
     def is_linear(self) -> bool:
@@ -74,13 +78,12 @@ def main_models(problem: Problem, params: dict[str, Any], words: list[str]) -> l
     if problem.estimator is not None:
         return [ModelChoice("estimator", problem, params)]
     if problem.backbone:
-        is_open = isinstance(rows.plain, TextRows) and params["module"] is None
-        bags = (
-            [_bag(problem, params, each) for each in ([words, []] if words else [[]])]
-            if is_open
-            else []
-        )
-        return [ModelChoice("last layer", problem, params), *bags]
+        head = ModelChoice("last layer", problem, params)
+        if not isinstance(rows.plain, TextRows) or params["module"] is not None:
+            return [head]
+        bag = _bag(problem, params, [])
+        blind = [replace(_bag(problem, params, words), seeing_all=bag)] if words else []
+        return [head, *blind, bag]
     if is_linear(trainer, rows):
         return [ModelChoice("linear model", problem, params)]
     if not gets_table_network(rows, trainer.module) or isinstance(rows, SparseRows):

@@ -1,6 +1,6 @@
 """For each thing that the user knows: what it shows, and the methods that could act on it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,8 +13,9 @@ from skood._estimators.storage import without_rare_strings
 from skood._evaluation.cells import margins_of
 from skood._fitting.bias.missing_nuisance import Inference, infer_nuisance
 from skood._fitting.bias.named import sides_of_words
-from skood._fitting.method import Action, TrainingPlan, has_too_few_contradicting
+from skood._fitting.method import Action, Balance, Outcome, TrainingPlan, has_too_few_contradicting
 from skood._fitting.problem import Problem
+from skood._fitting.weights import class_corrections, equal_shares, truncate
 from skood._inputs.containers import is_frame
 from skood._inputs.data import Data
 from skood._inputs.groups import encode_groups
@@ -24,12 +25,14 @@ from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
 from skood._methods.blood.method import BLOOD, BLOODClassifier
 from skood._methods.erm import ERM
+from skood._methods.group_dro import GroupDROClassifier
 from skood._methods.nurd import NURD, NURDClassifier
 from skood._methods.poe import PoE, PoEClassifier
 from skood._methods.regrouping import patterns
 from skood._methods.xrm import CAUTIOUS_STRENGTH, XRM, XRMClassifier
 from skood._robust.criteria import Criterion, Group, absent, by_flag, by_value, distinct, first_few
 from skood.corruptions import KeepWords
+from skood.modules import BagOfWords
 
 _LABEL_SOME_ROWS = (
     "Name what you suspect, such as the scanner or the background. Label it in about 200 rows, "
@@ -40,7 +43,7 @@ _LABEL_WHAT_IT_KEEPS = (
     "The shortcut's own value for each row, from your records or by eye. Pass it as nuisance=. "
     "About 200 rows are enough, drawn evenly from the classes, with the other rows missing."
 )
-_CANNOT_SEARCH = "No hidden shortcut was looked for, as only the estimator can read these rows."
+_CANNOT_SEARCH = "No hidden shortcut was looked for, as only the main model can read these rows."
 _MODELLING = {"half": "NURD and PoE", "offsets": "PoE", "covariates": "Covariates"}
 _MAX_COMBINATIONS = 8
 # Below this, more labels are likely to sharpen the inferred values.
@@ -63,7 +66,8 @@ class Adjustment(NamedTuple):
 class Proposal:
     """One piece of `knowledge`, what it showed, and the `adjustments` that could act on it.
 
-    A classifier tries the first of those, a network `n_for_networks`, and an exact model all.
+    A classifier tries the first of those, a network `n_for_networks`, and an exact model all, as
+    well as those `for_exact_models`, which are worth trying even if nothing predicts the label.
     `criterion` is None if it gives no groups to judge by. `advice` names the knowledge that would
     help most next, and is None if only more rows would. `names_a_shortcut` says that the
     user has, and `is_a_guess` that nothing but its ease suggests that the pattern is one.
@@ -73,6 +77,7 @@ class Proposal:
     findings: list[str]
     adjustments: list[Adjustment]
     n_for_networks: int = 1
+    for_exact_models: Sequence[Adjustment] = ()
     criterion: Criterion | None
     advice: str | None = None
     names_a_shortcut: bool = True
@@ -123,6 +128,20 @@ def _adjustments(
         own = params | {"adjustment": how}
         found.append(Adjustment(f"{name} on {subject}", PoEClassifier, own, plan))
     return found
+
+
+def _group_weights(criterion: Criterion | None, subject: str, data: Data) -> list[Adjustment]:
+    """A small group may have a signal of its own, which is learned only if it counts as much."""
+    if criterion is None or criterion.are_flags or not criterion.is_worst_group:
+        return []
+    sizes = np.unique(criterion.codes[data.active], return_counts=True)[1]
+    if len(sizes) > _MAX_COMBINATIONS or sizes.max() < 2 * sizes.min():
+        return []
+    factors = equal_shares(criterion.codes * data.n_classes + data.y, data)
+    factors = truncate(factors * class_corrections(factors, data), data)
+    balance, outcome = Balance(factors, criterion.codes), Outcome(attributes={"group_names_": []})
+    plan = TrainingPlan(factors=factors, validation_balance=balance, outcome=outcome)
+    return [Adjustment(f"Group weights on {subject}", GroupDROClassifier, {"group_lr": 0}, plan)]
 
 
 def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
@@ -177,6 +196,7 @@ def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
         adjustments=adjustments,
         # Few rows contradict several shortcuts at once, which leaves weights too little to work on.
         n_for_networks=1 if len(nuisance.columns) == 1 else 2,
+        for_exact_models=_group_weights(criterion, "the nuisance", data),
         criterion=criterion,
         advice=advice,
     )
@@ -190,9 +210,10 @@ def _cells_of(
     Most of many combinations are all but empty, and a quantity has none. The categories may be
     the whole nuisance, or only a part. There is an `offset` if the nuisance predicts the label.
     """
-    if categories and (is_whole or offset is None):
+    if categories:
         codes = np.unique(categories, axis=1, return_inverse=True)[1].ravel()
-        if len(categories) == 1 or codes.max() < _MAX_COMBINATIONS or offset is None:
+        are_few = len(categories) == 1 or codes.max() < _MAX_COMBINATIONS
+        if offset is None or (is_whole and are_few):
             return codes, False
     against = -margins_of(offset, data.y)
     thirds = np.quantile(np.abs(against[data.active]), [1 / 3, 2 / 3])
@@ -253,12 +274,14 @@ def _from_groups(problem: Problem) -> Proposal:
             groups += by_flag(balance.strata, "where it is common", "where it is rare", data)
         adjustments = direct if balance else adjustments or direct
     cells = (patterns(errors), True) if errors.size else (codes, False)
+    criterion = Criterion(distinct(groups), *cells, are_inferred=bool(errors.size))
     is_balanced = adjustments[0].plan.validation_balance is not None
     return Proposal(
         knowledge=f"Each row's group. There are {len(np.unique(codes[data.active])):,} groups.",
         findings=findings,
         adjustments=adjustments,
-        criterion=Criterion(distinct(groups), *cells, are_inferred=bool(errors.size)),
+        for_exact_models=_group_weights(criterion, "the groups", data),
+        criterion=criterion,
         advice=_collect(absent(codes, names, data))
         or (_LABEL_SOME_ROWS if errors.size or not is_balanced else None),
         names_a_shortcut=False,
@@ -267,7 +290,7 @@ def _from_groups(problem: Problem) -> Proposal:
 
 def _from_nothing(problem: Problem) -> Proposal:
     data, plan, criterion, finding = problem.data, ERM().plan(problem), None, _CANNOT_SEARCH
-    if _can_be_searched(problem):
+    if _can_be_searched(problem) and problem.trainer.module is not BagOfWords:
         plan = XRM(strength=CAUTIOUS_STRENGTH).whole_plan(problem)
         minority = plan.outcome.attributes["inferred_groups_"]
         finding = f"{minority[data.active].mean():.0%} of the rows contradict the easiest pattern"

@@ -17,6 +17,7 @@ _METHODS = {
     "NURD": "NURD weights the rows so that the suspected shortcut says nothing about the label.",
     "PoE": "PoE adds the shortcut's own logits in training, so the model learns only the rest.",
     "Covariates": "Covariates fit the shortcut's effect beside the model, and drop it to predict.",
+    "Group": "Group weights give each class in each group the same total weight.",
     "BLOOD": "BLOOD cancels what differs between the groups, and trains for the worst group.",
     "XRM": "XRM gives more say to the rows that contradict the easiest pattern.",
 }
@@ -111,7 +112,7 @@ class RobustReport(Report):
         titles = {"score": "score", "worst_group": "worst group", "accuracy": "accuracy"}
         rows = [
             [each["method"], each["model"], *(f"{each[key]:.1%}" for key in titles)]
-            + ([f"{each['auroc']:.3f}"] if "auroc" in each else [])
+            + ([f"{each['auroc']:.3f}".replace("nan", "")] if "auroc" in each else [])
             for each in self.candidates
         ]
         header = ["method", "model", *titles.values(), "AUROC"][: len(rows[0])]

@@ -1,6 +1,8 @@
 """Score every candidate on the same held-out rows: steadily to choose, and by counts to report."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
+from statistics import fmean
 from typing import Self
 
 import numpy as np
@@ -18,39 +20,57 @@ _N_RESAMPLES = 400
 CLEAR = 0.8
 # Among fewer clusters hardly any gain would be clear, so the choice goes by the rows.
 _MIN_CLUSTERS = 20
+_MIN_DISTINCT_SCORES = 30
 
 
+@dataclass
 class Scorer:
     """The mean of the `criteria` on the rows at `held`, by the estimates of `Cells`.
 
-    If it `places_threshold`, a candidate is scored with the threshold that suits its worst group.
-    With more than two classes none is placed: evening them all out costs far more than it gains.
+    If it `places_threshold`, that is the one that suits the worst group. With more than two classes
+    none is placed: evening them all out costs far more than it gains.
     """
 
-    def __init__(
-        self, criteria: list[Criterion], held: np.ndarray, data: Data, places_threshold: bool
-    ) -> None:
-        cells = [(each.is_worst_group, each.cells(held, data)) for each in criteria]
-        self.y, self.scores = (
-            data.y[held],
-            [c.score if is_worst else c.mean for is_worst, c in cells],
+    criteria: list[Criterion]
+    held: np.ndarray
+    data: Data
+    places_threshold: bool = False
+
+    def __post_init__(self) -> None:
+        self.y = self.data.y[self.held]
+        self.cells = [each.cells(self.held, self.data) for each in self.criteria]
+        self.of_worst = list(compress(self.cells, (each.is_worst_group for each in self.criteria)))
+        self.standard_error = max(each.standard_error for each in self.cells)
+
+    def __call__(self, logits: np.ndarray) -> float:
+        margins = margins_of(logits, self.y)
+        return fmean(
+            each.score(margins) if each in self.of_worst else each.mean(margins)
+            for each in self.cells
         )
-        self.standard_error = max(each.standard_error for _, each in cells)
-        self.is_for_worst = any(is_worst for is_worst, _ in cells)
-        places_threshold &= data.n_classes == len(np.unique(self.y)) == 2
-        self.placed_by = [each for is_worst, each in cells if is_worst and places_threshold]
 
     def threshold(self, logits: np.ndarray) -> np.ndarray | None:
         """Return what `predict` should add to the logits."""
-        return best_threshold(logits, self.y, self.placed_by) if self.placed_by else None
+        is_placed = self.places_threshold and self.of_worst and len(self.cells[0].classes) == 2
+        return best_threshold(logits, self.y, self.of_worst) if is_placed else None
 
-    def __call__(self, logits: np.ndarray) -> float:
+    def at_its_threshold(self, logits: np.ndarray) -> float:
         shift = self.threshold(logits)
-        return self.as_given(logits if shift is None else logits + shift)
+        return self(logits if shift is None else logits + shift)
 
-    def as_given(self, logits: np.ndarray) -> float:
-        margins = margins_of(logits, self.y)
-        return float(np.mean([score(margins) for score in self.scores]))
+    def threshold_carries_over(self, logits: np.ndarray, fold: np.ndarray) -> bool:
+        """Tell whether the other folds' threshold helps each fold's model, as it must the last one.
+
+        Coarse scores, such as one tree's, have other steps in each fit.
+        """
+        if len(np.unique(logits[fold == 0, 0])) < _MIN_DISTINCT_SCORES:
+            return False
+        shifted = logits.copy()
+        for number in np.unique(fold) if np.ptp(fold) else ():
+            others = replace(self, held=self.held[fold != number])
+            if (shift := others.threshold(logits[fold != number])) is not None:
+                shifted[fold == number] += shift
+        return self(shifted) >= self(logits)
 
 
 @dataclass(frozen=True)

@@ -45,10 +45,11 @@ def select(
 ) -> Selection:
     data, erm = problem.data, Adjustment("ERM", ERMClassifier, {}, ERM().plan(problem))
     acting = [each for each in proposals if each.acts]
-    known = [each for each in acting if not each.is_a_guess]
     criteria = [each.criterion for each in proposals if each.criterion] or [by_class(data)]
     groups = [group for each in criteria for group in each.groups]
-    folds = held_out_folds(problem, groups, len(known) < len(acting), models[0].is_linear)
+    folds = held_out_folds(
+        problem, groups, any(each.is_a_guess for each in acting), models[0].is_linear
+    )
     if len(data.active) < _MIN_ROWS or sum(len(held) for _, held in folds) < _MIN_HELD_OUT_ROWS:
         doubt = (
             "trains as ERM, because it needs to hold out rows to compare the methods, and at "
@@ -60,13 +61,13 @@ def select(
         return Selection(untried, None, report, [doubt] if acting else [])
 
     held = np.concatenate([each for _, each in folds])
-    scorer = Scorer(criteria, held, data, places_threshold=bool(known))
+    scorer = Scorer(criteria, held, data, places_threshold=not proposals[0].is_a_guess)
     trials = Trials(data, problem.seed, folds, scorer, n_jobs, verbose)
-    notes = _try_all(trials, [_candidates(model, erm, known) for model in models])
+    notes = _try_all(trials, [_candidates(model, erm, proposals) for model in models])
     if (guess := proposals[0]).is_a_guess:
         chosen = trials.done[choose_on_a_guess(guess, trials, criteria)]
         # A gain on groups that the method drew for itself would prove nothing.
-        shown = Scorer([by_class(data)], held, data, places_threshold=False)
+        shown = Scorer([by_class(data)], held, data)
         figures = figures_of(trials, chosen, [by_class(data)], shown)
         figures["worst_group_gain"] = None
         notes[:0] = [note_on_the_guess(chosen.candidate)] * guess.acts
@@ -78,11 +79,16 @@ def select(
     return Selection(chosen, trials, report_of(chosen.candidate, proposals, **figures), doubts)
 
 
-def _candidates(model: ModelChoice, erm: Adjustment, known: list[Proposal]) -> list[Candidate]:
+def _candidates(model: ModelChoice, erm: Adjustment, proposals: list[Proposal]) -> list[Candidate]:
     found = [Candidate(model, erm)]
-    for proposal in known:
-        count = 1 if model.problem.estimator is not None else proposal.n_for_networks
-        adjustments = proposal.adjustments if model.is_linear else proposal.adjustments[:count]
+    for proposal in (each for each in proposals if not each.is_a_guess):
+        adjustments = proposal.adjustments if proposal.acts else []
+        if model.is_linear:
+            adjustments = [*adjustments, *proposal.for_exact_models]
+        else:
+            adjustments = adjustments[
+                : proposal.n_for_networks if model.problem.estimator is None else 1
+            ]
         found += [Candidate(model, each, proposal) for each in adjustments]
     return found
 
@@ -113,13 +119,15 @@ def _try_all(trials: Trials, by_model: list[list[Candidate]]) -> list[str]:
 def _best(trials: Trials, criteria: list[Criterion]) -> Trial:
     scorer = trials.scorer
     scores = [
-        scorer(each.logits) - _PRICE_OF_STEP * sum(rank) - _doubt(each) * scorer.standard_error
+        scorer(each.decisive_logits)
+        - _PRICE_OF_STEP * sum(rank)
+        - _n_errors_to_win(each) * scorer.standard_error
         for each, rank in zip(trials.done, trials.ranks, strict=True)
     ]
     best = trials.done[int(np.argmax(scores))]
     if best.candidate.proposal and not all(each.is_worst_group for each in criteria):
         best = best if _shows_that_it_helps(best, trials, criteria) else trials.erm_beside(best)
-    is_lucky = scorer(best.logits) - scorer.as_given(best.logits) < scorer.standard_error
+    is_lucky = scorer(best.decisive_logits) - scorer(best.logits) < scorer.standard_error
     return best._replace(threshold=None) if is_lucky and not best.candidate.proposal else best
 
 
@@ -128,11 +136,11 @@ def _shows_that_it_helps(trial: Trial, trials: Trials, criteria: list[Criterion]
     pair = trials.held_out([trial.decisive_logits, trials.erm_beside(trial).decisive_logits])
     ours, plain = pair.for_choice().score(criteria)
     chance = trials.data.prior.max()
-    has_skill = trials.scorer(trial.logits) > chance + _MIN_SKILL * (1 - chance)
+    has_skill = trials.scorer(trial.decisive_logits) > chance + _MIN_SKILL * (1 - chance)
     return has_skill and is_clearly_ahead(ours, plain)
 
 
-def _doubt(trial: Trial) -> float:
+def _n_errors_to_win(trial: Trial) -> float:
     """Return by how many standard errors a candidate must be ahead.
 
     Weights and covariates lean on the smallest cell's rows, so they often beat offsets by luck. A

@@ -17,6 +17,7 @@ from skood._fitting.method import TrainingPlan
 from skood._fitting.problem import Problem
 from skood._fitting.splits import make_folds
 from skood._inputs.data import Data
+from skood._methods.blood.method import BLOODClassifier
 from skood._methods.regrouping import by_weights_alone
 from skood._robust.criteria import Group
 from skood._robust.main_models import ModelChoice
@@ -34,7 +35,7 @@ _MAX_ROWS_OF_FOLD = 20_000
 _LOG_OF_NEVER = np.log(1e-3)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """A main model and a way to train it, which unless it is ERM comes from a `proposal`."""
 
@@ -49,7 +50,7 @@ class Candidate:
     def task(self) -> tuple[Problem, TrainingPlan]:
         """Return what the learner gets. Only the final fit may train by the plan itself."""
         problem, plan = self.model.problem, self.adjustment.plan
-        if not self.adjustment.estimator._method.needs_environments:
+        if self.adjustment.estimator is not BLOODClassifier:
             problem = without_groups(problem)
         if self.proposal and problem.estimator is not None:
             plan = by_weights_alone(plan)
@@ -122,19 +123,16 @@ class Trials:
     def run(self, candidates: list[Candidate]) -> list[Trial]:
         """Fit each candidate without each fold. No network is kept."""
         slow = [each for each in candidates if not each.is_exact]
-        found = zip(map(id, slow), self.logits_of(slow, self.folds), strict=True)
-        logits = dict(found)
-        choices: dict[int, exact.Choice] = {}
+        done = map(self._slow_trial, slow, self.logits_of(slow, self.folds))
+        found = {each.candidate: each for each in done}
         models = list(dict.fromkeys(each.model for each in candidates if each.is_exact))
         verbose = self.verbose if models else 0
         for model in progress_bar("Trying candidates", len(models), "model", verbose, models):
             own = [each for each in candidates if each.is_exact and each.model is model]
-            choices |= zip(map(id, own), self._tune(own), strict=True)
-        logits |= {key: choice.tuned.logits for key, choice in choices.items()}
-        return [
-            Trial(c, logits[id(c)], self.scorer.threshold(logits[id(c)]), choices.get(id(c)))
-            for c in candidates
-        ]
+            for candidate, choice in zip(own, self._tune(own), strict=True):
+                logits = choice.tuned.logits
+                found[candidate] = Trial(candidate, logits, self.scorer.threshold(logits), choice)
+        return [found[each] for each in candidates]
 
     def logits_of(self, candidates: list[Candidate], folds: list[Fold]) -> list[np.ndarray]:
         """Return the held-out logits of candidates that are not exact."""
@@ -156,14 +154,21 @@ class Trials:
         return HeldOut(predictions, self.held, self.data, self.seed.child("bootstrap").value)
 
     def erm_beside(self, trial: Trial) -> Trial:
-        """Return the trial of the same model by ERM."""
-        return next(each for each in self.done if each.candidate.model is trial.candidate.model)
+        """Return the trial by ERM of the same model, or of the one that it hides words from."""
+        model = trial.candidate.model.seeing_all or trial.candidate.model
+        return next(each for each in self.done if each.candidate.model is model)
+
+    def _slow_trial(self, candidate: Candidate, logits: np.ndarray) -> Trial:
+        fold = np.repeat(np.arange(len(self.folds)), [len(held) for _, held in self.folds])
+        threshold = self.scorer.threshold(logits)
+        is_kept = threshold is not None and self.scorer.threshold_carries_over(logits, fold)
+        return Trial(candidate, logits, threshold if is_kept else None)
 
     def _tune(self, candidates: list[Candidate]) -> list[exact.Choice]:
         """The criteria choose the penalty of a method. The loss chooses ERM's, and a guess's."""
         plans = [each.adjustment.plan for each in candidates]
         rows = [exact.HeldRows(self.data, self.held, each.validation_balance) for each in plans]
-        is_worst = self.scorer.is_for_worst
+        is_worst = bool(self.scorer.of_worst)
         rules = [
             exact.BY_LOSS
             if each.proposal is None or each.proposal.is_a_guess
@@ -171,7 +176,7 @@ class Trials:
             for each in candidates
         ]
         judges = [
-            held.judge(None if rule == exact.BY_LOSS else self.scorer)
+            held.judge(None if rule == exact.BY_LOSS else self.scorer.at_its_threshold)
             for held, rule in zip(rows, rules, strict=True)
         ]
         losses = [exact.loss_of(each, self.data) for each in plans]
@@ -197,7 +202,14 @@ def _held_out_logits(task: tuple[Problem, TrainingPlan], fold: Fold) -> np.ndarr
     kind = NetworkLearner if problem.estimator is None else ClassifierLearner
     plan = replace(plan, objective=copy.deepcopy(plan.objective))
     model = kind(warn=lambda message: None).fit(problem, plan).model
-    if isinstance(model, FittedClassifier):
+    if not isinstance(model, FittedClassifier):
+        return model.predict_log_proba(data.rows.subset(held)).astype(np.float64)
+    try:
         logits = model.logits(data.rows, held)
-        return np.where(np.isinf(logits), _LOG_OF_NEVER, logits)
-    return model.predict_log_proba(data.rows.subset(held)).astype(np.float64)
+    except ValueError as error:
+        error.add_note(
+            "estimator raised this on rows that RobustClassifier held out from its training. They "
+            "may hold a rare category: give an encoder handle_unknown='ignore'."
+        )
+        raise
+    return np.where(np.isinf(logits), _LOG_OF_NEVER, logits)

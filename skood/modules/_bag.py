@@ -14,8 +14,8 @@ from skood._inputs.text.rows import TextRows
 from skood._inputs.text.tokens import PADDING, SECOND_TEXT, Tokenizer, restore_files
 from skood._utils.device import CPU
 
-# A term that fewer rows hold may be a person's name.
-_MIN_ROWS = 5
+# A term that fewer rows or patients hold may be a person's name. Very few units are no patients.
+_MIN_HOLDERS, _MIN_UNITS = 5, 20
 _MAX_TERMS = 2**16
 _MORE_THAN_ANY_ID = 2**24
 _LAST_KEY = torch.iinfo(torch.int64).max
@@ -27,7 +27,8 @@ class BagOfWords(nn.Module):
     """A linear model of the TF-IDF of a text's tokens, and of its pairs of neighbouring tokens.
 
     Pass the class as `module`. It can beat a frozen encoder where a few words decide the label. Its
-    vocabulary has only the terms that at least 5 training rows hold, so no rare name is stored.
+    vocabulary has only the terms that at least 5 training rows hold. One patient's rows count once,
+    if `fit` gets 20 or more patients as `split_groups`, and so do copies of a text.
 
     Parameters
     ----------
@@ -75,8 +76,12 @@ class BagOfWords(nn.Module):
         assert rows.tokenizer is not None
         counts, keys = _count_terms(rows, positions)
         n_rows = np.bincount(counts.indices, minlength=len(keys))
-        commonest = np.argsort(-n_rows, kind="stable")[:_MAX_TERMS]
-        kept = np.sort(commonest[n_rows[commonest] >= _MIN_ROWS])
+        n_holders = n_rows
+        if rows.units is not None and len(np.unique(units := rows.units[positions])) >= _MIN_UNITS:
+            by_unit = sparse.csr_array((np.ones(len(units)), (units, np.arange(len(units)))))
+            n_holders = np.bincount((by_unit @ counts).indices, minlength=len(keys))
+        commonest = np.argsort(-n_holders, kind="stable")[:_MAX_TERMS]
+        kept = np.sort(commonest[n_holders[commonest] >= _MIN_HOLDERS])
         network = cls(len(kept) + 1, n_classes, rows.tokenizer)
         network.keys[:-1] = torch.from_numpy(keys[kept])
         network.idf[:-1] = torch.from_numpy(np.log(len(positions) / n_rows[kept]) + 1)

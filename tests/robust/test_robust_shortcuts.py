@@ -19,10 +19,12 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 
-from skood import ERMClassifier, RobustClassifier
+from skood import ERMClassifier, NURDClassifier, RobustClassifier
 from skood.corruptions import FeatureMask, KeepWords
 from skood.metrics import worst_group_accuracy
+from skood.modules import BagOfWords
 
 TABLE = make_table(600, flip=[0.15])
 
@@ -77,6 +79,70 @@ def test_the_threshold_suits_the_worst_group_and_leaves_the_probabilities_alone(
         assert_array_equal(logits.argmax(dim=1), model.predict(X))
 
 
+@pytest.mark.parametrize("has_validation_rows", [False, True])
+def test_a_methods_own_exact_model_places_the_threshold_too(has_validation_rows):
+    X, y, site = uneven(3000, seed=0)
+    held = dict(zip(["X_val", "y_val", "nuisance_val"], uneven(3000, seed=2), strict=True))
+    model = NURDClassifier(module__hidden_layer_sizes=(), random_state=0)
+    model.fit(X, y, nuisance=site, **held if has_validation_rows else {})
+    X, y, site = uneven(50_000, seed=1)
+    assert worst_group_accuracy(y, model.predict(X), groups=site) > norm.cdf(0.8) - 0.025
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.3, abs=0.015)
+
+
+def test_one_trees_decisions_are_left_as_they_are():
+    model = RobustClassifier(estimator=DecisionTreeClassifier(max_depth=3), random_state=0)
+    tree = model.fit(TABLE.X, TABLE.y, nuisance=TABLE.shortcut).best_estimator_.estimator_
+    assert_array_equal(model.predict(TABLE.X), tree.predict(TABLE.X))
+    assert "threshold" not in str(model.report_)
+
+
+def test_a_stray_label_does_not_switch_the_adjustment_off():
+    y = np.r_[2, TABLE.y[1:]]
+    model = linear().fit(TABLE.X, y, nuisance=TABLE.shortcut)
+    assert robust_accuracy(model) > 0.7
+    assert min(each["auroc"] for each in model.report_.candidates) > 0.75
+
+
+def test_a_small_group_counts_even_if_it_says_nothing_about_the_label():
+    def draw(n, seed):
+        rng = np.random.default_rng(seed)
+        y, is_small = rng.integers(2, size=n), rng.random(n) < 0.1
+        # Both groups vary in both columns, but each has its signal in only one.
+        return rng.normal((3 * y - 1.5)[:, None] * np.c_[~is_small, is_small]), y, is_small
+
+    X, y, is_small = draw(3000, seed=0)
+    model = linear().fit(X, y, nuisance=is_small)
+    assert model.report_.method == "Group weights on the nuisance"
+    X, y, is_small = draw(30_000, seed=1)
+    ceiling = norm.cdf(1.5 / np.sqrt(2))
+    assert worst_group_accuracy(y, model.predict(X), groups=is_small) > ceiling - 0.04
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+
+
+def test_a_scanner_that_only_shifts_the_values_gets_a_threshold():
+    rng = np.random.default_rng(0)
+    y, scanner = rng.integers(2, size=23_000), rng.random(23_000) < 0.12
+    X = rng.normal(2 * y + 1.5 * scanner)[:, None]
+    model = RobustClassifier(estimator=LogisticRegression(), random_state=0)
+    predicted = model.fit(X[:3000], y[:3000], nuisance=scanner[:3000]).predict(X[3000:])
+    assert worst_group_accuracy(y[3000:], predicted, groups=scanner[3000:]) > norm.cdf(0.25) - 0.05
+    assert "threshold that suits the worst group" in " ".join(str(model.report_).split())
+
+
+def test_a_bag_of_words_can_be_told_nothing_and_keeps_no_patients_name(tiny):
+    pairs = make_pairs(200, noise=0.1)
+    texts = [
+        " ".join(pair) + " cat" * (k < 8) + " dog" * (k % 20 == 0) for k, pair in enumerate(pairs.X)
+    ]
+    model = RobustClassifier(BagOfWords, module__tokenizer=tiny["bert"], random_state=0)
+    model.fit(texts, pairs.y, split_groups=np.arange(200) // 8)
+    unknown, cat, dog = model.predict_proba([f"good a {w}" for w in ("unheard", "cat", "dog")])[
+        :, 1
+    ]
+    assert cat == unknown != dog
+
+
 def test_three_classes_are_adjusted_too():
     table = make_table(1500, flip=[0.1], n_classes=3, signal=2)
     model = linear().fit(table.X, table.y, nuisance=table.shortcut)
@@ -124,6 +190,8 @@ def test_a_bag_of_words_wins_where_words_decide_and_it_exports(tiny, tmp_path, m
     tried = {each["model"] for each in report.candidates}
     assert tried == {"last layer", "bag of the other words", "bag of words"}
     assert report.model == "bag of the other words"
+    assert report.worst_group_gain is not None
+    assert "The named words are deleted" in report.notes[0]
     assert not any("reads the features" in note for note in report.notes)
 
     new = ["good a zed b", "good a qux b", "bad a qux b"]
@@ -175,6 +243,9 @@ def test_a_pipeline_reads_the_raw_frame_itself():
     model = RobustClassifier(estimator=make_pipeline(columns, LogisticRegression()), random_state=0)
     X, flipped = as_frame(TABLE), make_table(2000, flip=[0.9], seed=1)
     assert model.fit(X, TABLE.y, nuisance=X.scanner).score(as_frame(flipped), flipped.y) > 0.68
+    X["scanner"] = X.scanner.astype(str).mask(X.index == X.index[0], "rare")
+    with pytest.raises(ValueError, match="handle_unknown='ignore'"):
+        model.fit(X, TABLE.y, nuisance=TABLE.shortcut)
 
 
 def test_the_users_classifier_gets_a_backbones_features(tiny):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from skorch.history import History
 
-from skood._evaluation.cells import Cells, margins_of
+from skood._evaluation.cells import Cells, best_threshold, margins_of
 from skood._evaluation.folds import Fold
 from skood._fitting.learners.base import Fitted
 from skood._fitting.learners.network import FittedNetwork, join_backbone
@@ -76,7 +76,7 @@ class HeldRows(NamedTuple):
 class Choice(NamedTuple):
     """The penalty that was `tuned` on the `held` rows, by the `rule` of this name.
 
-    A `threshold` is added to the logits for `predict`, and leaves the probabilities as they are.
+    A `threshold` is added to the logits. With class_weight="auto", only `predict` has it.
     """
 
     tuned: Tuned
@@ -109,9 +109,12 @@ class ExactLearner:
         loss = loss_of(plan, data)
         if validation:
             loss = loss.followed_by(_balanced(validation, held.balance))
-        rule, score = _rule(held, plan, problem.counts_classes_equally)
-        (tuned,) = model.regressions.tune([loss], [held.judge(score)], folds)
-        return self.finish(problem, plan, model, Choice(tuned, held, rule))
+        rule = _Rule.of(held, plan, problem)
+        (tuned,) = model.regressions.tune(
+            [loss], [held.judge(rule.score if rule.cells else None)], folds
+        )
+        choice = Choice(tuned, held, rule.name, rule.threshold(tuned.logits))
+        return self.finish(problem, plan, model, choice)
 
     def finish(
         self, problem: Problem, plan: TrainingPlan, model: LinearModel, choice: Choice | None
@@ -190,32 +193,49 @@ def _folds(problem: Problem, plan: TrainingPlan) -> list[Fold]:
     return [(rest, held) for rest, held in folds if len(np.unique(data.y[rest])) > 1]
 
 
-def _rule(
-    held: HeldRows, plan: TrainingPlan, counts_classes_equally: bool
-) -> tuple[str, Callable[[np.ndarray], float] | None]:
-    """Return a rule's name and its score. The loss would choose too weak a penalty for a group."""
-    (data, positions, balance), y = held, held.data.y[held.positions]
-    if data.groups is not None and plan.rule:
-        cells = Cells(y, data.groups[positions], data.weight[positions])
-    elif balance and counts_classes_equally:
-        weight = _balanced(data, balance)[positions]
-        cells = Cells(y, balance.strata[positions], weight, are_flags=True)
-        if plan.rule is not MEAN_AND_WORST_LOSS:
-            # If a corruption keeps the real signal, the worst group favours a model that guesses.
-            return BY_ACCURACY, lambda logits: cells.mean(margins_of(logits, y))
-    else:
-        return BY_LOSS, None
-    return BY_WORST_GROUP, lambda logits: cells.score(margins_of(logits, y))
+class _Rule(NamedTuple):
+    """What chooses the penalty. The loss would choose too weak a one for a small group."""
+
+    name: str
+    y: np.ndarray
+    cells: Cells | None = None
+    places_threshold: bool = False
+
+    @classmethod
+    def of(cls, held: HeldRows, plan: TrainingPlan, problem: Problem) -> "_Rule":
+        (data, positions, balance), y = held, held.data.y[held.positions]
+        adjusts = bool(balance) and problem.counts_classes_equally
+        if data.groups is not None and plan.rule:
+            cells = Cells(y, data.groups[positions], data.weight[positions])
+            return cls(BY_WORST_GROUP, y, cells, places_threshold=adjusts)
+        if not (balance and adjusts):
+            return cls(BY_LOSS, y)
+        cells = Cells(y, balance.strata[positions], _balanced(data, balance)[positions], True)
+        # If a corruption keeps the real signal, the worst group favours a model that guesses.
+        name = BY_WORST_GROUP if plan.rule is MEAN_AND_WORST_LOSS else BY_ACCURACY
+        return cls(name, y, cells, places_threshold=data.nuisance is not None)
+
+    def threshold(self, logits: np.ndarray) -> np.ndarray | float:
+        if self.cells and self.places_threshold and len(self.cells.classes) == 2:
+            return best_threshold(logits, self.y, [self.cells])
+        return 0.0
+
+    def score(self, logits: np.ndarray) -> float:
+        assert self.cells is not None
+        margins = margins_of(logits + self.threshold(logits), self.y)
+        return (
+            self.cells.score(margins) if self.name == BY_WORST_GROUP else self.cells.mean(margins)
+        )
 
 
 def _logit_offset(net: Net, problem: Problem, choice: Choice | None, scale: float) -> np.ndarray:
     data = problem.data
     if problem.class_weight != "auto":
         return np.zeros(data.n_classes)
+    threshold = scale * choice.threshold if choice else 0
     if choice and not problem.validation:
         rows, logits = choice.held.positions, scale * choice.tuned.logits
     else:
         rows = sample_by_class(data.active, data, problem.seed.child("prevalence").numpy())
-        logits = net.finite_logits(data.rows, rows)
-    offsets = risk_offsets(Scored(logits, data.y[rows], data.weight[rows]), data)
-    return offsets - scale * choice.threshold if choice else offsets
+        logits = net.finite_logits(data.rows, rows) - threshold
+    return risk_offsets(Scored(logits, data.y[rows], data.weight[rows]), data) - threshold

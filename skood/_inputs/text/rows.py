@@ -26,9 +26,11 @@ _TOKENS_PER_LONG_CHUNK = 2**18
 class TextRows(PlainRows):
     """An object array of shape (n, 1) or (n, 2), from the user's container `source`.
 
-    Batches need `tokenized` first. Text is tokenized again only where it has been altered.
+    Batches need `tokenized` first. Text is tokenized again only where it has been altered. Rows
+    with the same `units` are one patient's, or copies.
     """
 
+    units: np.ndarray | None = None
     tokenizer: Tokenizer | None = None
     tokens: Tokens
 
@@ -61,6 +63,7 @@ class TextRows(PlainRows):
     def subset(self, positions: np.ndarray) -> Self:
         rows = copy.copy(self)
         rows.texts, rows.source = self.texts[positions], take_rows(self.source, positions)
+        rows.units = None if self.units is None else self.units[positions]
         if self.tokenizer:
             rows.tokens = self.tokens.subset(positions)
             rows.lengths = rows.tokens.lengths
