@@ -56,8 +56,9 @@ class PoE(BiasedModelMethod):
             return TrainingPlan(factors=factors, extras={"offset": offset / 2})
         plan = TrainingPlan(extras={"offset": offset})
         if self.adjustment == "covariates":
-            columns = offset[:, 1:] - offset[:, :1] if bias.columns is None else bias.columns
-            plan.covariates = columns - np.average(columns, axis=0, weights=data.weight)
+            plan.covariates = (
+                offset[:, 1:] - offset[:, :1] if bias.columns is None else bias.columns
+            )
         return plan
 
 

@@ -47,9 +47,8 @@ def select(
     acting = [each for each in proposals if each.acts]
     criteria = [each.criterion for each in proposals if each.criterion] or [by_class(data)]
     groups = [group for each in criteria for group in each.groups]
-    folds = held_out_folds(
-        problem, groups, any(each.is_a_guess for each in acting), models[0].is_linear
-    )
+    is_guessing = any(each.is_a_guess for each in acting)
+    folds = held_out_folds(problem, groups, is_guessing, models[0].is_linear)
     if len(data.active) < _MIN_ROWS or sum(len(held) for _, held in folds) < _MIN_HELD_OUT_ROWS:
         doubt = (
             "trains as ERM, because it needs to hold out rows to compare the methods, and at "
@@ -86,9 +85,8 @@ def _candidates(model: ModelChoice, erm: Adjustment, proposals: list[Proposal]) 
         if model.is_linear:
             adjustments = [*adjustments, *proposal.for_exact_models]
         else:
-            adjustments = adjustments[
-                : proposal.n_for_networks if model.problem.estimator is None else 1
-            ]
+            is_network = model.problem.estimator is None
+            adjustments = adjustments[: proposal.n_for_networks if is_network else 1]
         found += [Candidate(model, each, proposal) for each in adjustments]
     return found
 

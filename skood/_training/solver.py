@@ -40,20 +40,28 @@ class Design:
         self.n_rows, self.n_features = X.shape
         self.size, self.device, self.is_sparse = size, device, sparse.issparse(X)
         self.X: Any = _bags(X, device) if self.is_sparse else X
-        self.covariates = self.tensor(np.zeros((self.n_rows, 0)))
+        basis = np.zeros((self.n_rows, 0))
         if covariates is not None:
-            scale = np.sqrt(_COVARIATE_VARIANCE * self.size * self.n_rows)
-            self.covariates = self.tensor(scale * orth(covariates.astype(np.float64), rcond=1e-5))
-        self.n_columns = self.n_features + self.covariates.shape[1] + 1
+            basis = orth(covariates - covariates.mean(axis=0, dtype=np.float64), rcond=1e-5)
+        self.of_covariate = _COVARIATE_VARIANCE * size
+        self.covariates = self.tensor(basis * np.sqrt(self.of_covariate * self.n_rows))
+        self.n_columns = self.n_features + basis.shape[1] + 1
         if self.is_sparse:
             mean, squares = (np.ravel(each.mean(axis=0)) for each in (X, X.multiply(X)))
             self.transposed, self.mean = _bags(X.T, device), self.tensor(mean)
-            variances = self.tensor(squares - mean**2).clamp(min=0)
-            self.axes = self.tensor(np.zeros((self.n_columns - 1, 0)))
-            self.variances = variances[:0]
-            self.elsewhere = torch.cat([variances, self.covariates.square().mean(dim=0)])
+            variances = self.tensor(squares - mean**2)
         else:
-            self.axes, self.variances, self.elsewhere = self._principal_axes()
+            variances = torch.linalg.vector_norm(X, dim=0).square() / self.n_rows
+        # The regression of `X` on the covariates. Steps go by what is left of `X` after that.
+        self.slopes = variances.new_zeros(0, self.n_features)
+        if basis.shape[1]:
+            self.slopes = self._times_X(self.covariates.T) / (self.of_covariate * self.n_rows)
+        variances = (variances - self.of_covariate * self.slopes.square().sum(dim=0)).clamp(min=0)
+        if self.is_sparse:
+            self.axes, self.variances = variances.new_zeros(self.n_features, 0), variances[:0]
+            self.elsewhere = variances
+        else:
+            self.axes, self.variances, self.elsewhere = self._principal_axes(variances)
 
     def tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float32).to(self.device)
@@ -76,19 +84,19 @@ class Design:
 
     def gradient(self, residuals: torch.Tensor) -> torch.Tensor:
         flat = residuals.flatten(0, 1)
-        total = flat.sum(dim=1, keepdim=True)
-        own = _times(self.transposed, flat) - total * self.mean if self.is_sparse else flat @ self.X
-        parts = [own, flat @ self.covariates, total]
+        parts = [self._times_X(flat), flat @ self.covariates, flat.sum(dim=1, keepdim=True)]
         return torch.cat(parts, dim=1).unflatten(0, residuals.shape[:2])
 
     def scaled(self, gradient: torch.Tensor, curvature: torch.Tensor, penalty: float) -> Any:
         """Divide by an estimate of the Hessian, in which all rows have the same `curvature`."""
-        own, of_bias = gradient[..., :-1], gradient[..., -1:]
+        own, of_covariates, of_bias = gradient.tensor_split([self.n_features, -1], dim=2)
+        own = own - of_covariates @ self.slopes
         along = own @ self.axes
         steps = (along / (curvature * self.variances + penalty)) @ self.axes.T
         if self.axes.shape[1] < self.axes.shape[0]:
             steps += (own - along @ self.axes.T) / (curvature * self.elsewhere + penalty)
-        return torch.cat([steps, of_bias / curvature], dim=2)
+        others = of_covariates / (curvature * self.of_covariate + penalty) - steps @ self.slopes.T
+        return torch.cat([steps, others, of_bias / curvature], dim=2)
 
     def as_layer(self, w: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return one regression's weights and biases, for each class, to predict with."""
@@ -104,21 +112,32 @@ class Design:
         """The bias goes with them, as it varies with their effects."""
         return F.pad(w[..., : self.n_features], (0, self.n_columns - self.n_features))
 
-    def _principal_axes(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Return axes, the variances along them, and one for every other direction."""
+    def _times_X(self, flat: torch.Tensor) -> torch.Tensor:
+        if self.is_sparse:
+            return _times(self.transposed, flat) - flat.sum(dim=1, keepdim=True) * self.mean
+        return flat @ self.X
+
+    def _principal_axes(self, of_columns: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Return axes, the variances along them, and those to assume in other directions."""
         # Multiples of the golden ratio are spread evenly, whatever period the rows may have.
         is_drawn = np.arange(self.n_rows) * 0.6180339887 % 1 < _ROWS_FOR_AXES / self.n_rows
         rows = torch.from_numpy(np.flatnonzero(is_drawn)).to(self.device)
-        sample = torch.cat([self.X[rows], self.covariates[rows]], dim=1) / len(rows) ** 0.5
+        sample = (
+            self.X[rows].addmm_(self.covariates[rows], self.slopes, alpha=-1) / len(rows) ** 0.5
+        )
         basis = None
         if sample.shape[1] > _MAX_COLUMNS_FOR_ALL_AXES:
             basis = sample[:_N_LARGEST_AXES].T
             for _ in range(2):
                 basis = torch.linalg.qr((sample.T @ (sample @ basis)).cpu())[0].to(self.device)
             sample = sample @ basis
-        variances, axes = torch.linalg.eigh((sample.T @ sample).cpu().double())
+            gram = sample.T @ sample
+        else:
+            # The sample may have missed the few rows in which a column varies.
+            gram = sample.T @ sample
+            gram += torch.diag((of_columns / 2 - gram.diagonal()).clamp(min=0))
+        variances, axes = torch.linalg.eigh(gram.cpu().double())
         variances, axes = (each.float().to(self.device) for each in (variances, axes))
-        # A column that is rare may be constant in the sample.
         variances = variances.clamp(min=0) + self.size / self.n_features / len(rows)
         return axes if basis is None else basis @ axes, variances, variances[:1]
 
