@@ -17,6 +17,9 @@ from skood._training.batches import Inputs
 from skood._training.objective import Objective
 from skood._utils.sklearn_private import StrOptions
 
+# More unpenalised effects than this are mostly those of empty cells, which never settle.
+_MAX_EFFECTS = 128
+
 
 def _offset(biased_logits: Any, log_prior: Any, alpha: float) -> Any:
     """The biased logits enter less the log-prior, so the main model still learns the prior."""
@@ -56,9 +59,9 @@ class PoE(BiasedModelMethod):
             return TrainingPlan(factors=factors, extras={"offset": offset / 2})
         plan = TrainingPlan(extras={"offset": offset})
         if self.adjustment == "covariates":
-            plan.covariates = (
-                offset[:, 1:] - offset[:, :1] if bias.columns is None else bias.columns
-            )
+            columns = offset[:, 1:] - offset[:, :1] if bias.columns is None else bias.columns
+            if columns.shape[1] * (data.n_classes - 1) <= _MAX_EFFECTS:
+                plan.covariates = columns
         return plan
 
 
@@ -79,7 +82,8 @@ class PoEClassifier(BiasedModelClassifier):
         "offsets" adds the biased model's logits. "half" adds half of them, and weights the rows by
         the square root of NURD's weights. "covariates" fits the nuisance's effect together with the
         model, and leaves it out to predict. Only an exact linear model can, such as the head on a
-        frozen backbone. A network that trains by epochs, and `plan`, use the offsets in its place.
+        frozen backbone. A network that trains by epochs, and `plan`, use the offsets in its place,
+        as does a model that would have over 128 such effects to fit.
     joint : bool, default=False
         Take the biased model's output from a network that trains beside the main one, as
         published. The cross-fitted one then only chooses the epoch and fills the attributes.

@@ -45,7 +45,7 @@ _LABEL_WHAT_IT_KEEPS = (
 )
 _CANNOT_SEARCH = "No hidden shortcut was looked for, as only the main model can read these rows."
 _MODELLING = {"half": "NURD and PoE", "offsets": "PoE", "covariates": "Covariates"}
-_MAX_COMBINATIONS = 8
+_MAX_COMBINATIONS, _ROWS_PER_CELL = 8, 30
 # Below this, more labels are likely to sharpen the inferred values.
 _GOOD_INFERENCE = 0.9
 # The columns of a wider table, such as an embedding, mean little to a reader.
@@ -126,7 +126,8 @@ def _adjustments(
     for how, name in _MODELLING.items():
         plan = PoE(adjustment=how).plan_with(bias, problem, inferences)
         own = params | {"adjustment": how}
-        found.append(Adjustment(f"{name} on {subject}", PoEClassifier, own, plan))
+        if how != "covariates" or plan.covariates is not None:
+            found.append(Adjustment(f"{name} on {subject}", PoEClassifier, own, plan))
     return found
 
 
@@ -213,6 +214,8 @@ def _cells_of(
     if categories:
         codes = np.unique(categories, axis=1, return_inverse=True)[1].ravel()
         are_few = len(categories) == 1 or codes.max() < _MAX_COMBINATIONS
+        if data.n_classes > 2:
+            are_few &= (codes.max() + 1) * data.n_classes * _ROWS_PER_CELL <= len(data.active)
         if offset is None or (is_whole and are_few):
             return codes, False
     against = -margins_of(offset, data.y)

@@ -302,15 +302,15 @@ def test_a_model_that_is_left_nothing_to_learn_says_so():
         head().fit(TABLE.X, y)
 
 
-def test_rare_covariates_and_columns_take_few_steps(monkeypatch):
+def test_rare_covariates_take_few_steps(monkeypatch):
     """The sample that gives the principal axes misses most of them."""
     rng, steps, along = np.random.default_rng(0), [], solver._along
     monkeypatch.setattr(solver, "_along", lambda *given: steps.append(1) or along(*given))
     y = rng.integers(2, size=20_000)
-    site = 21 * (rng.random(20_000) < 0.3 + 0.4 * y)
-    site[-20:] = np.arange(1, 21)
-    X = np.c_[rng.normal(y), site == 21, np.arange(20_000)[:, None] == np.arange(20)]
-    network = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Linear(22, 2))
+    site = 1 * (rng.random(20_000) < 0.3 + 0.4 * y)
+    site[rng.choice(20_000, 60, replace=False)] = 2 + np.arange(60) // 2
+    X = np.c_[rng.normal(y), site == 1, rng.normal(size=(20_000, 60))]
+    network = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Linear(62, 2))
     model = PoEClassifier(network, freeze_backbone=True, adjustment="covariates", random_state=0)
     model.fit(X, y, nuisance=site.astype(str))
-    assert len(steps) < 200
+    assert len(steps) < 70
