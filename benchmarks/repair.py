@@ -92,7 +92,7 @@ def evaluate(run: Run) -> dict:
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, seeds=list(range(20))).parse_args()
+    options = arguments(__doc__, seeds=list(range(10))).parse_args()
     trained_network_and_other_rows()
     runs = [Run("Repair", method, seed) for seed, method in product(options.seeds, METHODS)]
     results = collect(runs, evaluate, options)
