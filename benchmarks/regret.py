@@ -159,7 +159,7 @@ def scores(test: Bunch, proba: np.ndarray, predicted: np.ndarray) -> dict[str, f
         part = test.get("part", np.zeros(len(proba)))
         sets = (part == each for each in np.unique(part))
         found["auroc"] = min(roc_auc_score(test.y[each], proba[each, 1]) for each in sets)
-        found["risk"] = proba[:, 1].mean() / np.mean(test.y == test.y.max())
+        found["risk"] = proba[:, 1].mean() / np.mean(test.y == np.unique(test.y)[1])
     return {key: 100 * float(value) for key, value in found.items()}
 
 
