@@ -80,16 +80,14 @@ def celeba(seed: int) -> list[Split]:
     table = read("celeba/metadata.csv.gz")
     rows = Bunch(X=image_features("celeba", 64), y=table.Blond_Hair, group=table.Male)
     rows.attributes = table.drop(columns=["path", "split"])
-    training = draw(np.arange(len(table)), seed)
-    return [_split(rows, training, ~training)]
+    return _at_random(rows, seed)
 
 
 def stormfront(seed: int) -> list[Split]:
     """Hate or not, by whether a sentence has an identity word."""
     table = read(name := "hate_stormfront/data.csv.gz")
     rows = Bunch(X=sentence_features(name), y=table.label, group=table.identity, unit=table.post)
-    training = draw(table.post, seed)
-    return [_split(rows, training, ~training)]
+    return _at_random(rows, seed)
 
 
 def adult(seed: int) -> list[Split]:
@@ -133,10 +131,7 @@ def heart_disease(seed: int) -> list[Split]:
 
 
 def pacs(seed: int) -> list[Split]:
-    """Seven kinds of thing, leaving out each style of picture in turn."""
-    table = read("pacs/metadata.csv.gz")
-    rows = Bunch(X=image_features("pacs", 96), y=table.label, group=table.domain)
-    return [_split(rows, table.domain != name, table.domain == name) for name in DOMAINS]
+    return _by_style(image_features("pacs", 96))
 
 
 def faces(seed: int) -> list[Split]:
@@ -160,8 +155,13 @@ def identity_words() -> list[str]:
 
 def pictures(seed: int) -> list[Split]:
     """PACS, as pictures."""
+    return _by_style(read_images("pacs", 96))
+
+
+def _by_style(X: np.ndarray) -> list[Split]:
+    """Seven kinds of thing, leaving out each style of picture in turn."""
     table = read("pacs/metadata.csv.gz")
-    rows = Bunch(X=read_images("pacs", 96), y=table.label, group=table.domain)
+    rows = Bunch(X=X, y=table.label, group=table.domain)
     return [_split(rows, table.domain != name, table.domain == name) for name in DOMAINS]
 
 
