@@ -230,6 +230,7 @@ class BaseClassifier(Shell):
         self.__dict__.update(
             plan.outcome.attributes | fitted.attributes, classes_=problem.data.classes
         )
+        self._note_suspects(problem)
         self._warn_after_fit(problem)
 
     @property

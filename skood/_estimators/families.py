@@ -97,7 +97,8 @@ class BiasedModelClassifier(BaseClassifier):
         nuisance : array-like of shape (n,) or (n, n_columns), default=None
             Known nuisance values, categorical or numeric, for the biased model to see in place
             of `biased_transform(X)`. Missing values are inferred from the rows that have one, of
-            which about 200 are enough.
+            which about 200 are enough. It may also be a suspect from
+            :func:`~skood.inspection.audit_shortcuts`, or a list of them.
         X_val, y_val, groups_val, sample_weight_val, nuisance_val : default=None
             Rows on which to choose the epoch, in place of `validation_fraction` of `X`.
 

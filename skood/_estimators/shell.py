@@ -29,6 +29,8 @@ class Shell(ClassifierMixin, SkorchParamsEstimator):
     """A subclass writes `_check_params`, `_run_stages`, `_main_model` and `_with_network`."""
 
     classes_: np.ndarray
+    # The keys of the suspects that `fit` got as its nuisance, for an audit to examine again.
+    _confirmed: tuple[tuple, ...] = ()
 
     def predict(self, X: Any) -> np.ndarray:
         """Return a label for each row of `X`.
@@ -92,6 +94,10 @@ class Shell(ClassifierMixin, SkorchParamsEstimator):
         model = fitted._main_model()
         check_feature_names(fitted, X, model.preprocessor.input_format, "X")
         return model, model.preprocessor(X)
+
+    def _note_suspects(self, problem: Problem) -> None:
+        if problem.data.nuisance and problem.data.nuisance.keys:
+            self._confirmed = problem.data.nuisance.keys
 
     def _unfitted_twin(self) -> Self:
         twin = object.__new__(type(self))

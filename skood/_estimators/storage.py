@@ -49,6 +49,7 @@ PER_ROW = (
 )
 _PRIVATE_STATE = (
     "_backbone",
+    "_confirmed",
     "_decision_offset",
     "_has_default_network",
     "_input_format",

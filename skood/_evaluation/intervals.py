@@ -69,13 +69,14 @@ def contrast(
     shares, lows, highs = np.transpose([_exact(*each, level) for each in of_cells])
     if clusters is not None:
         # One patient's rows in different cells may move together too.
-        influences = [
-            np.bincount(
-                clusters[rows], factor * (hits[rows] - share) / len(rows), clusters.max() + 1
-            )
-            for rows, factor, share in zip(cells, factors, shares, strict=True)
-        ]
-        together, apart = np.square(sum(influences)).sum(), np.square(influences).sum()
+        parts = zip(cells, factors, shares, strict=True)
+        influence = np.concatenate([f * (hits[rows] - s) / len(rows) for rows, f, s in parts])
+        cluster = clusters[np.concatenate(cells)]
+        cell = np.repeat(np.arange(len(cells)), [len(rows) for rows in cells])
+        together, apart = (
+            np.square(np.bincount(np.unique(each, return_inverse=True)[1], influence)).sum()
+            for each in (cluster, cluster * len(cells) + cell)
+        )
         inflation *= together / apart if together > apart else 1
     errors = np.multiply(factors, [lows - shares, highs - shares]) * math.sqrt(inflation)
     value = float(np.dot(factors, shares))
@@ -146,6 +147,7 @@ def _ends(
 
 def _exact(hits: np.ndarray, clusters: np.ndarray | None, level: float) -> Estimate:
     share, tail = float(hits.mean()), (1 - level) / 2
+    clusters = None if clusters is None else np.unique(clusters, return_inverse=True)[1]
     size = _effective_size(hits, np.ones(len(hits)), clusters, level)
     right, wrong = share * size, (1 - share) * size
     low = float(betaincinv(right, wrong + 1, tail)) if right else 0.0

@@ -83,7 +83,9 @@ class Problem:
         )
         validation = _read_validation(X_val, of_validation, preprocessor, data.classes)
         n_validation_rows = None if validation is None else len(validation)
-        nuisance, nuisance_val = read_nuisance(nuisance, len(data), nuisance_val, n_validation_rows)
+        nuisance, nuisance_val = read_nuisance(
+            nuisance, X, len(data), nuisance_val, X_val, n_validation_rows
+        )
         # A cache of features needs the files' checksums too, and their source keeps them.
         units = with_copies(
             data.split_groups, rows.source if isinstance(rows, FileImages) else X, data.y

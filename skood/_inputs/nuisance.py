@@ -1,5 +1,6 @@
 """Nuisance values, categorical or numeric: as the user gave them, and as rows for a model."""
 
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -33,6 +34,19 @@ _MAX_SPELLINGS = 5 * _MAX_IDS
 _PLACEHOLDERS = {"-", "-1", "-1.0", "na", "none", "unknown"}
 
 
+class Named(ABC):
+    """A nuisance that is computed from the rows, as an audit's suspect is.
+
+    `_key` is plain data, by which another audit finds it again. That of words ends with them.
+    """
+
+    name: str
+    _key: tuple
+
+    @abstractmethod
+    def transform(self, X: Any) -> np.ndarray: ...
+
+
 class NuisanceRows(TableRows):
     """Encoded values for a classifier, and the values as given for a Pipeline to encode."""
 
@@ -45,13 +59,36 @@ class Nuisance:
     """Each row's values, by column. Where `unknown[column, row]` is set, the value means nothing.
 
     `frame` holds the same values, if the user gave a frame or a series. `readings` say how each
-    column of dates or of strings became numbers, and are None for the other columns.
+    column of dates or of strings became numbers, and are None for the other columns. `titles` and
+    `keys` are those of the suspects that the columns were computed by.
     """
 
     columns: list[np.ndarray]
     unknown: np.ndarray
     frame: Any = None
     readings: tuple[Column | None, ...] = ()
+    titles: tuple[str, ...] = ()
+    keys: tuple[tuple, ...] = ()
+
+    @classmethod
+    def of_suspects(
+        cls, suspects: list[Named], X: Any, n_rows: int, like: "Nuisance | None" = None
+    ) -> Self:
+        parts = [
+            cls.read(each.transform(X), n_rows, each.name, like and like._only(place))
+            for place, each in enumerate(suspects)
+        ]
+        return cls(
+            [each.columns[0] for each in parts],
+            np.concatenate([each.unknown for each in parts]),
+            readings=tuple(each.readings[0] for each in parts),
+            titles=tuple(each.name for each in suspects),
+            keys=tuple(each._key for each in suspects),
+        )
+
+    def _only(self, place: int) -> "Nuisance":
+        one = slice(place, place + 1)
+        return Nuisance(self.columns[one], self.unknown[one], readings=self.readings[one])
 
     @classmethod
     def read(cls, given: Any, n_rows: int, name: str, like: "Nuisance | None" = None) -> Self:
@@ -85,7 +122,12 @@ class Nuisance:
 
     @property
     def names(self) -> list:
-        return [] if self.frame is None else list(self.frame.columns)
+        return list(self.titles) if self.frame is None else list(self.frame.columns)
+
+    @property
+    def words(self) -> list[str]:
+        """The words that the suspects consist of."""
+        return [word for key in self.keys if key[0] == "words" for word in key[-1]]
 
     def title_of(self, place: int) -> str:
         """Return what a table of results calls a column."""
@@ -95,6 +137,8 @@ class Nuisance:
 
     def name_of(self, place: int) -> str:
         """Return how a message refers to a column."""
+        if self.titles:
+            return f"the suspect {self.titles[place]!r}"
         if len(self.columns) == 1:
             return "nuisance"
         return f"column {(self.names[place] if self.names else place)!r} of nuisance"
@@ -137,20 +181,38 @@ class Nuisance:
         return NuisanceRows(table.toarray() if is_narrow else table, given)
 
 
+def suspects_in(nuisance: Any) -> list[Named]:
+    """Return the suspects that `nuisance` is or lists, or none if it holds values."""
+    given = list(nuisance) if isinstance(nuisance, list | tuple) else [nuisance]
+    if not given:
+        raise ValueError("nuisance is empty. If the audit found no suspect, leave it out.")
+    if 0 < len(suspects := [each for each in given if isinstance(each, Named)]) < len(given):
+        raise ValueError(
+            "nuisance mixes suspects with values. Pass a frame, in which suspect.transform(X) is "
+            "one of the columns."
+        )
+    return list(dict.fromkeys(suspects))
+
+
 def read_nuisance(
-    nuisance: Any, n_rows: int, nuisance_val: Any, n_validation_rows: int | None
+    nuisance: Any, X: Any, n_rows: int, nuisance_val: Any, X_val: Any, n_validation_rows: int | None
 ) -> tuple[Nuisance | None, Nuisance | None]:
     """Check the values of the training rows, and those of the validation rows if there are any."""
     if nuisance is None:
         if nuisance_val is not None:
             raise ValueError("nuisance_val was given without nuisance. Pass both, or neither.")
         return None, None
-    training = Nuisance.read(nuisance, n_rows, "nuisance")
+    if suspects := suspects_in(nuisance):
+        training = Nuisance.of_suspects(suspects, X, n_rows)
+    else:
+        training = Nuisance.read(nuisance, n_rows, "nuisance")
     for place, (column, unknown) in enumerate(zip(training.columns, training.unknown, strict=True)):
         _check_known_values(column[~unknown], n_rows, training.name_of(place))
     if n_validation_rows is None:
         return training, None
 
+    if suspects and (nuisance_val is None or suspects_in(nuisance_val) == suspects):
+        return training, Nuisance.of_suspects(suspects, X_val, n_validation_rows, training)
     if nuisance_val is None:
         if not training.unknown.any(axis=1).all():
             raise ValueError(
@@ -167,7 +229,7 @@ def read_nuisance(
         validation = replace(validation, columns=columns)
     kinds, kinds_val = (list(map(_is_numeric, each.columns)) for each in (training, validation))
     names, names_val = training.names, validation.names
-    if kinds != kinds_val or (names and names_val and names != names_val):
+    if kinds != kinds_val or (names and names_val and names != names_val and not suspects):
         raise ValueError(
             "nuisance_val must have the columns of nuisance, in the same order and of the same "
             "kinds (numbers or categories)."

@@ -26,6 +26,7 @@ from skood._robust.main_models import main_models, network_params
 from skood._robust.proposals import Proposal, proposal_steps
 from skood._robust.report import RobustReport
 from skood._robust.selection import Selection, select
+from skood._robust.suspects import with_suspects
 from skood._utils.messages import progress_bar
 from skood._utils.seeding import Seed
 from skood._utils.sklearn_private import check_constraints
@@ -96,7 +97,7 @@ class RobustClassifier(Shell):
 
     See Also
     --------
-    skood.inspection.zero_shot_labels : Labels a nuisance in a few rows, from words.
+    skood.inspection.audit_shortcuts : Names the likely shortcuts.
     skood.model_selection.compare : Compares estimators on rows that chose nothing.
 
     Examples
@@ -180,7 +181,8 @@ class RobustClassifier(Shell):
             search passes it on only after `sklearn.set_config(enable_metadata_routing=True)`.
         nuisance : array-like of shape (n,) or (n, n_columns), default=None
             What the model should not lean on, such as the scanner. Missing values are inferred from
-            the rows that have one, of which about 200 are enough.
+            the rows that have one, of which about 200 are enough. It may also be a suspect from
+            :func:`~skood.inspection.audit_shortcuts`, or a list of them.
         sample_weight : array-like of shape (n,), default=None
             The rows' weights. A row of weight 0 is left out.
         split_groups : array-like of shape (n,), default=None
@@ -245,10 +247,13 @@ class RobustClassifier(Shell):
             problem = without_rare_group_names(problem).with_class_weight("auto")
             problem = self._prepared(problem, settings)
             proposals = self._proposals(problem)
-            models = main_models(problem, params | self._skorch_params, self._named_words)
+            self._note_suspects(problem)
+            models = main_models(problem, params | self._skorch_params, self._named_words(problem))
             selection = select(problem, models, proposals, self.n_jobs, self.verbose)
             self._warn(*selection.doubts)
             self.report_, best = selection.report, self._trained(selection, X)
+            if proposals[0].is_a_guess:
+                self.report_ = with_suspects(self.report_, selection, seed)
         if self.module is None and best.freeze_backbone:
             backbone = settings.module or DEFAULT_ENCODER
             self.report_.notes.append(f"The {self.report_.model} reads the features of {backbone}.")
@@ -307,9 +312,9 @@ class RobustClassifier(Shell):
         given = self.biased_transform
         return list(given) if isinstance(given, list | tuple) else [given] * (given is not None)
 
-    @property
-    def _named_words(self) -> list[str]:
+    def _named_words(self, problem: Problem) -> list[str]:
         lists = [each.words for each in self._transforms if isinstance(each, KeepWords)]
+        lists += [problem.data.nuisance.words] if problem.data.nuisance else []
         return sorted({str(word) for words in lists for word in words})
 
     def _check_params(self) -> None:

@@ -1,6 +1,5 @@
 """The models `RobustClassifier` trains: a backbone for photos, and several for text and tables."""
 
-import math
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -21,12 +20,9 @@ from skood._utils.sklearn_private import is_unknown_frame
 from skood.modules import BagOfWords
 from skood.modules._building import gets_table_network
 from skood.modules._loading.models import FETCHING_PARAMS, tokenizer_for_bag
+from skood.modules._photos import PHOTO_BACKBONE, is_photo, size_in_patches
 
-# docs/results.md has the measurements behind this choice.
-PHOTO_BACKBONE = "facebook/dinov2-small"
-_PATCH, _FULL_SIDE = 14, 224
-# A pretrained network makes little of smaller images, such as digits.
-_MIN_SIDE_OF_PHOTO = 48
+_FULL_SIDE = 224
 
 # Boosting is slow on wide tables, and gains nothing on embeddings or on a few rows.
 _MAX_COLUMNS_TO_BOOST, _MIN_ROWS_TO_BOOST = 100, 1000
@@ -41,13 +37,9 @@ def network_params(
     if estimator is not None and module is None and reads_strings_itself(estimator):
         return params | {"freeze_backbone": freeze_backbone != "auto" and bool(freeze_backbone)}
     is_forced = freeze_backbone != "auto" and bool(freeze_backbone)
-    if module is None and isinstance(found, ImageFormat):
-        channels, *sides = rows.shape
-        is_photo = channels in (1, 3) and min(sides) >= _MIN_SIDE_OF_PHOTO
-        if is_forced or (is_photo and found.pixels != "other"):
-            shrink = min(1, _FULL_SIDE / math.sqrt(math.prod(sides)))
-            size = tuple(_PATCH * math.ceil(round(shrink * side) / _PATCH) for side in sides)
-            params = {"module": PHOTO_BACKBONE, "image_size": size}
+    if module is None and isinstance(found, ImageFormat) and (is_forced or is_photo(rows, found)):
+        size = size_in_patches(rows.shape[1:], 0, _FULL_SIDE)
+        params = {"module": PHOTO_BACKBONE, "image_size": size}
     is_trained = isinstance(params["module"], str | PathLike | nn.Module)
     gets_encoder = isinstance(found, TextFormat) and module is not BagOfWords
     freezes = freeze_backbone == "auto" and (is_trained or gets_encoder)

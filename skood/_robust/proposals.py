@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import mutual_info_score
 
 from skood._estimators.base import BaseClassifier
 from skood._estimators.storage import without_rare_strings
@@ -16,12 +15,10 @@ from skood._fitting.bias.named import sides_of_words
 from skood._fitting.method import Action, Balance, Outcome, TrainingPlan, has_too_few_contradicting
 from skood._fitting.problem import Problem
 from skood._fitting.weights import class_corrections, equal_shares, truncate
-from skood._inputs.containers import is_frame
 from skood._inputs.data import Data
 from skood._inputs.groups import encode_groups
 from skood._inputs.nuisance import Nuisance
 from skood._inputs.tables.reading import RawTableRows
-from skood._inputs.tables.rows import TableRows
 from skood._inputs.text.rows import TextRows
 from skood._methods.blood.method import BLOOD, BLOODClassifier
 from skood._methods.erm import ERM
@@ -43,14 +40,16 @@ _LABEL_WHAT_IT_KEEPS = (
     "The shortcut's own value for each row, from your records or by eye. Pass it as nuisance=. "
     "About 200 rows are enough, drawn evenly from the classes, with the other rows missing."
 )
+_NAME_THE_SHORTCUT = (
+    "Find out what the shortcut is. An audit names suspects, with examples. Pass on those that "
+    "should not decide the label. If your records hold the shortcut, such as the scanner, pass "
+    "that column as nuisance= instead."
+)
 _CANNOT_SEARCH = "No hidden shortcut was looked for, as only the main model can read these rows."
 _MODELLING = {"half": "NURD and PoE", "offsets": "PoE", "covariates": "Covariates"}
 _MAX_COMBINATIONS, _ROWS_PER_CELL = 8, 30
 # Below this, more labels are likely to sharpen the inferred values.
 _GOOD_INFERENCE = 0.9
-# The columns of a wider table, such as an embedding, mean little to a reader.
-_MAX_COLUMNS = 100
-_MAX_NAMED, _N_BINS = 3, 10
 
 
 class Adjustment(NamedTuple):
@@ -301,8 +300,6 @@ def _from_nothing(problem: Problem) -> Proposal:
             groups = by_flag(minority, "follows the pattern", "contradicts the pattern", data)
             criterion = Criterion(list(groups), minority, True, are_inferred=True)
             finding += ", and they can be learned. The pattern may be a shortcut, or real signal."
-            if columns := _columns_behind(minority, problem):
-                finding += f" It depends most on column {' and column '.join(columns)}."
         else:
             finding += ", but they may just be hard or mislabelled. There is no sign of a shortcut."
     return Proposal(
@@ -310,7 +307,7 @@ def _from_nothing(problem: Problem) -> Proposal:
         findings=[finding],
         adjustments=[Adjustment("XRM", XRMClassifier, {}, plan)],
         criterion=criterion,
-        advice=_LABEL_SOME_ROWS,
+        advice=_NAME_THE_SHORTCUT,
         names_a_shortcut=False,
         is_a_guess=True,
     )
@@ -320,26 +317,6 @@ def _can_be_searched(problem: Problem) -> bool:
     """Only the user's own estimator can make numbers of these rows."""
     rows = problem.data.rows
     return problem.estimator is None or not isinstance(rows, TextRows | RawTableRows)
-
-
-def _columns_behind(minority: np.ndarray, problem: Problem) -> list[str]:
-    """Return the columns that say most, within the classes, about which rows are in `minority`."""
-    data, rows = problem.data, problem.data.rows.plain
-    if type(rows) is not TableRows or len(rows.shape) != 1 or rows.shape[0] > _MAX_COLUMNS:
-        return []
-    table = rows.load(data.active, problem.trainer.device).numpy(force=True)
-    y, minority = data.y[data.active], minority[data.active]
-    gains = []
-    for place, column in enumerate(table.T):
-        if place not in rows.categorical and len(np.unique(column)) > _N_BINS:
-            edges = np.nanquantile(column, np.linspace(0, 1, _N_BINS + 1))
-            column = np.digitize(column, edges)
-        cells = np.unique(column, return_inverse=True)[1] * data.n_classes + y
-        by_luck = len(np.unique(cells)) / (2 * len(cells))
-        gains.append(mutual_info_score(cells, minority) - mutual_info_score(y, minority) - by_luck)
-    names = list(rows.source.columns) if is_frame(rows.source) else range(len(gains))
-    best = np.argsort(gains)[::-1][:_MAX_NAMED]
-    return [repr(names[place]) for place in best if gains[place] > max(*gains, 0) / 2]
 
 
 def _collect(empty: list[str]) -> str | None:

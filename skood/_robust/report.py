@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
 from skood._utils.plots import as_label, draw_estimates, with_rows
-from skood._utils.reports import Block, Report, Section, Table, interval
+from skood._utils.reports import Block, Code, Report, Section, Table, interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,6 +56,8 @@ class RobustReport(Report):
         How to read the figures.
     advice : str
         What further knowledge would help most.
+    code : list of str
+        The lines of code that go with that advice, if any.
     """
 
     knowledge: list[str]
@@ -70,6 +72,7 @@ class RobustReport(Report):
     accuracy_change: tuple[float, float, float] | None = None
     unseen_group: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
+    code: list[str] = field(default_factory=list)
 
     def plot(self) -> "Figure":
         """Draw each group's held-out accuracy with its interval, before and after.
@@ -102,7 +105,7 @@ class RobustReport(Report):
             Section("What was found", self.findings),
             Section("What was tried", self._tried()),
             Section("What was chosen", self._chosen()),
-            Section("What would help most", [self.advice]),
+            Section("What would help most", [self.advice, *[Code(self.code)] * bool(self.code)]),
         ]
         return [section for section in sections if section.blocks]
 

@@ -119,6 +119,19 @@ class Gallery(Block):
 
 
 @dataclass(frozen=True)
+class InNotebook(Block):
+    """Text leaves it out, as a log is no place for a patient's words."""
+
+    block: Block
+
+    def text(self) -> str:
+        return ""
+
+    def html(self) -> str:
+        return self.block.html()
+
+
+@dataclass(frozen=True)
 class Section(Block):
     title: str
     blocks: Sequence[Block | str]

@@ -100,6 +100,19 @@ def pattern_of(phrases: tuple[str, ...]) -> str:
     )
 
 
+@lru_cache(maxsize=8)
+def eraser_of(phrases: tuple[str, ...]) -> regex.Pattern:
+    """Return an expression that matches whole phrases as a text spells them, in any case."""
+
+    def spelled(phrase: str) -> str:
+        first, last = (bool(regex.match(_IN_WORD, phrase[k], regex.VERSION1)) for k in (0, -1))
+        inner = r"\s+".join(map(regex.escape, phrase.split())).replace("'", "['\u2019]")
+        return f"(?<!{_IN_WORD})" * first + inner + f"(?!{_IN_WORD}|['\u2019]t\\b)" * last
+
+    longest_first = sorted(set(map(fold, phrases)), key=lambda each: (-len(each), each))
+    return regex.compile("|".join(map(spelled, longest_first)), regex.VERSION1 | regex.IGNORECASE)
+
+
 def words_of(text: str) -> list[str]:
     """Split on whitespace, and around each letter of a script that has no spaces.
 

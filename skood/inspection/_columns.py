@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from skood._evaluation.folds import deal
 from skood._evaluation.intervals import Estimate, contrast
 from skood._inputs.data import Data
 from skood._utils.seeding import Seed
-from skood.inspection._findings import MARGIN_OVER_CHANCE, MIN_ROWS, ColumnFinding
+from skood.inspection._findings import MARGIN_OVER_CHANCE, MIN_ROWS, UNKNOWN, ColumnFinding
 from skood.inspection._metadata import Column, Split
 
 _FOLDS = 5
 _RANGE_OF_MIN_GAP = (0.01, 0.05)
-# An interval that reaches this fall in accuracy cannot rule out heavy reliance.
-_LARGE_GAP = 0.4
+# So many of the falls that look surest get an exact interval.
+_FINALISTS = 4
 _COINCIDES = 0.99
 # With fewer rows to a value, a column is an identifier, which may well have one label throughout.
 _MIN_ROWS_A_LEVEL = 20
@@ -44,12 +45,13 @@ class Evidence:
         return replace(self, risk=self.risk / n_intervals)
 
     def pairs(self, side: np.ndarray) -> list[Pair]:
-        y, sides = self.data.y, [np.flatnonzero(side == k) for k in (0, 1)]
-        return [[rows[y[rows] == label] for rows in sides] for label in range(self.data.n_classes)]
+        y, n = self.data.y, self.data.n_classes
+        cells = positions_by(np.where(side < 0, 2 * n, 2 * y + side), 2 * n + 1)
+        return [cells[2 * label : 2 * label + 2] for label in range(n)]
 
     def balanced_accuracy(self, hits: np.ndarray, inflation: float = 1) -> Estimate:
         n, clusters = self.data.n_classes, self.data.split_groups
-        classes = [np.flatnonzero(self.data.y == label) for label in range(n)]
+        classes = positions_by(self.data.y, n)
         return contrast(hits, classes, [1 / n] * n, clusters, 1 - self.risk, inflation)
 
     def accuracy(self, rows: np.ndarray) -> float:
@@ -64,8 +66,15 @@ class Evidence:
         """Estimate the mean fall in the model's accuracy from a pair's first side to its second."""
         assert self.right is not None
         cells = [rows for pair in pairs for rows in pair]
+        if not cells or not min(map(len, cells)):
+            return UNKNOWN
         factors = np.tile([1, -1], len(pairs)) / len(pairs)
         return contrast(self.right, cells, factors, self.data.split_groups, 1 - self.risk)
+
+    def min_gap_from(self, accuracy: Any) -> Any:
+        """Where errors are rare, it is enough that they double."""
+        usual = np.clip(np.nan_to_num(1 - accuracy, nan=1), *_RANGE_OF_MIN_GAP)
+        return usual if self.min_gap is None else self.min_gap
 
 
 class Fall(NamedTuple):
@@ -75,6 +84,11 @@ class Fall(NamedTuple):
     label: int
     gap: Estimate
     min_gap: float
+
+
+def positions_by(codes: np.ndarray, n_codes: int) -> list[np.ndarray]:
+    ends = np.bincount(codes, minlength=n_codes).cumsum()
+    return np.split(np.argsort(codes, kind="stable"), ends[:-1])
 
 
 def examine_columns(
@@ -88,10 +102,6 @@ def examine_columns(
         found = [_examine(column, share, rows, seed) for rows in subsets]
         findings[name], sides[name] = max(found, key=lambda each: _strength(each[0]))
     return dict(sorted(findings.items(), key=lambda item: _strength(item[1]), reverse=True)), sides
-
-
-def may_be_large(gap: Estimate) -> bool:
-    return max(gap.high, -gap.low) > _LARGE_GAP
 
 
 def _strength(finding: ColumnFinding) -> tuple:
@@ -118,26 +128,19 @@ def _examine(
         n_rows=len(rows),
         _coincides=_sets_a_class_apart(column, pooled, y),
     )
-    if not (splits := list(column.splits(pooled, y))):
+    splits, n_untried = column.splits(pooled, y, right)
+    if not splits:
         finding._is_examined = finding._coincides
         return finding, sides
 
     split = max(splits, key=lambda each: np.ptp(_shares_on_second_side(each, y)))
     if right is not None:
-        # A common class may show that there is no fall in it, while a rare one shows nothing.
-        finding._may_hide_reliance = any(
-            not min(map(len, pair)) or may_be_large(evidence.gap(pair))
-            for pair in evidence.pairs(split.side)
-        )
-        if fall := _surest_fall(splits, evidence):
-            split, label, finding.gap, finding._min_gap = fall
-            classes, pairs = data.classes.tolist(), evidence.pairs(split.side)
-            finding.is_relied_on, finding._label = fall.gap.low > fall.min_gap, classes[label]
-            finding.accuracy_by_class = evidence.accuracy_by_class(pairs)
-            finding._counts = {k: tuple(map(len, p)) for k, p in zip(classes, pairs, strict=True)}
+        split = _judge(finding, split, _surest_fall(splits, n_untried, evidence), evidence)
     # A few common values do not speak for all the rest.
     is_mostly_rare = np.mean(pooled > column.levels.max()) > 0.5
     finding._is_examined = bool(finding.is_available or finding.is_relied_on or not is_mostly_rare)
+    if is_mostly_rare:
+        finding._is_clear, finding.rows_needed = False, None
     finding.sides, finding._code, sides[rows] = split.names, column.as_nuisance(split), split.side
     if finding.is_available:
         shares = _shares_on_second_side(split, y)
@@ -170,25 +173,68 @@ def _guess_out_of_fold(levels: np.ndarray, data: Data, rng: np.random.Generator)
     return shares.argmax(axis=2)[folds, levels]
 
 
-def _surest_fall(splits: list[Split], evidence: Evidence) -> Fall | None:
-    """Try each split in each class, and allow for the number of those trials."""
+def _judge(finding: ColumnFinding, main: Split, fall: Fall | None, evidence: Evidence) -> Split:
+    """Give the verdict, and return the split that shows it. `main` is most tied to the label."""
+    classes, pairs = evidence.data.classes.tolist(), evidence.pairs(main.side)
+    # A common class may show that there is no fall in it, while a rare one shows nothing.
     trials = [
-        (split, label)
-        for split in splits
-        for label, pair in enumerate(evidence.pairs(split.side))
-        if min(map(len, pair)) > 1
+        (
+            evidence.gap(pair),
+            evidence.min_gap_from(np.fmax.reduce(list(map(evidence.accuracy, pair)))),
+        )
+        for pair in pairs
     ]
-    falls = (_fall(split, label, evidence.shared_by(len(trials))) for split, label in trials)
-    return max(falls, key=lambda fall: (fall.gap.low > fall.min_gap, fall.gap.low), default=None)
+    if fall is None:
+        finding.settle(trials, len(evidence.data), can_rely=False)
+        return main
+    split, label, finding.gap, finding._min_gap = fall
+    is_relied_on = fall.gap.low > fall.min_gap
+    if finding.is_available and not is_relied_on:
+        # A shortcut harms every class on its unusual side, which together may show what none does.
+        shares = _shares_on_second_side(main, evidence.data.y)
+        usual_first = [
+            p[::-1] if s > shares.mean() else p for p, s in zip(pairs, shares, strict=True)
+        ]
+        gap = evidence.shared_by(2).gap(*(p for p in usual_first if min(map(len, p)) >= MIN_ROWS))
+        least = evidence.min_gap_from(0)
+        if is_relied_on := max(gap.low, -gap.high) > least:
+            split, finding.gap, finding._min_gap, finding._is_over_classes = main, gap, least, True
+    if is_relied_on or fall.gap.low > 0:
+        trials.append((finding.gap, finding._min_gap))
+    finding.settle(trials, len(evidence.data), can_rely=is_relied_on)
+    pairs, finding._label = evidence.pairs(split.side), classes[label]
+    finding.accuracy_by_class = evidence.accuracy_by_class(pairs)
+    finding._counts = {k: tuple(map(len, p)) for k, p in zip(classes, pairs, strict=True)}
+    return split
+
+
+def _surest_fall(splits: list[Split], n_untried: int, evidence: Evidence) -> Fall | None:
+    """Try each split in each class, and allow for the number of those trials."""
+    y, n_classes = evidence.data.y, evidence.data.n_classes
+    cells = [3 * y + split.side % 3 for split in splits]
+    counts, rights = (
+        np.reshape([np.bincount(each, w, 3 * n_classes) for each in cells], (-1, 3))[:, :2]
+        for w in (None, evidence.right)
+    )
+    if not len(trials := np.flatnonzero(counts.min(axis=1) > 1)):
+        return None
+    evidence = evidence.shared_by(len(trials) + n_untried * n_classes)
+    # Agresti and Coull's approximation picks the finalists.
+    z = -ndtri(evidence.risk / 2)
+    sizes = counts[trials] + z**2
+    shares, plain = (rights[trials] + z**2 / 2) / sizes, rights[trials] / counts[trials]
+    low = np.ptp(plain, axis=1) - z * np.sqrt((shares * (1 - shares) / sizes).sum(axis=1))
+    orders = np.argsort([-low, evidence.min_gap_from(plain.max(axis=1)) - low], kind="stable")
+    finalists = (divmod(each, n_classes) for each in np.unique(trials[orders[:, :_FINALISTS]]))
+    falls = (_fall(splits[place], int(label), evidence) for place, label in finalists)
+    return max(falls, key=lambda fall: (fall.gap.low > fall.min_gap, fall.gap.low))
 
 
 def _fall(split: Split, label: int, evidence: Evidence) -> Fall:
     first, second = (np.flatnonzero((evidence.data.y == label) & (split.side == k)) for k in (0, 1))
     if evidence.accuracy(first) < evidence.accuracy(second):
         split, first, second = split.turned(), second, first
-    # Where errors are rare, it is enough that they double.
-    usual = float(np.clip(1 - evidence.accuracy(first), *_RANGE_OF_MIN_GAP))
-    min_gap = usual if evidence.min_gap is None else evidence.min_gap
+    min_gap = float(evidence.min_gap_from(evidence.accuracy(first)))
     return Fall(split, label, evidence.gap((first, second)), min_gap)
 
 
@@ -200,16 +246,21 @@ def _sets_a_class_apart(column: Column, levels: np.ndarray, y: np.ndarray) -> bo
     """Tell whether the column gives next to every row of some class, and next to no other row."""
     levels = np.unique(levels, return_inverse=True)[1]
     is_identifier = len(y) < _MIN_ROWS_A_LEVEL * (levels.max() + 1)
-    for inside in np.eye(y.max() + 1, dtype=bool)[y].T:
-        guesses = []
+    sizes, numbers = np.bincount(levels), column.numbers
+    ranked = None if numbers is None else np.sort(numbers[~np.isnan(numbers)])
+    for rows in positions_by(y, y.max() + 1):
+        n_others, guesses = len(y) - len(rows), []  # Each guess's rows in the class, and in all.
         if not is_identifier:
-            own, others = (np.bincount(levels, rows) / rows.sum() for rows in (inside, ~inside))
-            guesses.append((own > others)[levels])
-        if column.numbers is not None and np.isfinite(values := column.numbers[inside]).any():
-            guesses += [column.numbers >= np.nanmin(values), column.numbers <= np.nanmax(values)]
-        for guess in guesses:
+            present, own = np.unique(levels[rows], return_counts=True)
+            is_guessed = own * n_others > (sizes[present] - own) * len(rows)
+            guesses.append((own[is_guessed].sum(), sizes[present[is_guessed]].sum()))
+        if numbers is not None and ranked is not None and np.isfinite(numbers[rows]).any():
+            own = numbers[rows][~np.isnan(numbers[rows])]
+            guesses.append((len(own), len(ranked) - ranked.searchsorted(own.min())))
+            guesses.append((len(own), ranked.searchsorted(own.max(), side="right")))
+        for hits, total in guesses:
             # A tiny class may lie within a hundredth of the rows by luck.
-            is_exact = min(guess[inside].mean(), 1 - guess[~inside].mean()) >= _COINCIDES
-            if is_exact and inside[guess].sum() >= max(MIN_ROWS, guess.sum() / 2):
+            is_exact = min(hits / len(rows), 1 - (total - hits) / n_others) >= _COINCIDES
+            if is_exact and hits >= max(MIN_ROWS, total / 2):
                 return True
     return False

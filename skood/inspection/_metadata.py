@@ -13,17 +13,24 @@ _BINS = 10
 # Values with fewer rows are examined together.
 _RARE = 10
 OTHER_VALUES = "anything else"
+# Of more values or classes than this, only the most unusual ones give a split.
+_MAX_SPLITS = 12
 _VALUES_NAMED, _CHARACTERS_OF_VALUE = 3, 30
 
 
 class Split(NamedTuple):
-    """Each row's side, which is 0, 1, or -1 for neither, and the two sides in words."""
+    """Each row's side, which is 0, 1, or -1 for neither, and the two sides in words.
+
+    It was chosen by the labels with so many degrees of `freedom`.
+    """
 
     side: np.ndarray
     names: tuple[str, str]
+    freedom: int = 1
 
     def turned(self) -> "Split":
-        return Split(np.where(self.side < 0, -1, 1 - self.side), self.names[::-1])
+        side = np.where(self.side < 0, -1, 1 - self.side)
+        return self._replace(side=side, names=self.names[::-1])
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Column:
         # Whole numbers that recur may be ids, such as hospitals', whose order means nothing.
         are_whole = kind == "numbers" and (numbers[known] == numbers[known].round()).all()
         if is_binned := not are_whole or np.median(np.bincount(codes)[codes[known]]) < _RARE:
-            codes[known] = 1 + _tenths(numbers[known]).searchsorted(numbers[known])
+            codes[known] = 1 + _bins(numbers[known])
         return cls(code, given, codes, numbers, is_binned)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
@@ -70,31 +77,53 @@ class Column:
             is_rare |= np.bincount(np.unique(np.c_[self.levels, clusters], axis=0)[:, 0]) < 2
         return np.where(is_rare[self.levels], len(counts), self.levels)
 
-    def splits(self, pooled: np.ndarray, y: np.ndarray) -> Iterator[Split]:
-        """Yield the splits to try. They depend on the labels, but never on a model's errors."""
+    def splits(
+        self, pooled: np.ndarray, y: np.ndarray, right: np.ndarray | None = None
+    ) -> tuple[list[Split], int]:
+        """Return the splits to try, and the number of others that they were picked from.
+
+        Whether the model is `right` only picks among many single values.
+        """
         levels, first = np.unique(pooled, return_index=True)
         if len(levels) < 2:
-            return
-        names = {level: self._name(level, row) for level, row in zip(levels, first, strict=True)}
+            return [], 0
+
+        def name(level: Any) -> str:
+            return self._name(level, first[levels.searchsorted(level)])
+
         if len(levels) == 2:
-            low, high = sorted(levels, key=names.__getitem__)
-            yield Split((pooled == high).astype(np.int8), (names[low], names[high]))
-            return
-        for level in levels[levels == 0] if self.is_binned else levels:
-            yield Split((pooled == level).astype(np.int8), (OTHER_VALUES, names[level]))
-        if self.numbers is not None:
-            for edge in np.unique(_tenths(self.numbers[self.levels > 0])):
-                shown = _show(self.values[np.argmax(self.numbers == edge)])
-                side = np.where(self.levels > 0, self.numbers > edge, -1)
-                yield Split(side, (f"up to {shown}", f"above {shown}"))
-        sizes = np.bincount(pooled)
-        for label in range(1, 2) if y.max() == 1 else range(y.max() + 1):
-            is_usual = np.bincount(pooled, y == label) > sizes * np.mean(y == label)
+            low, high = sorted(levels, key=name)
+            return [Split((pooled == high).astype(np.int8), (name(low), name(high)))], 0
+        singles = tried = levels[levels == 0] if self.is_binned else levels
+        if len(singles) > 2 * _MAX_SPLITS:
+            tried = _most_unusual(pooled, y, right)
+        found = [Split((pooled == k).astype(np.int8), (OTHER_VALUES, name(k))) for k in tried]
+        found += self._cuts()
+        sizes, totals = np.bincount(pooled), np.bincount(y)
+        for label in [1] if len(totals) == 2 else np.argsort(-totals, kind="stable")[:_MAX_SPLITS]:
+            is_usual = np.bincount(pooled, y == label) > sizes * totals[label] / len(y)
             if 1 < is_usual.sum() < len(levels) - 1:
                 largest = sorted(np.flatnonzero(is_usual), key=lambda level: -sizes[level])
-                named = "one of " + ", ".join(names[level] for level in largest[:_VALUES_NAMED])
+                named = "one of " + ", ".join(map(name, largest[:_VALUES_NAMED]))
                 more = f" and {n} more" if (n := len(largest[_VALUES_NAMED:])) else ""
-                yield Split(is_usual[pooled].astype(np.int8), (OTHER_VALUES, named + more))
+                names = OTHER_VALUES, named + more
+                found.append(Split(is_usual[pooled].astype(np.int8), names, len(levels) - 1))
+        return found, len(singles) - len(tried)
+
+    def _cuts(self) -> Iterator[Split]:
+        """Cut above each tenth, and below one that many rows share."""
+        if self.numbers is None:
+            return
+        is_known = self.levels > 0
+        for edge in np.unique(_tenths(self.numbers[is_known])):
+            is_edge = self.numbers == edge
+            shown = _show(self.values[is_edge.argmax()])
+            cuts = [(self.numbers > edge, f"up to {shown}", f"above {shown}")]
+            if _is_common(is_edge.sum(), is_known.sum()):
+                cuts.append((self.numbers >= edge, f"below {shown}", f"at least {shown}"))
+            for is_high, low, high in cuts:
+                if np.ptp(is_high[is_known].astype(int)):
+                    yield Split(np.where(is_known, is_high, -1), (low, high))
 
     def as_nuisance(self, split: Split) -> str:
         """Return code for what `split` is about, in a form that `nuisance=` learns from."""
@@ -136,12 +165,16 @@ def read_metadata(metadata: Any, n_rows: int) -> dict[str, Column]:
             )
         if name in read:
             raise ValueError(f"metadata has two columns named {name!r}. Rename one.")
-        if isinstance(column, np.ndarray) and column.dtype.kind in "mM":
-            # Python has no nanoseconds, for which numpy would give a bare count.
-            column = column.astype(f"{column.dtype.kind}8[us]")
-        values = column.tolist() if hasattr(column, "tolist") else list(column)
-        read[name] = Column.read(values, expression, has_categorical_column(column))
+        read[name] = read_column(column, expression)
     return read
+
+
+def read_column(column: Any, code: str) -> Column:
+    if isinstance(column, np.ndarray) and column.dtype.kind in "mM":
+        # Python has no nanoseconds, for which numpy would give a bare count.
+        column = column.astype(f"{column.dtype.kind}8[us]")
+    values = column.tolist() if hasattr(column, "tolist") else list(column)
+    return Column.read(values, code, has_categorical_column(column))
 
 
 def _levels(values: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -154,6 +187,31 @@ def _levels(values: np.ndarray, known: np.ndarray) -> np.ndarray:
 
 def _tenths(numbers: np.ndarray) -> np.ndarray:
     return np.quantile(numbers, np.arange(1, _BINS) / _BINS, method="lower")
+
+
+def _is_common(count: Any, n_rows: int) -> Any:
+    return count >= max(_RARE, n_rows / (2 * _BINS))
+
+
+def _bins(numbers: np.ndarray) -> np.ndarray:
+    """Number the tenths. A value that many rows share has a bin to itself."""
+    edges = np.unique(_tenths(numbers))
+    common = edges[_is_common((numbers[:, None] == edges).sum(axis=0), len(numbers))]
+    return edges.searchsorted(numbers) + common.searchsorted(numbers, side="right")
+
+
+def _most_unusual(levels: np.ndarray, y: np.ndarray, right: np.ndarray | None) -> np.ndarray:
+    """Return the levels that have most rows, or errors, beyond what is usual in some class."""
+    totals = np.bincount(y)
+    cells, cell, counts = np.unique(
+        levels * len(totals) + y, return_inverse=True, return_counts=True
+    )
+    level, label = np.divmod(cells, len(totals))
+    pairs = [(counts, np.bincount(levels)[level] * totals[label] / len(y))]
+    if right is not None:
+        pairs.append((np.bincount(cell, ~right), counts * (np.bincount(y, ~right) / totals)[label]))
+    orders = (np.argsort(-abs(np.sqrt(seen + 1) - np.sqrt(usual + 1))) for seen, usual in pairs)
+    return np.unique([list(dict.fromkeys(level[order].tolist()))[:_MAX_SPLITS] for order in orders])
 
 
 def _show(value: Any) -> str:

@@ -12,7 +12,7 @@ from skood._inputs.images.rows import ImageRows
 from skood._utils.device import CPU
 from skood._utils.plots import as_label, draw_estimates, pyplot, with_rows
 from skood._utils.reports import Gallery
-from skood.inspection._findings import MARGIN_OVER_CHANCE, Finding, Findings
+from skood.inspection._findings import MARGIN_OVER_CHANCE, Finding, Findings, Suspect
 from skood.inspection._wording import columns_to_show
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _THRESHOLD: dict[str, Any] = {
     "linestyle": ":",
     "label": "threshold for the whole interval",
 }
-_MAX_CLASSES, _PICTURES_A_SIDE, _PIXELS = 8, 4, 128
+_MAX_CLASSES, _MAX_SUSPECTS, _PICTURES_A_SIDE, _PIXELS = 8, 6, 4, 128
 _HEADER = ("class", "typical", "contradicting")
 # Below this share of the original's range, what a filter leaves is rounding error.
 _FAINTEST = 1e-4
@@ -36,23 +36,33 @@ _FAINTEST = 1e-4
 
 def plot_audit(audit: Findings) -> "Figure":
     """Draw each interval beside the threshold that it must clear."""
-    columns, pictures = columns_to_show(audit), audit._pictures
-    names = [*(f"column {name!r}" for name in columns), *audit.views]
-    if not names:
-        raise ValueError("There is nothing to plot, as no column could be examined.")
-    has_model = audit.is_relied_on is not None
+    # Each finding, with the accuracy that it must exceed. A suspect's is for one class of two.
+    rows: list[tuple[str, Finding, float]] = [
+        *(
+            (f"column {n!r}", c, audit.chance + MARGIN_OVER_CHANCE)
+            for n, c in columns_to_show(audit).items()
+        ),
+        *((name, view, audit.chance) for name, view in audit.views.items()),
+        *((each.name, each, 0.5) for each in audit.suspects if each._is_in_verdict),
+    ]
+    if not rows:
+        raise ValueError(
+            "There is nothing to plot, as no column could be examined and no suspect was found."
+        )
+    names, has_model = [name for name, *_ in rows], audit.is_relied_on is not None
+    pictures = audit._pictures or (
+        audit._examples if isinstance(audit._examples, Gallery) else None
+    )
     inches = [1.6 + 0.45 * len(names), *([0.7 + 1.25 * len(pictures.rows)] if pictures else [])]
     width = 10 if has_model or pictures else 6.5
     figure = pyplot().figure(figsize=(width, sum(inches)), layout="constrained")
     top, *bottom = figure.subfigures(len(inches), height_ratios=inches, squeeze=False)[:, 0]
     (axes,) = top.subplots(1, 1 + has_model, sharey=True, squeeze=False)
 
-    findings = [*columns.values(), *audit.views.values()]
-    for row in np.roll(range(len(findings)), -len(columns)):
-        finding, min_gap = findings[row], findings[row]._min_gap
-        least = audit.chance + MARGIN_OVER_CHANCE * (row < len(columns))
+    for row, (_, finding, least) in enumerate(rows):
         _draw(axes[0], row, finding.accuracy, least, finding.is_available)
         if has_model and finding.gap:
+            min_gap = finding._min_gap
             threshold = None if min_gap is None else math.copysign(min_gap, finding.gap.value)
             _draw(axes[1], row, finding.gap, threshold, finding.is_relied_on)
         elif has_model:
@@ -64,7 +74,7 @@ def plot_audit(audit: Findings) -> "Figure":
     with_rows(axes[0], [as_label(name, width=32) for name in names])
     for ax in axes[1:]:
         ax.axvline(0, color="0.85", linewidth=1, zorder=0)
-        ax.set(title="Do the model's errors follow it?", xlabel=f"fall in accuracy, {level}")
+        ax.set(title="Does it move the model?", xlabel=f"change in the predictions, {level}")
         ax.set_xlim(min(ax.get_xlim()[0], -0.05), 1.02)
     handles = [pyplot().Line2D([], [], **style) for style in (*_STYLES.values(), _THRESHOLD)]
     top.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False)
@@ -94,7 +104,7 @@ def _draw_pictures(figure: "SubFigure", pictures: Gallery) -> None:
                 ax.set_xlabel(caption, size="x-small", labelpad=1)
             if not sides[side]:
                 cells[0].text(0.5, 0.5, "none", ha="center", va="center", color="0.4")
-            cells[0].set_ylabel(as_label(f"class {label}", width=18), size="small")
+            cells[0].set_ylabel(as_label(label, width=18), size="small")
 
 
 def choose_pictures(name: str, finding: Finding, images: ImageRows, data: Data) -> Gallery:
@@ -103,10 +113,29 @@ def choose_pictures(name: str, finding: Finding, images: ImageRows, data: Data) 
     contradicted = np.bincount(data.y[sides[1]], minlength=data.n_classes)
     labels = np.sort(np.argsort(-contradicted, kind="stable")[:_MAX_CLASSES])
     chosen = {
-        str(data.classes[label]): [r[data.y[r] == label][:_PICTURES_A_SIDE] for r in sides]
+        f"class {data.classes[label]}": [r[data.y[r] == label][:_PICTURES_A_SIDE] for r in sides]
         for label in labels
     }
-    rows = np.concatenate([each for pair in chosen.values() for each in pair])
+    return Gallery(f"Rows that follow and contradict {name}", _HEADER, _read(chosen, images))
+
+
+def pictures_of_suspects(suspects: list[Suspect], images: ImageRows, data: Data) -> Gallery:
+    """Return the clearest images that have each suspect, and that lack it."""
+    chosen = {}
+    for number, suspect in enumerate(suspects[:_MAX_SUSPECTS], start=1):
+        is_own = data.y == data.classes.tolist().index(suspect.points_to)
+        typical, others = suspect.typical_rows, suspect.contradicting_rows
+        # Where both sides can be of one class, they differ in the suspect alone.
+        having = np.concatenate([typical[is_own[typical]], others[~is_own[others]]])
+        lacking = np.concatenate([others[is_own[others]], typical[~is_own[typical]]])
+        chosen[f"{number}. {suspect._subject}"] = [r[:_PICTURES_A_SIDE] for r in (having, lacking)]
+    return Gallery("The suspects in pictures", ("suspect", "yes", "no"), _read(chosen, images))
+
+
+def _read(
+    chosen: dict[str, list[np.ndarray]], images: ImageRows
+) -> dict[str, list[dict[str, Image.Image]]]:
+    rows = np.unique(np.concatenate([each for pair in chosen.values() for each in pair]))
     # Every so many pixels of a large scan are enough.
     step = max(1, max(images.shape[1:]) // (4 * _PIXELS))
     read = (images.read(np.array([row]), CPU)[0, :, ::step, ::step] for row in rows)
@@ -114,11 +143,10 @@ def choose_pictures(name: str, finding: Finding, images: ImageRows, data: Data) 
     # All share one scale of brightness, which may be the shortcut.
     shown = to_screen(joined := np.concatenate(pixels), joined)
     by_row = dict(zip(rows.tolist(), np.split(shown, len(rows)), strict=True))
-    by_class = {
+    return {
         label: [{f"row {row}": _shrunk(by_row[row]) for row in each.tolist()} for each in pair]
         for label, pair in chosen.items()
     }
-    return Gallery(f"Rows that follow and contradict {name}", _HEADER, by_class)
 
 
 def to_screen(image: np.ndarray, original: np.ndarray, *, is_signed: bool = False) -> np.ndarray:

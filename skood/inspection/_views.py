@@ -7,52 +7,30 @@ from typing import Any
 import numpy as np
 
 from skood._fitting.bias.calibration import Bias
-from skood._inputs.images.rows import ImageRows
-from skood._inputs.rows import PlainRows
-from skood._inputs.text.rows import TextRows
-from skood.corruptions import NGramRandomization, PatchRandomization, PremiseMask, ROIMask
-from skood.inspection._columns import Evidence, may_be_large
-from skood.inspection._findings import MIN_ROWS, Finding
+from skood.inspection._columns import Evidence
+from skood.inspection._findings import MIN_ROWS, UNKNOWN, Finding
 from skood.inspection._metadata import Column
 from skood.metrics._biased_models import name_transforms
 
-# The paper's largest mask, which leaves a frame a sixteenth of the side wide.
-_WIDE_MASK = 0.875
 # A smaller fall is usual where a corruption keeps some real signal.
 _MIN_GAP = 0.15
 
 
-def default_transforms(rows: PlainRows | None) -> list:
-    if isinstance(rows, ImageRows):
-        return [PatchRandomization(), ROIMask()]
-    if isinstance(rows, TextRows):
-        return [NGramRandomization(), *([PremiseMask()] if rows.shape == (2,) else [])]
-    return []
-
-
 def examine_views(
     given: Any,
-    are_defaults: bool,
     fit: Callable[[dict[str, Any]], dict[str, Bias]],
     columns: dict[str, Column],
     evidence: Evidence,
-) -> tuple[dict[str, Finding], PlainRows]:
-    """Return the finding for each of the `given` corruptions, and the rows as they were read."""
+) -> dict[str, Finding]:
+    """Return the finding for each of the `given` corruptions."""
     min_gap = _MIN_GAP if evidence.min_gap is None else evidence.min_gap
     biases = fit(transforms := name_transforms(given))
     data = next(iter(biases.values())).data
-    evidence, chance = replace(evidence, data=data).shared_by(len(biases)), 1 / data.n_classes
+    evidence = replace(evidence, data=data).shared_by(len(biases))
     views = {name: _examine(bias, columns, evidence, min_gap) for name, bias in biases.items()}
     for place, (name, view) in enumerate(views.items()):
         view._code = _as_code(transforms[name], place, given)
-        # Nobody has said that the subject lies within the default mask, and often it does not.
-        if are_defaults and view.is_relied_on and isinstance(transforms[name], ROIMask):
-            wide = _examine(fit({name: ROIMask(_WIDE_MASK)})[name], columns, evidence, min_gap)
-            # A few rows with a stroke in the frame give a large fall, but a view near chance.
-            skill = (wide.accuracy.value - chance) / (1 - chance)
-            view._fades = wide.gap is None or skill * abs(wide.gap.value) <= min_gap
-            view.is_relied_on, view._may_hide_reliance = not view._fades, False
-    return views, data.rows.plain
+    return views
 
 
 def _as_code(transform: Any, place: int, given: Any) -> str:
@@ -89,12 +67,11 @@ def _examine(bias: Bias, columns: dict[str, Column], evidence: Evidence, min_gap
     if not finding.is_available:
         return finding
     pairs = evidence.pairs(errors)
-    finding.accuracy_by_class, finding._may_hide_reliance = evidence.accuracy_by_class(pairs), True
+    finding.accuracy_by_class = evidence.accuracy_by_class(pairs)
     if pairs := [pair for pair in pairs if min(map(len, pair)) >= MIN_ROWS]:
         finding.gap = evidence.gap(*pairs)
-        # On rows where the shortcut is reversed, a model that leans on it fails where it holds.
-        finding.is_relied_on = finding.gap.low > min_gap or finding.gap.high < -min_gap
-        finding._may_hide_reliance = may_be_large(finding.gap)
+    # On rows where the shortcut is reversed, a model that leans on it fails where it holds.
+    finding.settle([(finding.gap or UNKNOWN, min_gap)], len(data))
     return finding
 
 

@@ -4,23 +4,37 @@ from collections.abc import Iterator, Mapping
 
 from skood._evaluation.copies import NOTE_ON_COPIES
 from skood._evaluation.intervals import Estimate
-from skood._utils.reports import Block, Code, Paragraph, Table, interval, listed, number
-from skood.inspection._findings import ColumnFinding, Finding, Findings
+from skood._utils.reports import (
+    Block,
+    Code,
+    InNotebook,
+    Paragraph,
+    Section,
+    Table,
+    interval,
+    listed,
+    number,
+)
+from skood.inspection._advice import next_step, verdict_in_words
+from skood.inspection._findings import (
+    EITHER_WAY,
+    UNKNOWN,
+    ColumnFinding,
+    Finding,
+    Findings,
+    Suspect,
+)
 from skood.inspection._metadata import OTHER_VALUES
 
 # A column that explains less than this share of a view is not named as tracking it.
 _TRACKS = 0.1
 _ROWS_SHOWN, _COLUMNS_SHOWN, _COLUMNS_DESCRIBED, _WORDS_SHOWN = 5, 8, 3, 15
-# An interval that reaches this far above chance cannot rule out a strong shortcut.
-_LARGE_LEAD = 0.2
-_NAMED = 3
-_THEN = "fit this on your training rows:"
-
-Step = tuple[str, list[str]]
+_SUSPECTS_DESCRIBED, _NAMED = 6, 3
 
 
 def sections(audit: Findings) -> Iterator[Block | str]:
     """Yield what an audit shows. The columns lead, as they are evidence about a named thing."""
+    yield Paragraph(verdict_in_words(audit), is_strong=True)
     yield from audit._notes
     if audit.confounded:
         names = listed(list(map(repr, audit.confounded)))
@@ -33,13 +47,17 @@ def sections(audit: Findings) -> Iterator[Block | str]:
         yield from _of_columns(audit)
     if audit.views:
         yield from _of_views(audit)
+    if audit.suspects:
+        yield from _of_suspects(audit)
     if audit._has_copies:
         yield NOTE_ON_COPIES
-    if audit.words:
+    if audit.words and (audit._words_follow is not None or not audit.suspects):
         yield _of_words(audit)
     if audit._pictures:
         yield audit._pictures
-    advice, code = _next_step(audit)
+    if audit._examples:
+        yield InNotebook(audit._examples)
+    advice, code = next_step(audit)
     yield Paragraph(advice, is_strong=True)
     if code:
         yield Code(code)
@@ -53,8 +71,72 @@ def columns_to_show(audit: Findings) -> dict[str, ColumnFinding]:
     return dict(list(columns.items())[:_COLUMNS_SHOWN])
 
 
+def _of_suspects(audit: Findings) -> Iterator[Block | str]:
+    """Where the verdict is about something else, the suspects take one paragraph."""
+    numbered = list(enumerate(audit.suspects, start=1))
+    leading = [(k, each) for k, each in numbered if each._is_in_verdict]
+    leading = [(k, each) for k, each in leading if k <= _SUSPECTS_DESCRIBED or each._is_named]
+    for place, suspect in leading:
+        title = f"{place}. {_title(suspect)}"
+        yield Section(title, [" ".join(_describe_suspect(suspect))])
+    if rest := [f"{k}. {_title(each)}" for k, each in numbered if (k, each) not in leading]:
+        yield f"{'Also in' if leading else 'In'} audit.suspects: {'; '.join(rest)}."
+    if any(each.kind == "concept" for each in audit.suspects):
+        yield (
+            "Concepts are model-labelled: a zero-shot model judged a sample of the images, and may "
+            "be wrong. Look at the examples."
+        )
+    if any(each.gap and not each.is_tested for _, each in leading):
+        can_be_tested = any(
+            each.kind in ("words", "column", "missing") and not each.is_tested
+            for _, each in leading
+        )
+        yield (
+            "A correlation does not show that the model reads the suspect itself, as it may read "
+            "something that goes with it."
+            + " To test that, pass the model as estimator."
+            * can_be_tested
+        )
+
+
+def _title(suspect: Suspect) -> str:
+    notes = ["model-labelled"] * (suspect.kind == "concept")
+    notes += [suspect.verdict] * (suspect.is_relied_on is not None)
+    return f"{suspect.name} ({', '.join(notes)})" if notes else suspect.name
+
+
+def _describe_suspect(suspect: Suspect) -> Iterator[str]:
+    label, (own, others) = f"class {suspect.points_to!r}", suspect.shares
+    shares = f"in {own:.0%} of the rows of {label}, and in {others:.0%} of the others"
+    link = f"Points to {label}" if suspect.is_available else "Not found to predict the label"
+    yield f"{link}: {suspect._subject} {shares}."
+    if (gap := suspect.gap) == UNKNOWN:
+        yield "Too few rows contradict it to tell whether it moves the model."
+    elif gap:
+        value, low, high = (round(100 * each) for each in gap)
+        how = (
+            "deleting, adding or swapping the words"
+            if suspect.kind == "words"
+            else "swapping values"
+        )
+        evidence = f"tested by {how}" if suspect.is_tested else "a correlation"
+        if suspect._among == EITHER_WAY:
+            yield f"It changes {value}% [{low}, {high}] of the model's predictions ({evidence})."
+        else:
+            among = f" in rows {suspect._among}" if suspect._among else ""
+            yield (
+                f"It moves the model's predictions of that class by {value:+} points "
+                f"[{low:+}, {high:+}]{among} ({evidence})."
+            )
+    if suspect.rows_needed:
+        yield f"About {suspect.rows_needed:,} rows would settle it."
+    if suspect.also:
+        yield f"It picks much the same rows as: {'; '.join(suspect.also[:_NAMED])}."
+    yield f"See rows {', '.join(map(str, suspect.examples[:_NAMED]))}."
+
+
 def _of_columns(audit: Findings) -> Iterator[Block | str]:
-    has_model = audit.is_relied_on is not None
+    has_model = any(column.is_relied_on is not None for column in audit.columns.values())
     others = {
         n: c for n, c in audit.columns.items() if c._is_examined and n not in audit.confounded
     }
@@ -141,17 +223,12 @@ def _describe_view(name: str, view: Finding, confounded: list[str]) -> Iterator[
     if view.is_relied_on:
         is_reversed = view.gap is not None and view.gap.value < 0
         yield "The model leans on it" + (", and these rows reverse it." if is_reversed else ".")
-    elif view._fades:
-        yield (
-            "The model is weaker on the rows that contradict it. But it fades under a larger mask, "
-            "so it may be the edge of the subject. If the subject lies within the mask, pass the "
-            "mask yourself."
-        )
     elif view.is_relied_on is not None:
+        is_clear = view.verdict == "clear"
         yield (
-            "The model was not found to lean on it."
-            if view.gap and not view._may_hide_reliance
-            else "Too few rows contradict it to tell whether the model leans on it."
+            "The model does not lean on it."
+            if is_clear
+            else "Whether the model leans on it is not settled."
         )
     if tracking := [f"{c!r} ({s:.0%})" for c, s in view.tracked_by.items() if s >= _TRACKS]:
         yield f"It follows your columns: within a class, it is explained by {listed(tracking[:3])}."
@@ -184,12 +261,14 @@ def _table(kind: str, findings: Mapping[str, Finding], audit: Findings) -> Table
     level = f"{100 * audit.confidence_level:g}% interval"
     header = [kind, "accuracy alone", level, "chance"]
     rows = [[name, *_cells(f.accuracy), number(audit.chance)] for name, f in findings.items()]
-    if audit.is_relied_on is not None:
-        header += ["model's fall", level, *["in class"] * (kind == "column")]
+    if any(each.is_relied_on is not None for each in findings.values()):
+        header += ["model's fall", level, *["in class"] * (kind == "column"), "verdict"]
         for row, finding in zip(rows, findings.values(), strict=True):
             row += _cells(finding.gap)
             if isinstance(finding, ColumnFinding):
-                row.append(str(finding._label) if finding.gap else "-")
+                label = "all" if finding._is_over_classes else str(finding._label)
+                row.append(label if finding.gap else "-")
+            row.append(finding.verdict)
     return Table(header, rows)
 
 
@@ -200,74 +279,3 @@ def _cells(estimate: Estimate | None) -> list[str]:
 def _columns(names: list[str]) -> str:
     more = [f"{n} more"] if (n := len(names[_COLUMNS_SHOWN:])) else []
     return f"column{'s' * (len(names) > 1)} {listed([*map(repr, names[:_COLUMNS_SHOWN]), *more])}"
-
-
-def _next_step(audit: Findings) -> Step:
-    """Return the advice that ends the audit, and the lines of code that go with it."""
-    columns = {n: c for n, c in audit.columns.items() if n not in audit.confounded}
-    for name, column in columns.items():
-        if column.is_relied_on:
-            advice = f"Next, if the model should not depend on {name!r}, {_THEN}"
-            imports = ["import pandas"] * column._code.startswith("pandas")
-            return advice, _repair(audit, imports, "", f", nuisance={column._code}")
-    if names := list(map(repr, audit.confounded)):
-        return (
-            f"Next, collect rows on which the label and {listed(names)} disagree, since no method "
-            "can make up for their lack. Score the model on those rows, with that column as "
-            "groups_new:",
-            [
-                "from skood.metrics import group_report",
-                "print(group_report(y_new, model.predict(X_new), groups=groups_new))",
-            ],
-        )
-
-    suspects: dict[str, Finding] = {repr(n): c for n, c in columns.items() if c._is_examined}
-    suspects |= audit.views
-    again = [f"audit = audit_shortcuts({audit._arguments})"]
-    if audit.is_relied_on is None:
-        if audit.words or any(each.is_available for each in suspects.values()):
-            advice = "Next, see whether your model leans on it. Pass its predictions as y_pred:"
-            return advice, again
-    elif repair := _by_corruption(audit):
-        return repair
-    if audit._doubts_model:
-        return "These predictions cannot clear the model. Next, mend y_pred as said above:", again
-    if not suspects:
-        return "Nothing could be examined. Next, convert or replace the columns of metadata:", again
-    if unsure := [name for name, each in suspects.items() if _is_unsure(each, audit)]:
-        return (
-            f"No shortcut was shown, but there are too few rows in some class to rule it out for "
-            f"{listed(unsure[:_NAMED])}. Next, audit more held-out rows:",
-            again,
-        )
-    return "There is nothing to fix in what was examined.", []
-
-
-def _is_unsure(finding: Finding, audit: Findings) -> bool:
-    if finding.is_available:
-        return finding._may_hide_reliance
-    return finding.accuracy.high > audit.chance + _LARGE_LEAD
-
-
-def _by_corruption(audit: Findings) -> Step | None:
-    views = [view for view in audit.views.values() if view.is_relied_on]
-    if audit.words and not (views and audit._has_own_corruptions):
-        advice = (
-            "Next, keep in audit.words only those words that should not decide the label. If none "
-            f"is left, there is nothing to fix in the words. Otherwise {_THEN}"
-        )
-        imports = ["from skood.corruptions import KeepWords"]
-        return advice, _repair(audit, imports, "biased_transform=KeepWords(audit.words)")
-    if not views:
-        return None
-    code = views[0]._code
-    is_users = code.startswith("biased_transforms")
-    imports = [] if is_users else [f"from skood.corruptions import {code.partition('(')[0]}"]
-    advice = f"Next, if the corrupted rows show nothing that should decide the label, {_THEN}"
-    return advice, _repair(audit, imports, f"biased_transform={code}")
-
-
-def _repair(audit: Findings, imports: list[str], parameters: str, arguments: str = "") -> list[str]:
-    arguments += ", split_groups=split_groups" * audit._has_split_groups
-    fit = f"model = RobustClassifier({parameters}).fit(X, y{arguments})"
-    return [*imports, "from skood import RobustClassifier", fit]

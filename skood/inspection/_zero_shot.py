@@ -25,8 +25,8 @@ from skood.corruptions._words import fold, read_phrases
 from skood.inspection._plot import to_screen
 from skood.modules._pretrained import AS_WRITTEN, quiet_transformers
 
-_IMAGES, _TEXTS = "zero-shot-image-classification", "zero-shot-classification"
-_DEFAULT_MODELS = {_IMAGES: "google/siglip-base-patch16-224", _TEXTS: "facebook/bart-large-mnli"}
+IMAGES, TEXTS = "zero-shot-image-classification", "zero-shot-classification"
+DEFAULT_MODELS = {IMAGES: "google/siglip-base-patch16-224", TEXTS: "facebook/bart-large-mnli"}
 # The pipeline encodes the concepts again for each batch of images.
 _IMAGES_AT_ONCE = 16
 # Tokens to leave for the special ones, and for the sentence that a concept completes.
@@ -108,7 +108,7 @@ def zero_shot_labels(
 
     See Also
     --------
-    audit_shortcuts : Tests for a shortcut that a corruption keeps.
+    audit_shortcuts : Finds out which concepts go with the label.
 
     Notes
     -----
@@ -132,12 +132,12 @@ def zero_shot_labels(
         positions = draw_evenly(classes, n_samples, seed.numpy())
         if isinstance(rows, ImageRows):
             is_unit = getattr(found, "pixels", None) == "unit" and not isinstance(rows, FileImages)
-            pictures = (_picture(rows, i, is_unit) for i in positions)
-            pipeline = _pipeline(model, _IMAGES, device)
+            pictures = (picture_of(rows, i, is_unit) for i in positions)
+            pipeline = pipeline_for(model, IMAGES, device)
             outputs = pipeline(pictures, candidate_labels=concepts, batch_size=_IMAGES_AT_ONCE)
             best = (each[0]["label"] for each in outputs)
         elif isinstance(rows, TextRows):
-            pipeline = _pipeline(model, _TEXTS, device)
+            pipeline = pipeline_for(model, TEXTS, device)
             best = (_concept_of(" ".join(row), concepts, pipeline) for row in rows.texts[positions])
         else:
             raise ValueError(
@@ -188,7 +188,7 @@ def _concept_of(text: str, concepts: list[str], pipeline: Any) -> str:
     return totals.most_common(1)[0][0]
 
 
-def _picture(rows: ImageRows, i: int, is_unit: bool) -> Any:
+def picture_of(rows: ImageRows, i: int, is_unit: bool) -> Any:
     """Return a row as a PIL image of its own size, since the model's processor resizes it."""
     if isinstance(rows, SourceImages):
         pixels = rows.source.read(i)
@@ -198,20 +198,20 @@ def _picture(rows: ImageRows, i: int, is_unit: bool) -> Any:
     return Image.fromarray(np.rint(255 * screen).astype(np.uint8))
 
 
-def _pipeline(model: Any, task: str, device: str | torch.device) -> Any:
+def pipeline_for(model: Any, task: str, device: str | torch.device) -> Any:
     transformers = require("transformers", extra="pretrained")
-    if model is None and task == _IMAGES:
+    if model is None and task == IMAGES:
         require("sentencepiece", extra="pretrained")
     if model is None or isinstance(model, str | os.PathLike):
-        name = _DEFAULT_MODELS[task] if model is None else os.path.expanduser(model)
+        name = DEFAULT_MODELS[task] if model is None else os.path.expanduser(model)
         model = _load(name, task, resolve_device(device, for_pretrained=True))
-    kind = "ZeroShotImageClassification" if task == _IMAGES else "ZeroShotClassification"
+    kind = "ZeroShotImageClassification" if task == IMAGES else "ZeroShotClassification"
     if not isinstance(model, getattr(transformers, f"{kind}Pipeline")):
         raise ValueError(
-            f"X holds {'images' if task == _IMAGES else 'texts'}, so model must be the name or "
+            f"X holds {'images' if task == IMAGES else 'texts'}, so model must be the name or "
             f"folder of a Hugging Face model, or a {task!r} pipeline. Got a {type(model).__name__}."
         )
-    if task == _TEXTS and model.entailment_id == -1:
+    if task == TEXTS and model.entailment_id == -1:
         raise ValueError(
             "model must be trained on natural language inference, and have a label named "
             f"'entailment', but its labels are {list(model.model.config.label2id)!r:.100}. Choose "

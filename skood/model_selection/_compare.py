@@ -19,7 +19,7 @@ from skood._inputs.containers import as_container, has_index
 from skood._inputs.groups import as_columns
 from skood._inputs.images.sources import labels_of
 from skood._inputs.labelling import check_indexes
-from skood._inputs.nuisance import Nuisance
+from skood._inputs.nuisance import Nuisance, suspects_in
 from skood.model_selection._candidates import Candidate, find_baseline, name_estimators
 from skood.model_selection._comparison import Comparison
 from skood.model_selection._fitting import fit_all, recording
@@ -74,7 +74,8 @@ def compare(
     split_groups : array-like of shape (n_samples,), default=None
         The unit that no split may divide, such as the patient. The interval resamples whole units.
     nuisance : array-like of shape (n_samples,) or (n_samples, n_columns), default=None
-        Known nuisance values, for each NURD, JTT, PoE and DFL that has no `biased_transform`.
+        Known nuisance values, or an audit's suspects, for each NURD, JTT, PoE and DFL that has no
+        `biased_transform`.
         ``set_fit_request(nuisance=False)`` declines them.
     metric : str or callable, or a list or dict of them, default="accuracy"
         A scorer's name, a metric function or the result of ``make_scorer``, as in
@@ -167,7 +168,7 @@ def compare(
     truth = Truth.check(X, y, groups, split_groups, overlapping)
     for measure, grouping in zip(metrics, groupings, strict=True):
         truth.check_scorable(measure, grouping)
-    if nuisance is not None:
+    if nuisance is not None and not suspects_in(nuisance):
         Nuisance.read(nuisance, len(y), "nuisance")
     metadata = {"groups": groups, "split_groups": split_groups, "nuisance": nuisance}
     # A fold of a default index would no longer look like one.

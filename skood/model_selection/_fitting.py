@@ -20,6 +20,7 @@ from torch.utils.data import Dataset, Subset
 
 from skood._evaluation.folds import Fold, on_each_fold
 from skood._evaluation.metric import Metric
+from skood._inputs.nuisance import Named
 from skood._utils.sklearn_private import take_rows
 from skood.model_selection._candidates import Candidate
 
@@ -162,7 +163,9 @@ def count_warnings(runs: list[Run]) -> dict[str, int]:
 
 
 def _take(values: Any, rows: np.ndarray) -> Any:
-    """Select rows by position, and read no image."""
+    """Select rows by position, and read no image. A suspect serves any rows."""
+    if isinstance(values[0] if isinstance(values, list | tuple) else values, Named):
+        return values
     if isinstance(values, SliceDataset | torch.Tensor):
         return values[rows]
     if isinstance(values, Dataset):

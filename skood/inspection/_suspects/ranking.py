@@ -1,0 +1,119 @@
+"""From many candidates to a short list: rank them, and join those that pick the same rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import chi2
+
+from skood.inspection._suspects.candidates import Candidate, Links, Source, indicators
+
+_N_STRONGEST = 8
+# There is room too for what only predicts the label, and for what only moves the model.
+_N_OF_ONE_LINK = 3
+_LEAST_CORRELATION = 0.04
+_SAME_ROWS = 0.95
+
+
+class Ranked(NamedTuple):
+    """A candidate whose side 1 points to the class `label`."""
+
+    candidate: Candidate
+    label: int
+    score: float
+    with_label: float
+    with_model: float
+    predicts_label: bool
+    goes_with_model: bool
+
+
+class Ranking:
+    """`risk` is the chance that any candidate is wrongly found to have a link."""
+
+    def __init__(self, source: Source, links: Links, named: Sequence[tuple], risk: float) -> None:
+        self.links, candidates = links, source.candidates(links, named)
+        self.n_tried = max(len(candidates) + source.n_tried, 1)
+        self.risk = risk / self.n_tried
+        self.all = self.ranked(list(map(source.join, self._groups(candidates, source))))
+
+    def ranked(self, candidates: list[Candidate]) -> list[Ranked]:
+        """Return them with the strongest first."""
+        if not candidates:
+            return []
+        link, found = self.links.of_sides([each.side for each in candidates]), []
+        for each, label, with_label, with_model, z_label, z_model, score in zip(
+            candidates, *link, self.links.scores(candidates, link), strict=True
+        ):
+            # Scheffe's bound holds for any way to divide the values.
+            least = chi2.isf(self.risk, each.freedom)
+            predicts = bool(z_label**2 > least and abs(with_label) > _LEAST_CORRELATION)
+            goes_with = bool(z_model**2 > least and abs(with_model) > _LEAST_CORRELATION)
+            if (with_model if goes_with and not predicts else with_label) < 0:
+                if self.links.y.max() == 1:
+                    label = 1 - label
+                elif each.kind != "words":
+                    each = each.turned()
+            figures = float(score), abs(with_label), abs(with_model)
+            found.append(Ranked(each, int(label), *figures, predicts, goes_with))
+        return sorted(found, key=lambda each: -each.score)
+
+    def shortlist(self) -> list[Ranked]:
+        linked = [each for each in self.all if each.predicts_label or each.goes_with_model]
+        rest = linked[_N_STRONGEST:]
+        by_label = sorted((e for e in rest if e.predicts_label), key=lambda e: -e.with_label)
+        by_model = sorted((e for e in rest if not e.predicts_label), key=lambda e: -e.with_model)
+        best = [*linked[:_N_STRONGEST], *by_label[:_N_OF_ONE_LINK], *by_model[:_N_OF_ONE_LINK]]
+        # Even where nothing shows, a verdict needs something to have been examined.
+        kept = {each.candidate for each in (*best, *self.all[:_N_OF_ONE_LINK])}
+        return [
+            each
+            for each in self.all
+            if each.candidate in kept or each.candidate.is_named or each.candidate.is_always_tested
+        ]
+
+    def _groups(self, candidates: list[Candidate], source: Source) -> list[list[Candidate]]:
+        """Two shortcuts go together through the label, so only the rest of their link counts."""
+        if not candidates:
+            return []
+        links = self.links
+        table = np.column_stack([links.as_number(each.side) for each in candidates])
+        overall = _correlations(table - links.weight @ table, links.weight)
+        within = _correlations(rests := links.within_classes(table), links.weight)
+        for place, each in enumerate(candidates):
+            if each.levels is not None:
+                within[place] = np.maximum(
+                    within[place], _explained(each.levels, table, rests, links)
+                )
+        scores = links.scores(candidates, links.of(table)) * [each.merit for each in candidates]
+        order = sorted(range(len(scores)), key=lambda k: (not candidates[k].is_named, -scores[k]))
+        # A test of one must be able to speak for the other.
+        is_tested = [source.signs(each) is not None for each in candidates]
+        groups: dict[int, list[Candidate]] = {}
+        for k in order:
+            alike = (
+                j
+                for j in groups
+                if (within[j, k] >= source.alike or overall[j, k] >= _SAME_ROWS)
+                and is_tested[j] == is_tested[k]
+                and not candidates[k].is_named
+            )
+            groups.setdefault(max(alike, key=within[:, k].__getitem__, default=k), []).append(
+                candidates[k]
+            )
+        return list(groups.values())
+
+
+def _explained(
+    levels: np.ndarray, table: np.ndarray, rests: np.ndarray, links: Links
+) -> np.ndarray:
+    """Return how well the categories predict each column, beyond what the class does."""
+    of_level = indicators(levels).T * links.weight
+    means = of_level @ table / np.maximum(of_level.sum(axis=1), 1e-300)[:, None]
+    left, before = (links.weight @ np.square(each) for each in (table - means[levels], rests))
+    return np.sqrt(np.clip(1 - left / np.maximum(before, 1e-12), 0, 1))
+
+
+def _correlations(centred: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    products = centred.T @ (weight[:, None] * centred)
+    scale = np.sqrt(np.where(products.diagonal() > 1e-12, products.diagonal(), np.inf))
+    return abs(products) / np.outer(scale, scale)
