@@ -5,6 +5,7 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
+from skood._compat.results import set_state
 from skood._utils.plots import as_label, draw_estimates, with_rows
 from skood._utils.reports import Block, Code, Report, Section, Table, interval
 
@@ -73,6 +74,8 @@ class RobustReport(Report):
     unseen_group: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
     code: list[str] = field(default_factory=list)
+
+    __setstate__ = set_state
 
     def plot(self) -> "Figure":
         """Draw each group's held-out accuracy with its interval, before and after.

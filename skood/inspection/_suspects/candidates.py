@@ -187,10 +187,10 @@ class Source(ABC):
         return None
 
 
-def natural_cut(numbers: np.ndarray) -> tuple[float, bool]:
-    """Return Otsu's threshold, and whether it divides two kinds of row."""
+def natural_cut(numbers: np.ndarray) -> tuple[float, float]:
+    """Return Otsu's threshold, and the share of the variance that it explains."""
     cuts, _, explained = _cuts(numbers)
-    return float(cuts[explained.argmax()]), bool(explained.max() >= _TWO_KINDS)
+    return float(cuts[explained.argmax()]), float(explained.max())
 
 
 def of_numbers(numbers: np.ndarray, links: Links, **fields: Any) -> list[Candidate]:

@@ -17,22 +17,35 @@ from skood._utils.messages import progress_bar
 from skood.inspection._suspects.candidates import natural_cut
 from skood.inspection._zero_shot import DEFAULT_MODELS, IMAGES, picture_of, pipeline_for
 
-_SUBJECTS = """
+# Each kind of picture has its own subjects, things and backgrounds.
+_EVERYDAY = (
+    """
     a person, a face, an animal, a plant, a vehicle, a building, a landscape, food, a product,
-    clothing, a document, a machine part, a skin lesion, a wound, an X-ray, a CT scan, an MRI scan,
-    an ultrasound scan, tissue under a microscope, a retina, an endoscopy, a satellite image,
-    an object
-"""
-_THINGS = """
-    a beard, glasses, a hat, make-up, jewellery, a smile, a uniform, a tie, a hand, a crowd, hair,
-    a car, a boat, a fence, a cage, furniture, flowers, a ball, a microphone, a screen,
-    printed text, handwriting, a watermark, a logo, an arrow, a ruler, pen marks, a sticker,
-    a bandage, bubbles, glare, a shadow, scratches, tubes and wires, an implant,
-    a surgical instrument
-"""
-_PLACES = """
+    clothing, a document, a machine part, a satellite image, an object
+    """,
+    """
+    a beard, glasses, a hat, make-up, jewellery, a smile, a uniform, a tie, a hand, a crowd, a car,
+    a boat, a fence, a cage, furniture, flowers, a ball, a microphone, a screen, clouds
+    """,
+    """
     a forest, grass, the sea, a lake, a beach, a desert, snow, mountains, rocks, the sky, a street,
     a room, a kitchen, an office, a stadium, a swimming pool, a farm, a hospital, night, fog
+    """,
+)
+_MEDICAL = (
+    """
+    a skin lesion, a wound, an X-ray, a CT scan, an MRI scan, an ultrasound scan,
+    tissue under a microscope, a retina, an endoscopy
+    """,
+    """
+    hair, a bandage, stitches, bubbles, blood, dust, a fold, tubes and wires, electrodes,
+    a pacemaker, an implant, a surgical instrument, jewellery, a finger, a colour chart
+    """,
+    "cloth, a wall, a floor, a bed, paper",
+)
+_IN_ANY_PICTURE = """
+    printed text, handwriting, a watermark, a logo, an arrow, a ruler, pen marks, a sticker, glare,
+    a shadow, scratches
 """
 _STYLES = "a drawing, a painting, a cartoon, a screenshot"
 _OPPOSITES = {
@@ -50,16 +63,19 @@ _WITH, _BEHIND, _ALONE = (
 # In logits: what naming a concept must gain, and how far it must stand above the images without it.
 _GAIN, _CONTRAST = 1, 4.5
 _MIN_IMAGES = 6
+# The model is sure of a concept if one cut explains this share of its scores' variance.
+_SURE = 0.8
 _AT_ONCE = 16
 
 
 class Concept(NamedTuple):
-    """The sampled images' `scores`, and whether each `has` it. `subjects` are for each side."""
+    """The sampled images' `scores`, and whether each surely `has` it. `subjects` are for each side."""
 
     name: str
     subjects: tuple[str, str]
     scores: np.ndarray
     has: np.ndarray
+    is_sure: bool
 
 
 class ZeroShot:
@@ -74,6 +90,7 @@ class ZeroShot:
         verbose: int | str,
     ) -> None:
         self.device, self.memory = settings.get("device", "auto"), settings.get("memory")
+        self.subject = ""
         self.name, parts = DEFAULT_MODELS[IMAGES], []
         with progress_bar("Looking for concepts", len(positions), "image", verbose) as bar:
             for start in range(0, len(positions), _AT_ONCE):
@@ -84,59 +101,53 @@ class ZeroShot:
                 parts.append(cached(self.memory, key, partial(self._of_pictures, pictures)))
                 bar.update(len(pictures))
         self.images = np.concatenate(parts)
-        subjects = self._logits(_ALONE, _items(_SUBJECTS))
-        self.subject = _items(_SUBJECTS)[best := int(subjects.mean(axis=0).argmax())]
-        self.bare = subjects[:, best]
+        kinds = {each: kind for kind in (_EVERYDAY, _MEDICAL) for each in _items(kind[0])}
+        logits = self._logits(_ALONE, list(kinds))
+        self.subject = list(kinds)[best := int(logits.mean(axis=0).argmax())]
+        self.bare, (_, things, places) = logits[:, best], kinds[self.subject]
+        self.lists = {
+            _WITH: _items(things) + _items(_IN_ANY_PICTURE),
+            _BEHIND: _items(places),
+            _ALONE: _items(_STYLES),
+        }
 
     def concepts(self, own: Sequence[str], named: Sequence[str]) -> Iterator[Concept]:
-        """Yield those that some images have. `named` ones were found before, and need less."""
-        things, places = _items(_THINGS), _items(_PLACES)
-        tables = {_WITH: self._logits(_WITH, things), _BEHIND: self._logits(_BEHIND, places)}
-        usual = {form: np.median(table, axis=1) for form, table in tables.items()}
-        usual[_ALONE] = self.bare
-        built_in = [
-            *zip(things, tables[_WITH].T, [_WITH] * len(things), strict=True),
-            *zip(
-                (f"{each} in the background" for each in places),
-                tables[_BEHIND].T,
-                [_BEHIND] * len(places),
-                strict=True,
-            ),
-            *(
-                (name, logits, _ALONE)
-                for name, logits in zip(
-                    _items(_STYLES), self._logits(_ALONE, _items(_STYLES)).T, strict=True
-                )
-            ),
-        ]
-        known = {name for name, *_ in built_in} | set(_OPPOSITES)
-        for name in dict.fromkeys(each for each in (*own, *named) if each not in known):
-            forms = {form: self._logits(form, [name])[:, 0] for form in usual}
-            form = max(forms, key=lambda each: np.sort(forms[each] - self.bare)[-_MIN_IMAGES:][0])
-            built_in.append((name, forms[form], form))
-        for name, logits, form in built_in:
-            scores = logits - usual[form]
+        """Yield those that some images have. `named` ones were found before, and need not be."""
+        lists = self.lists
+        tables = {form: self._logits(form, phrases) for form, phrases in lists.items()}
+        found = {
+            f"{phrase} in the background" if form == _BEHIND else phrase: (form, logits)
+            for form, phrases in lists.items()
+            for phrase, logits in zip(phrases, tables[form].T, strict=True)
+        }
+        for name in (each for each in (*own, *named) if each not in {*found, *_OPPOSITES}):
+            forms = [(form, self._logits(form, [name])[:, 0]) for form in lists]
+            found[name] = max(forms, key=lambda each: np.sort(each[1] - self.bare)[-_MIN_IMAGES])
+        for name, (form, logits) in found.items():
+            scores = logits - (self.bare if form == _ALONE else np.median(tables[form], axis=1))
             has = (logits - self.bare > _GAIN) & (scores > np.quantile(scores, 0.1) + _CONTRAST)
-            if has.sum() >= _MIN_IMAGES or name in named:
-                cut, are_two_kinds = natural_cut(scores)
-                has = scores > cut if are_two_kinds or has.sum() < _MIN_IMAGES else has
-                yield Concept(name, (f"{name} is not seen", f"{name} is seen"), scores, has)
+            # A thing that only looks like another is seldom the best description of any image.
+            is_best = logits >= tables[form].max(axis=1) - _GAIN * (name in own)
+            if np.sum(has & is_best) >= _MIN_IMAGES or name in named:
+                # Where the model is unsure, the gain follows the thing itself more closely.
+                scores = scores if (is_sure := _is_sure(scores)) else logits - self.bare
+                subjects = f"there is no sign of {name}", f"there is a sign of {name}"
+                yield Concept(name, subjects, scores, has, is_sure)
         for name, pair in _OPPOSITES.items():
             logits = self._logits(_ALONE, list(pair))
             scores, is_apt = logits[:, 1] - logits[:, 0], logits.max(axis=1) > self.bare
             counts = [np.sum(is_apt & (sign * scores > _GAIN)) for sign in (-1, 1)]
-            if min(counts) >= _MIN_IMAGES or name in named:
-                yield Concept(
-                    name, (f"{pair[0]} is seen", f"{pair[1]} is seen"), scores, scores > 0
-                )
+            # An unsure model goes by looks: it takes dark hair for dark skin.
+            if (min(counts) >= _MIN_IMAGES and _is_sure(scores)) or name in named:
+                first, second = (f"{each} is seen" for each in pair)
+                yield Concept(name, (first, second), scores, scores > 0, True)
 
     @cached_property
     def _pipeline(self) -> Any:
         return pipeline_for(None, IMAGES, self.device)
 
     def _logits(self, form: str, concepts: list[str]) -> np.ndarray:
-        subject = getattr(self, "subject", "")
-        sentences = [form.format(subject=subject, concept=each) for each in concepts]
+        sentences = [form.format(subject=self.subject, concept=each) for each in concepts]
         key = self.name, sentences
         return self.images @ cached(self.memory, key, partial(self._of_sentences, sentences)).T
 
@@ -156,6 +167,10 @@ class ZeroShot:
         model, ids = self._pipeline.model, self._pipeline.tokenizer(sentences, **options).input_ids
         vectors = model.text_model(ids.to(model.device)).pooler_output
         return (torch.nn.functional.normalize(vectors) * model.logit_scale.exp()).numpy(force=True)
+
+
+def _is_sure(scores: np.ndarray) -> bool:
+    return natural_cut(scores)[1] >= _SURE
 
 
 def _items(text: str) -> list[str]:

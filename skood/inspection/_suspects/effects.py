@@ -1,5 +1,6 @@
 """How far a candidate moves the model: by a test if one can be made, and else by correlation."""
 
+import math
 import textwrap
 from dataclasses import replace
 
@@ -24,6 +25,8 @@ _N_TRIALS, _N_CORRELATIONS = 5, 3
 # Unless the model relies on it, a suspect is listed only if its score comes to this share of the
 # first one's, or its correlation with the label is strong.
 _SHARE_OF_FIRST, _STRONG = 0.15, 0.25
+# In the ranking, a correlation counts for less than a test.
+_OF_CORRELATION = 0.7
 _ORDER = ("relies", "inconclusive", "clear")
 
 
@@ -43,10 +46,10 @@ def examine_suspects(
             shortlist = ranking.ranked(parts)
         except Refused as error:
             model = _untestable(model, error, source)
-    listed: list[Suspect] = []
+    listed: dict[Suspect, float] = {}
     unlisted: list[Suspect] = []
     for ranked in progress_bar("Examining suspects", len(shortlist), "suspect", verbose, shortlist):
-        suspect = _describe(ranked, evidence)
+        suspect, score = _describe(ranked, evidence), _OF_CORRELATION * ranked.score
         if model:
             trials = None
             if model.run and (signs := source.signs(ranked.candidate)) is not None:
@@ -54,6 +57,10 @@ def examine_suspects(
                 share = evidence.shared_by(2 * _N_TRIALS * len(shortlist))
                 try:
                     trials = _test(suspect, ranked, signs, source, model, share, seed.numpy())
+                    # The better a shortcut, the less it varies within a class for a correlation
+                    # to show. A test alone would favour rare words, which it adds to every text.
+                    effect = max(abs(trials[k][0].value) for k in trials.keys() & {"", EITHER_WAY})
+                    score = ranked.score * math.sqrt(effect / max(ranked.with_model, 0.01))
                 except Refused as error:
                     model = _untestable(model, error, source)
             if trials is None:
@@ -66,9 +73,11 @@ def examine_suspects(
         is_strong = (
             ranked.score >= _SHARE_OF_FIRST * shortlist[0].score or ranked.with_label >= _STRONG
         )
-        shows = suspect.is_relied_on or ranked.candidate.is_named or (is_linked and is_strong)
-        (listed if shows else unlisted).append(suspect)
-    return sorted(listed, key=lambda each: _ORDER.index(each.verdict)), unlisted
+        if suspect.is_relied_on or ranked.candidate.is_named or (is_linked and is_strong):
+            listed[suspect] = ranked.with_label if suspect.verdict == "clear" else score
+        else:
+            unlisted.append(suspect)
+    return sorted(listed, key=lambda each: (_ORDER.index(each.verdict), -listed[each])), unlisted
 
 
 def _untestable(model: Predicted, error: Exception, source: Source) -> Predicted:
@@ -113,12 +122,12 @@ def _judge(suspect: Suspect, trials: dict[str, Trial], model: Predicted, n_rows:
         suspect.rows_needed = None
 
     def strength(name: str) -> float:
-        effect, least = trials[name]
-        return (
-            max(effect.low, -effect.high) if suspect.is_relied_on else abs(effect.value)
-        ) - least
+        """Prefer the interval that shows reliance, or else the one that is furthest from clear."""
+        (_, low, high), least = trials[name]
+        return (max(low, -high) if suspect.is_relied_on else max(high, -low)) - least
 
-    suspect._among = max(trials, key=strength)
+    measured = [name for name, (effect, _) in trials.items() if effect != UNKNOWN]
+    suspect._among = max(measured or trials, key=strength)
     suspect.gap, suspect._min_gap = trials[suspect._among]
 
 

@@ -54,11 +54,11 @@ class Features:
 
 @dataclass(frozen=True, eq=False)
 class ConceptValues:
-    """Whether a linear function of the features is above 0."""
+    """A linear function of the features, which never falls below `floor`."""
 
     features: Features
     weights: np.ndarray
-    bias: float
+    floor: float
 
     def __call__(self, X: Any) -> np.ndarray:
-        return self.features(X) @ self.weights + self.bias > 0
+        return np.maximum(self.features(X) @ self.weights, self.floor)

@@ -28,10 +28,11 @@ from skood.inspection._suspects.candidates import (
     Candidate,
     Links,
     Source,
+    natural_cut,
     of_column,
     of_numbers,
 )
-from skood.inspection._suspects.concepts import ZeroShot
+from skood.inspection._suspects.concepts import Concept, ZeroShot
 from skood.inspection._suspects.features import ConceptValues, Features
 from skood.inspection._suspects.measurements import (
     MEASUREMENTS,
@@ -47,6 +48,9 @@ _SIDES_FOR_BACKBONE = (98, 154)
 _N_LABELLED = 320
 # The share of a concept's variance that the features must explain, in images left out.
 _LEAST_SPREAD = 0.25
+_BETTER_CUT = 1.1
+# For each image that has a concept, so many may. The scores of the rest are about other things.
+_MAY_HAVE = 2.5
 _PENALTIES = np.logspace(0, 4, 9)
 _SIZES = {
     "the size of the image": ("the image is small", "the image is large"),
@@ -137,7 +141,7 @@ class Images(Source):
     def candidates(self, links: Links, named: Sequence[tuple]) -> list[Candidate]:
         found = [*self._measured(links), *self._of_files(links)]
         if self.concepts is not None and self.table is not None:
-            found += self._of_concepts([key[1] for key in named if key[0] == "concept"])
+            found += self._of_concepts(links, [key[1] for key in named if key[0] == "concept"])
         own = {*named, *(("concept", each) for each in self.concepts or ())}
         return [replace(each, is_named=each.key in own) for each in found]
 
@@ -178,10 +182,8 @@ class Images(Source):
             found += of_column(column, tag, links, self.data, merit=merit, **fields)
         return found
 
-    def _of_concepts(self, named: list[str]) -> list[Candidate]:
-        """Label a sample, and learn from it to read each concept from the features."""
+    def _of_concepts(self, links: Links, named: list[str]) -> list[Candidate]:
         assert self.features is not None
-        assert self.table is not None
         own = list(self.concepts or ())
         sample = draw_evenly(self.data.y, _N_LABELLED, self.seed.numpy())
         is_unit = self.format.pixels == "unit" and not isinstance(self.rows, FileImages)
@@ -196,20 +198,39 @@ class Images(Source):
                 f"The zero-shot model saw {listed(absent)} in hardly any of {len(sample)} sampled "
                 "images, or in all of them. Other words may do better."
             )
-        scale, found = self.table.std(axis=0) + 1e-6, []
-        for name, subjects, scores, has in concepts:
-            ridge = RidgeCV(_PENALTIES).fit(self.table[sample] / scale, scores)
-            if 1 + ridge.best_score_ / scores.var() < _LEAST_SPREAD and name not in named:
-                if name in own:
-                    self.notes.append(f"The features do not show {name!r}, so it was left out.")
-                continue
-            weights = (ridge.coef_ / scale).astype(np.float32)
-            amount = self.table @ weights
-            cut = float(np.quantile(amount[sample], 1 - has.mean()))
-            if np.ptp(side := (amount - cut > 0).astype(np.int8)):
-                fields = self._fields(name, "concept", ConceptValues(self.features, weights, -cut))
-                found.append(Candidate(side=side, subjects=subjects, amount=amount, **fields))
-        return found
+        found = [self._spread(each, sample, links, each.name in named) for each in concepts]
+        for concept, candidate in zip(concepts, found, strict=True):
+            if candidate is None and concept.name in own:
+                self.notes.append(f"The features do not show {concept.name!r}, so it is left out.")
+        return list(filter(None, found))
+
+    def _spread(
+        self, concept: Concept, sample: np.ndarray, links: Links, is_named: bool
+    ) -> Candidate | None:
+        """Learn from the sample to read a concept from the features."""
+        assert self.features is not None
+        assert self.table is not None
+        name, subjects, scores, has, is_sure = concept
+        scale = self.table.std(axis=0) + 1e-6
+        ridge = RidgeCV(_PENALTIES).fit(self.table[sample] / scale, scores)
+        if -ridge.best_score_ >= (1 - _LEAST_SPREAD) * scores.var() and not is_named:
+            return None
+        weights = (ridge.coef_ / scale).astype(np.float32)
+        amount = self.table @ weights
+        # A faint thing is in more images than those where it is sure.
+        cuts = [float(np.quantile(amount[sample], 1 - has.mean())), natural_cut(amount[sample])[0]]
+        sides = [(amount > each).astype(np.int8) for each in cuts]
+        ties = abs(links.of_sides(sides).with_label)
+        best = int(ties[1] > _BETTER_CUT * ties[0] or not has.any())
+        if not np.ptp(side := sides[best]):
+            return None
+        # Where the model is unsure, a yes or no would leave much of the shortcut uncancelled.
+        floor = np.quantile(amount[sample], max(0, 1 - _MAY_HAVE * side[sample].mean()))
+        values: Any = ConceptValues(self.features, weights, float(floor))
+        if is_sure:
+            values = Above(values, cuts[best])
+        fields = self._fields(name, "concept", values)
+        return Candidate(side=side, subjects=subjects, amount=amount, freedom=2, **fields)
 
     def _do_without(self, error: Exception, was_asked_for: bool) -> None:
         if was_asked_for or self.concepts:

@@ -32,7 +32,10 @@ class Pixels:
 
     @cached_property
     def corners(self) -> list[torch.Tensor]:
-        h, w = (math.ceil(side / 10) for side in self.grey.shape[1:])
+        return self._corners(1 / 10)
+
+    def _corners(self, share: float) -> list[torch.Tensor]:
+        h, w = (math.ceil(share * side) for side in self.grey.shape[1:])
         rows, columns = (slice(h), slice(-h, None)), (slice(w), slice(-w, None))
         return [self.grey[:, r, c].flatten(1) for r in rows for c in columns]
 
@@ -60,9 +63,13 @@ class Pixels:
             mask[h:-h, w:-w] = 0
         return (self.rgb * mask).sum(dim=(2, 3)) / mask.sum()
 
-    def corner_level(self) -> torch.Tensor:
-        """Return by how much the corners are brighter than most of the image."""
-        return torch.cat(self.corners, dim=1).mean(dim=1) - self.typical
+    def tips(self, sign: int) -> torch.Tensor:
+        """Return by how much two corners are brighter, or darker, than most of the image.
+
+        The frame of a round lens may reach no further than their tips.
+        """
+        levels = torch.stack([each.mean(dim=1) for each in self._corners(1 / 32)]) - self.typical
+        return (sign * levels).sort(dim=0).values[-2].clamp(min=0)
 
     def odd_one(self, parts: list[torch.Tensor], place: int) -> torch.Tensor:
         """Return how much more a part stands out, in its level and its detail, than the others."""
@@ -125,11 +132,9 @@ def _either(what: str, low: str, high: str) -> tuple[str, str]:
 
 MEASUREMENTS = {
     "dark corners": Measurement(
-        lambda p: (-p.corner_level()).clamp(min=0), _either("the corners are", "light", "dark"), 1.5
+        lambda p: p.tips(-1), _either("the corners are", "light", "dark"), 1.5
     ),
-    "bright corners": Measurement(
-        lambda p: p.corner_level().clamp(min=0), _either("the corners are", "dim", "bright")
-    ),
+    "bright corners": Measurement(lambda p: p.tips(1), _either("the corners are", "dim", "bright")),
     **{
         f"the {name} corner": _mark(f"{name} corner", "corners", k)
         for k, name in enumerate(_CORNERS)
