@@ -1,4 +1,4 @@
-"""Choose NURD's corruption, and audit ERM, with no group labels, on three planted shortcuts.
+"""Choose NURD's corruption with no group labels, on three planted shortcuts.
 
 Each candidate is fitted once, and scored on validation rows from the training distribution, as in a
 search over one split. SKOOD_DATA must hold what photos.py and planted_word.py need.
@@ -15,7 +15,6 @@ from runner import (
     arguments,
     clear_memory,
     collect,
-    column,
     fit,
     predict,
     print_table,
@@ -27,11 +26,9 @@ from sklearn.utils import Bunch
 from skood import NURDClassifier
 from skood import corruptions as c
 from skood.datasets import fetch_colored_mnist
-from skood.inspection import audit_shortcuts
 from skood.metrics import make_nuisance_scorer, worst_group_accuracy
 
 NOTHING, EVERYTHING = "erases nothing", "erases everything"
-AUDIT = "audit"
 FROZEN = {"freeze_backbone": True, "memory": MEMORY}
 
 
@@ -44,13 +41,10 @@ def take(split: Bunch, rows: np.ndarray) -> Bunch:
 
 
 @lru_cache(1)
-def colored_mnist(seed: int, has_shortcut: bool) -> Bunch:
-    data = fetch_colored_mnist(
-        random_state=seed, **({} if has_shortcut else {"color_noise": (0.5, 0.5)})
-    )
+def colored_mnist(seed: int) -> Bunch:
+    data = fetch_colored_mnist(random_state=seed)
     order = np.random.default_rng(seed).permutation(len(data.train.y))
-    # The audit of many seeds has a smaller model, and as many rows to judge it on.
-    train = take(data.train, order[10_000 : None if has_shortcut else 14_000])
+    train = take(data.train, order[10_000:])
     tests = (data.test, data.test_flipped)
     return Bunch(
         train=train,
@@ -60,11 +54,8 @@ def colored_mnist(seed: int, has_shortcut: bool) -> Bunch:
 
 
 @lru_cache(1)
-def pasted_photos(seed: int, has_shortcut: bool) -> Bunch:
-    correlation = 0.9 if has_shortcut else 0.5
-    task = photos.make_task(seed, correlation, correlation)
-    if not has_shortcut:
-        return Bunch(**{n: Bunch(**{k: v[:400] for k, v in s.items()}) for n, s in task.items()})
+def pasted_photos(seed: int) -> Bunch:
+    task = photos.make_task(seed, 0.9, 0.9)
     test = task.test
     return Bunch(
         **task,
@@ -73,7 +64,7 @@ def pasted_photos(seed: int, has_shortcut: bool) -> Bunch:
 
 
 @lru_cache(1)
-def planted(seed: int, has_shortcut: bool) -> Bunch:
+def planted(seed: int) -> Bunch:
     task = planted_word.make_task(seed, 8000)
     validation = planted_word.plant("dev", 2000, 0.9, np.random.default_rng(seed))
     return Bunch(
@@ -115,27 +106,17 @@ TASKS = {
         },
     ),
 }
-# SNLI has shortcuts of its own, so it cannot stand for data without one.
-WITHOUT = {f"{name} without a shortcut": name for name in ("Colored MNIST", "Photos")}
 
 
 def evaluate(run: Run) -> dict:
-    task = TASKS[WITHOUT.get(run.task, run.task)]
-    data = task.load(run.seed, run.task not in WITHOUT)
+    task = TASKS[run.task]
+    data = task.load(run.seed)
     train, validation = data.train, data.validation
     # With no transform, NURD is ERM exactly, and it can share the others' features.
     model = NURDClassifier(biased_transform=task.grid.get(run.method), **task.settings)
-    model.set_params(random_state=run.seed, max_epochs=10 if run.task in WITHOUT else "auto")
-    if run.method == AUDIT:
-        model.set_params(class_weight=None)
+    model.set_params(random_state=run.seed)
     result = fit(model, train.X, train.y, split_groups=train.get("premise"))
     predictor = Bunch(predict=partial(predict, model))
-    if run.method == AUDIT:
-        audit = audit_shortcuts(
-            validation.X, validation.y, estimator=predictor, cv=2, **task.settings
-        )
-        return {"available": audit.is_available, "relied": audit.is_relied_on, "text": repr(audit)}
-
     scorer = make_nuisance_scorer(task.grid, cv=3, **task.settings)
     predicted = predictor.predict(validation.X)
     return result | {
@@ -147,32 +128,18 @@ def evaluate(run: Run) -> dict:
 
 
 if __name__ == "__main__":
-    parser = arguments(__doc__, seeds=[0, 1, 2])
-    parser.add_argument("--null-seeds", type=int, default=20, help="audits without a shortcut")
-    options = parser.parse_args()
+    options = arguments(__doc__, seeds=[0, 1, 2]).parse_args()
     clear_memory(options)
     runs = [
-        Run(name, method, seed)
-        for seed in options.seeds
-        for name, task in TASKS.items()
-        for method in (*task.grid, AUDIT)
+        Run(name, m, seed) for seed in options.seeds for name in TASKS for m in TASKS[name].grid
     ]
-    runs += [Run(name, AUDIT, seed) for name in WITHOUT for seed in range(options.null_seeds)]
     results = collect(runs, evaluate, options)
 
     def chosen_by(key: str, name: str) -> str:
         fits = ([results[Run(name, m, seed)] for m in TASKS[name].grid] for seed in options.seeds)
         return spread(np.array([max(each, key=lambda fit: fit[key])["test"] for each in fits]))
 
-    def flagged(key: str, name: str) -> str:
-        flags = column(results, name, AUDIT, key)
-        return f"{flags.sum()} of {len(flags)}"
-
     print_table(
         ["Task", "Nuisance scorer", "True groups", "Plain accuracy"],
         ([name, *(chosen_by(k, name) for k in ("nuisance", "groups", "plain"))] for name in TASKS),
-    )
-    print_table(
-        ["Task", "What a corruption leaves predicts the label", "ERM relies on it"],
-        ([name, flagged("available", name), flagged("relied", name)] for name in TASKS | WITHOUT),
     )

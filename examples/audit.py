@@ -2,51 +2,41 @@
 Is this model cheating?
 =======================
 
-A digit's colour follows its label nine times in ten. The audit finds that out, and shows that a
-plainly trained model (ERM) leans on the colour. A model trained to ignore it (NURD) does not.
+A digit's colour follows its label nine times in ten. The audit names the colour, and shows that a
+plainly trained model (ERM) relies on it. Once it is confirmed, NURD trains a model to ignore it.
 """
 
 import matplotlib.pyplot as plt
 
 from skood import ERMClassifier, NURDClassifier
-from skood.corruptions import PatchRandomization
 from skood.datasets import make_colored_digits
 from skood.inspection import audit_shortcuts
 
 digits = make_colored_digits(3000, random_state=0)
 train, test = digits.train, digits.test
-shuffle = PatchRandomization(1)
-short = {"cv": 2, "biased_max_epochs": 2}  # Enough to learn a colour.
-
-
-def audit(model):
-    """Fit `model`, and audit it on new rows in which the shortcut still holds."""
-    model.set_params(max_epochs=8, random_state=0).fit(train.X, train.y)
-    metadata = {"colour": test.color}
-    return audit_shortcuts(test.X, test.y, shuffle, estimator=model, metadata=metadata, **short)
-
+quick = {"max_epochs": 8, "random_state": 0}
 
 # %%
-# ERM
-# ---
-# The model's errors follow the colour. Shuffled pixels still predict the label, so the audit would
-# have found the shortcut without that column too. The pictures show what it is.
-erm = audit(ERMClassifier())
-print(erm)
-erm.plot()
+# Find it
+# -------
+# The audit gets new rows in which the shortcut still holds, and nothing else about them.
+erm = ERMClassifier(**quick).fit(train.X, train.y)
+before = audit_shortcuts(test.X, test.y, estimator=erm)
+print(before)
+before.plot()
 plt.show()
 
 # %%
-# NURD
-# ----
-# The shortcut is as available as before, but this model does about as well without it.
-nurd = audit(NURDClassifier(biased_transform=shuffle, **short))
-nurd.plot()
+# Confirm it, and audit again
+# ---------------------------
+# The colour predicts the label as well as before, but it moves this model far less.
+nurd = NURDClassifier(**quick).fit(train.X, train.y, nuisance=before.suspects[0])
+after = audit_shortcuts(test.X, test.y, estimator=nurd)
+after.plot()
 plt.show()
 
 # sphinx_gallery_start_ignore
-assert erm.is_available
-assert erm.is_relied_on
-assert erm.columns["colour"].is_relied_on
-assert not nurd.is_relied_on
+assert before.suspects[0].name == "the main colour"
+assert before.verdict == "relies"
+assert after.verdict != "relies"
 # sphinx_gallery_end_ignore

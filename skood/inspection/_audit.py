@@ -129,6 +129,7 @@ def audit_shortcuts(
 
         suspects : list
             Those that the model relies on come first, the strongest first, and cleared ones last.
+            Any that you have confirmed come before them all.
         verdict : {"relies", "clear", "inconclusive"}
             "relies" if the model leans on anything that was examined, and "clear" if that is ruled
             out for all of it.

@@ -113,6 +113,7 @@ class Auditor:
             suspect._is_confirmed = suspect._key in confirmed
             is_counted = suspect._is_named or not (is_about_columns or confirmed)
             suspect._is_in_verdict = is_counted and not audit.views
+        audit.suspects.sort(key=lambda each: [*confirmed, each._key].index(each._key))
         if sum(each._is_confirmed for each in audit.suspects) < len(set(confirmed)):
             self._note("A suspect that you confirmed is in next to none of these rows, or in all.")
             audit._lacks_confirmed = True

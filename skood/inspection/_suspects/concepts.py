@@ -69,7 +69,10 @@ _AT_ONCE = 16
 
 
 class Concept(NamedTuple):
-    """The sampled images' `scores`, and whether each surely `has` it. `subjects` are for each side."""
+    """The sampled images' `scores`, and whether each surely `has` it.
+
+    `subjects` are for each side. If the model `is_sure`, its scores fall into two clear groups.
+    """
 
     name: str
     subjects: tuple[str, str]

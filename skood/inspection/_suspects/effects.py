@@ -64,7 +64,7 @@ def examine_suspects(
                 except Refused as error:
                     model = _untestable(model, error, source)
             if trials is None:
-                share = evidence.shared_by(_N_CORRELATIONS * ranking.n_tried)
+                share = evidence.shared_by(_N_CORRELATIONS * ranking.n_rivals(ranked.candidate))
                 trials = _correlate(ranked, model, share)
             _judge(suspect, trials, model, len(evidence.data))
         is_linked = ranked.predicts_label or (

@@ -32,9 +32,16 @@ class Ranking:
 
     def __init__(self, source: Source, links: Links, named: Sequence[tuple], risk: float) -> None:
         self.links, candidates = links, source.candidates(links, named)
-        self.n_tried = max(len(candidates) + source.n_tried, 1)
+        self.n_candidates = max(len(candidates), 1)
+        self.n_tried = self.n_candidates + source.n_tried
         self.risk = risk / self.n_tried
         self.all = self.ranked(list(map(source.join, self._groups(candidates, source))))
+
+    def n_rivals(self, candidate: Candidate) -> int:
+        """Return among how many a candidate was picked, by its link with the model."""
+        if candidate.is_named:
+            return sum(each.candidate.is_named for each in self.all)
+        return self.n_candidates if candidate.kind == "measurement" else self.n_tried
 
     def ranked(self, candidates: list[Candidate]) -> list[Ranked]:
         """Return them with the strongest first."""
