@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from skood._evaluation.folds import draw_evenly
+from skood._inputs.containers import is_frame
 from skood._inputs.images.rows import ImageRows
+from skood._inputs.tables.rows import TableRows
 from skood._robust.report import RobustReport
 from skood._robust.selection import Selection
 from skood._utils.seeding import Seed
@@ -15,22 +17,26 @@ from skood.inspection._suspects.search import source_of
 
 _MAX_ROWS, _MAX_IMAGES, _MAX_NAMED = 4000, 1000, 3
 _RISK = 0.05
+# The unnamed columns of a wider table mean little to a reader.
+_WIDE = 100
 
 
 def with_suspects(report: RobustReport, selection: Selection, seed: Seed) -> RobustReport:
     """They go by ERM's held-out logits. No pretrained model runs, and nothing is tested."""
-    is_grouped = selection.chosen.candidate.model.problem.data.given_split_groups is not None
-    more = ", split_groups=split_groups" * is_grouped
+    problem = selection.chosen.candidate.model.problem
+    more = ", split_groups=split_groups" * (problem.data.given_split_groups is not None)
     code = [
         "from skood.inspection import audit_shortcuts",
         f"print(audit := audit_shortcuts(X, y{more}))",
         f"model = RobustClassifier().fit(X, y, nuisance=audit.suspects[:2]{more})",
     ]
-    if not (trials := selection.trials):
-        return replace(report, code=code)
-    erm = trials.erm_beside(selection.chosen)
-    problem, held = erm.candidate.model.problem, trials.held
     rows = problem.data.rows.plain
+    is_embedding = (
+        isinstance(rows, TableRows) and not is_frame(rows.source) and rows.shape[0] > _WIDE
+    )
+    if is_embedding or not (trials := selection.trials):
+        return replace(report, code=code)
+    erm, held = trials.erm_beside(selection.chosen), trials.held
     most = _MAX_IMAGES if isinstance(rows, ImageRows) else _MAX_ROWS
     drawn = draw_evenly(problem.data.y[held], most, seed.child("suspects").numpy())
     data = replace(problem.data, rows=rows).subset(held[drawn])

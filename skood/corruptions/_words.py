@@ -1,7 +1,7 @@
 """Check a user's list of words or phrases, and find them in texts."""
 
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
@@ -100,13 +100,26 @@ def pattern_of(phrases: tuple[str, ...]) -> str:
     )
 
 
-@lru_cache(maxsize=8)
-def eraser_of(phrases: tuple[str, ...]) -> regex.Pattern:
-    """Return an expression that matches whole phrases as a text spells them, in any case."""
+def odd_spellings(texts: Iterable[str]) -> dict[str, set[str]]:
+    """Return how the texts write each token, where that differs from it by more than case."""
+    written = {token for text in texts if not text.isascii() for token in _TOKEN.findall(text)}
+    found: dict[str, set[str]] = {}
+    for token in written:
+        if (folded := fold(token)) != token.lower() or len(folded) != len(token):
+            found.setdefault(folded, set()).add(token)
+    return found
+
+
+def matcher_of(phrases: Iterable[str], spellings: Mapping[str, set[str]]) -> regex.Pattern:
+    """Return an expression for whole phrases in unfolded text, in any case or other `spellings`."""
+
+    def token(each: str) -> str:
+        forms = map(regex.escape, sorted({each, *spellings.get(each, ())}))
+        return r"\s+" if each == " " else f"(?:{'|'.join(forms)})".replace("'", "['\u2019]")
 
     def spelled(phrase: str) -> str:
         first, last = (bool(regex.match(_IN_WORD, phrase[k], regex.VERSION1)) for k in (0, -1))
-        inner = r"\s+".join(map(regex.escape, phrase.split())).replace("'", "['\u2019]")
+        inner = "".join(map(token, tokens_of(phrase)))
         return f"(?<!{_IN_WORD})" * first + inner + f"(?!{_IN_WORD}|['\u2019]t\\b)" * last
 
     longest_first = sorted(set(map(fold, phrases)), key=lambda each: (-len(each), each))

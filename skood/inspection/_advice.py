@@ -20,6 +20,13 @@ def verdict_in_words(audit: Findings) -> str:
     }[audit.verdict]
     if audit.rows_needed:
         text += f" About {audit.rows_needed:,} rows like these {audit._n_rows:,} would settle it."
+    if audit.verdict == "inconclusive":
+        if any(each._lacks_contradiction for each in audit._in_verdict):
+            text += (
+                " It takes a few hundred rows that contradict the shortcut, and these have none."
+            )
+        unlisted = [e.name for e in audit._unlisted if e._is_in_verdict and e.rows_needed]
+        text += f" It is not settled for {'; '.join(unlisted[:3])}." * bool(unlisted)
     if audit._plain_model:
         text += (
             " No model was given, so this is about a plain one that the audit fitted on its own "

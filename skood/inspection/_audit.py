@@ -116,11 +116,11 @@ def audit_shortcuts(
     random_state : int, RandomState instance or None, default=0
         Seeds the folds, the samples and the biased models.
     **params
-        `memory` is a folder that keeps the pretrained models' output. `device`, `channel_axis` and
-        `image_size` are as in :class:`~skood.ERMClassifier`, also for a torch module that is
-        audited. A `module` with `freeze_backbone=True` gives the images' features. A stage that
-        takes over ten seconds shows a progress bar, unless `verbose` is 0. The rest are settings of
-        the biased models, as in :func:`~skood.metrics.make_nuisance_scorer`.
+        `memory` is a folder that keeps the pretrained models' output. `device` and `channel_axis`
+        are as in :class:`~skood.ERMClassifier`. A `module` with `freeze_backbone=True` gives the
+        images' features. `image_size` is for that, and for a torch module that is audited. A stage
+        that takes over ten seconds shows a progress bar, unless `verbose` is 0. The rest are
+        settings of the biased models, as in :func:`~skood.metrics.make_nuisance_scorer`.
 
     Returns
     -------

@@ -20,6 +20,7 @@ UNKNOWN = Estimate(0.0, -1.0, 1.0)
 EITHER_WAY = "either way"
 # With just enough rows for today's estimate, half of all new samples would still fall short.
 _SPARE_ROWS = 1.5
+_ROWS_TO_SEE_BOTH_SIDES = 300
 
 Verdict = Literal["relies", "clear", "inconclusive"]
 Trial = tuple[Estimate, float]  # An effect on the model, and the size from which it counts.
@@ -44,6 +45,7 @@ class Finding:
     rows_needed: int | None = None
     _min_gap: float | None = field(default=None, repr=False)
     _is_clear: bool = field(default=False, repr=False)
+    _lacks_contradiction: bool = field(default=False, repr=False)
     _code: str = field(default="biased_transforms", repr=False)  # How a program can name it.
 
     @property
@@ -56,10 +58,13 @@ class Finding:
         self.is_relied_on = can_rely and any(max(e.low, -e.high) > least for e, least in trials)
         unsettled = [(e, least) for e, least in trials if max(e.high, -e.low) >= least]
         self._is_clear, self.rows_needed = not unsettled, None
-        if self.verdict == "inconclusive":
-            large = [_growth(*each) for each in unsettled if abs(each[0].value) > each[1]]
+        # If so many rows leave a side empty, nobody can say how many more would fill it.
+        is_empty = n_rows >= _ROWS_TO_SEE_BOTH_SIDES and UNKNOWN in dict(unsettled)
+        large = [_growth(*each) for each in unsettled if abs(each[0].value) > each[1]]
+        if self.verdict == "inconclusive" and (large or not is_empty):
             growth = min(large) if large else max(_growth(*each) for each in unsettled)
             self.rows_needed = int(float(f"{n_rows * max(growth, 1) * _SPARE_ROWS:.2g}"))
+        self._lacks_contradiction = self.verdict == "inconclusive" and not self.rows_needed
 
     __setstate__ = set_state
 
@@ -154,7 +159,8 @@ class Findings:
     def rows_needed(self) -> int | None:
         """About how many rows would settle an inconclusive verdict, if more rows can."""
         counts = [each.rows_needed for each in self._in_verdict if each.rows_needed]
-        return max(counts) if counts and self.verdict == "inconclusive" else None
+        can_be_settled = self.verdict == "inconclusive" and not self.confounded
+        return max(counts) if counts and can_be_settled else None
 
     @property
     def is_available(self) -> bool:

@@ -14,6 +14,7 @@ from skood._inputs.data import Data
 from skood._utils.device import CPU
 from skood._utils.seeding import Seed
 from skood.inspection._model import Output, Predicted
+from skood.inspection._suspects.candidates import class_weights
 
 _N_FOLDS = 5
 
@@ -26,9 +27,11 @@ def fit_plain_model(
     own = table if sparse.issparse(table) else torch.tensor(table, dtype=torch.float32)
     regressions = Regressions(own, data, None, CPU)
 
+    shares = np.bincount(data.y, class_weights(data.y))
+
     def loss_on(rows: np.ndarray) -> Loss:
         weight = np.zeros(len(data))
-        weight[rows] = 1 / np.bincount(data.y[rows])[data.y[rows]]
+        weight[rows] = shares[data.y[rows]] / np.bincount(data.y[rows])[data.y[rows]]
         return Loss(weight / weight.mean(), weight / weight.mean())
 
     whole = loss_on(held := np.concatenate([each for _, each in folds]))

@@ -20,7 +20,9 @@ _LEAST_LINK = 0.05
 _TWO_KINDS = 0.75
 # The label chooses a cut only if that beats the natural one by this factor.
 _BETTER_CUT = 1.3
-_MIN_ROWS_OF_SIDE = 10
+# The best of all cuts is about as lucky as a sum with so many degrees of freedom.
+_FREEDOM_OF_CUT = 5
+_MIN_ROWS_OF_SIDE, _ROWS_FOR_FULL_SAY = 10, 30
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,13 +78,13 @@ class Links:
 
     def __init__(self, data: Data, scores: np.ndarray | None) -> None:
         self.y, n_rows, n_classes = data.y, len(data), data.n_classes
-        self.weight = (
-            1 / (n_classes * np.maximum(np.bincount(self.y, minlength=n_classes), 1))[self.y]
-        )
-        self._of_class = sparse.csr_array((n_classes * self.weight, (self.y, np.arange(n_rows))))
+        self.weight, counts = class_weights(self.y), np.bincount(self.y, minlength=n_classes)
+        self.is_common = counts >= min(_MIN_ROWS_OF_SIDE, np.sort(counts)[-2])
+        self._of_class = sparse.csr_array((1 / counts[self.y], (self.y, np.arange(n_rows))))
         units = np.arange(n_rows) if data.split_groups is None else data.split_groups
         self.of_unit = sparse.csr_array((np.ones(n_rows), (units, np.arange(n_rows))))
-        self._labels = (self.y[:, None] == np.arange(n_classes)) - 1 / n_classes
+        shares = np.bincount(self.y, self.weight, n_classes)
+        self._labels = (self.y[:, None] == np.arange(n_classes)) - shares
         self._scores = None if scores is None else self.within_classes(scores)
 
     def within_classes(self, values: np.ndarray) -> np.ndarray:
@@ -97,7 +99,10 @@ class Links:
         if with_label.shape[1] == 2:
             label = np.ones(len(with_label), dtype=np.int64)
         else:
-            label = _score(with_label, with_model).argmax(axis=1)
+            # A class that has the thing is easier to understand than one that lacks it.
+            is_for = np.where(abs(with_label) > _LEAST_LINK, with_label, with_model) > 0
+            scores = _score(with_label, with_model) * (1 + is_for)
+            label = np.where(self.is_common, scores, -1).argmax(axis=1)
         own = np.arange(len(label)), label
         z_model = np.zeros(len(label))
         if self._scores is not None:
@@ -136,6 +141,12 @@ class Links:
         squares = parts.power(2).sum(axis=0) - 2 * mean * crossed.sum(axis=0)
         squares += np.square(mean) * np.square(of_units).sum(axis=0)[label]
         return parts.sum(axis=0) / np.where(squares > 1e-24, np.sqrt(abs(squares)), np.inf)
+
+
+def class_weights(y: np.ndarray) -> np.ndarray:
+    """Return weights that add up to 1. The classes count equally, but stray labels for little."""
+    weight = 1 / np.maximum(np.bincount(y), _ROWS_FOR_FULL_SAY)[y]
+    return weight / weight.sum()
 
 
 def indicators(codes: np.ndarray) -> sparse.csr_array:
@@ -180,7 +191,8 @@ class Source(ABC):
         return None
 
     def altered(self, candidate: Candidate, rows: np.ndarray, rng: np.random.Generator) -> Any:
-        raise NotImplementedError
+        """Return the `rows` as if they were on the other side, or None if that cannot be done."""
+        return None
 
     def examples(self, suspects: list[Suspect]) -> Block | None:
         """Return what a notebook shows of the suspects' rows."""
@@ -203,14 +215,17 @@ def of_numbers(numbers: np.ndarray, links: Links, **fields: Any) -> list[Candida
     y, weight = links.y[order], links.weight[order]
     below, totals = weight.cumsum()[:-1], np.bincount(y, weight)
     ties = np.zeros(len(cuts))
-    for label in np.flatnonzero(totals):
+    for label in np.flatnonzero(links.is_common):
         lead = (weight * (y == label)).cumsum()[:-1] - totals[label] * below
         ties = np.maximum(ties, abs(lead) / np.sqrt(below * (1 - below)))
     natural, best = (np.where(is_cut, each, -1).argmax() for each in (explained, ties))
     place = best if ties[best] > _BETTER_CUT * ties[natural] else natural
     if explained[place] >= _TWO_KINDS:
         fields["measure"] = Above(fields["measure"], float(cuts[place]))
-    side, freedom = (numbers > cuts[place]).astype(np.int8), 1 if place == natural else 3
+    side, freedom = (
+        (numbers > cuts[place]).astype(np.int8),
+        1 if place == natural else _FREEDOM_OF_CUT,
+    )
     merit = fields.pop("merit", 1) * explained[natural] / _TWO_KINDS
     return [Candidate(side=side, amount=numbers, freedom=freedom, merit=merit, **fields)]
 

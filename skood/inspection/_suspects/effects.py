@@ -51,19 +51,20 @@ def examine_suspects(
     for ranked in progress_bar("Examining suspects", len(shortlist), "suspect", verbose, shortlist):
         suspect, score = _describe(ranked, evidence), _OF_CORRELATION * ranked.score
         if model:
-            trials = None
+            trials: dict[str, Trial] = {}
             if model.run and (signs := source.signs(ranked.candidate)) is not None:
                 # A test that settles nothing is repeated on all the rows.
                 share = evidence.shared_by(2 * _N_TRIALS * len(shortlist))
                 try:
                     trials = _test(suspect, ranked, signs, source, model, share, seed.numpy())
-                    # The better a shortcut, the less it varies within a class for a correlation
-                    # to show. A test alone would favour rare words, which it adds to every text.
-                    effect = max(abs(trials[k][0].value) for k in trials.keys() & {"", EITHER_WAY})
-                    score = ranked.score * math.sqrt(effect / max(ranked.with_model, 0.01))
                 except Refused as error:
                     model = _untestable(model, error, source)
-            if trials is None:
+            if trials:
+                # The better a shortcut, the less it varies within a class for a correlation to
+                # show. A test alone would favour rare words, which it adds to every text.
+                effect = max(abs(trials[k][0].value) for k in trials.keys() & {"", EITHER_WAY})
+                score = ranked.score * math.sqrt(effect / max(ranked.with_model, 0.01))
+            else:
                 share = evidence.shared_by(_N_CORRELATIONS * ranking.n_rivals(ranked.candidate))
                 trials = _correlate(ranked, model, share)
             _judge(suspect, trials, model, len(evidence.data))
@@ -163,7 +164,9 @@ def _test(
     for new, rows in ((first, first), (np.setdiff1d(shuffled, first), shuffled)):
         if not len(new):
             break
-        after[new] = model.decide(source.altered(candidate, new, rng), new)
+        if (altered := source.altered(candidate, new, rng)) is None:
+            return {}
+        after[new] = model.decide(altered, new)
         fall = signs * ((model.codes == ranked.label).astype(int) - (after == ranked.label))
         trials = {"": (share(rows, fall > 0, fall < 0), least)}
         for name, part in parts.items():

@@ -44,9 +44,13 @@ class ColumnValues:
 
     def __call__(self, X: Any) -> np.ndarray:
         X, place = _as_table(X), self.place
-        if is_frame(X) and self.label is not None:
-            if self.label not in (labels := list(X.columns)):
-                raise ValueError(f"The suspect is the column {self.label!r}, which X lacks.")
+        if self.label is not None:
+            # A Pipeline may have moved the columns, so a position would not do.
+            if self.label not in (labels := list(X.columns) if is_frame(X) else []):
+                raise ValueError(
+                    f"The suspect is the column {self.label!r}, which X lacks. Pass a frame that "
+                    "has it or, in a Pipeline, pass suspect.transform(X) of the original rows."
+                )
             place = place if labels[place : place + 1] == [self.label] else labels.index(self.label)
         elif X.shape[1:] != (self.width,):
             raise ValueError(
@@ -65,6 +69,7 @@ class Table(Source):
     def __init__(self, X: Any, data: Data, seed: Seed) -> None:
         super().__init__()
         self.X, self.data, self.seed = _as_table(X), data, seed
+        self.tensor = X if isinstance(X, torch.Tensor) else None
 
     def plain_features(self) -> tuple[str, Any, Callable[[Any], Any]]:
         rows, found = read_rows(self.X)
@@ -134,7 +139,8 @@ class Table(Source):
         is_swapped = np.isin(np.arange(own.shape[1]), places)
         if sparse.issparse(own):
             return type(own)(own.multiply(~is_swapped) + other.multiply(is_swapped))
-        return np.where(is_swapped, other, own)
+        swapped = np.where(is_swapped, other, own)
+        return swapped if self.tensor is None else self.tensor.new_tensor(swapped)
 
     def _promising(self, links: Links) -> list[int]:
         X = self.X

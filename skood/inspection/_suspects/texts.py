@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import cycle
 from typing import Any
 
@@ -12,9 +13,9 @@ from sklearn.preprocessing import normalize
 
 from skood._inputs.data import Data
 from skood._inputs.text.rows import TextRows, in_form_of, read_texts
-from skood._utils.reports import Block, Table
+from skood._utils.reports import Block, Table, listed
 from skood._utils.sklearn_private import take_rows
-from skood.corruptions._words import eraser_of, tokens_of, words_of
+from skood.corruptions._words import matcher_of, odd_spellings, tokens_of, words_of
 from skood.feature_extraction import FrozenFeatures
 from skood.inspection._findings import Suspect
 from skood.inspection._model import Predicted
@@ -27,6 +28,7 @@ from skood.modules._loading.models import DEFAULT_ENCODER
 _ROWS_OF_WORD, _WORDS_TRIED = 10, 20
 # A smaller change in the logits is rounding error.
 _NO_CHANGE = 1e-4
+_FOUND = 0.9
 _MAX_WORDS = 50
 _CONTEXT, _N_SHOWN = 50, 3
 
@@ -102,6 +104,12 @@ class Texts(Source):
             what = words.where.removeprefix(" in ") or "the text"
             subjects = f"{what} is short", f"{what} is long"
             found += self._measured(f"the length of {what}", Length(words.part), subjects, links)
+        held = {word for each in found if each.is_named for word in each.words}
+        own = [key for key in named if key[:2] == ("words", None)]
+        if absent := [repr(key[-1][0]) for key in own if held.isdisjoint(key[-1])]:
+            self.notes.append(
+                f"Too few texts have {listed(absent)}, or too few lack it, to examine."
+            )
         if len(self.words) == 2:
             subjects = "the texts share few words", "the texts share many words"
             found += self._measured("the overlap of the two texts", overlap, subjects, links)
@@ -156,8 +164,11 @@ class Texts(Source):
         """
         assert candidate.amount is not None
         _, part, _, words = candidate.key
-        pattern, texts = eraser_of(words), self.rows.texts[rows]
+        pattern, texts = self._matcher(*words), self.rows.texts[rows]
         having, opposing = candidate.side == 1, (candidate.side == 0) & (candidate.amount >= 0)
+        is_found = [bool(pattern.search(text)) for text in texts[having[rows], part]]
+        if sum(is_found) < _FOUND * len(is_found):  # A test that changes nothing would clear them.
+            return None
         donors = [np.flatnonzero(having), np.flatnonzero(opposing)]
         for text, side in zip(texts, candidate.side[rows], strict=True):
             donor = self.rows.texts[rng.choice(donors[side]), part] if len(donors[side]) else ""
@@ -204,9 +215,17 @@ class Texts(Source):
             self.notes.append(f"Words that mean alike were not joined: {cause}")
             return None
 
+    @cached_property
+    def _spellings(self) -> dict[str, set[str]]:
+        return odd_spellings(self.rows.texts.flat)
+
+    def _matcher(self, *words: str) -> Any:
+        return matcher_of(words, self._spellings)
+
     def _without(self, word: str, part: int, rows: np.ndarray) -> np.ndarray:
         texts = self.rows.texts[rows]
-        texts[:, part] = [eraser_of((word,)).sub("", text) for text in texts[:, part]]
+        pattern = self._matcher(word)
+        texts[:, part] = [pattern.sub("", text) for text in texts[:, part]]
         return texts
 
     def _as_given(self, texts: np.ndarray, rows: np.ndarray) -> Any:
@@ -214,7 +233,7 @@ class Texts(Source):
 
     def _excerpt(self, suspect: Suspect, row: int) -> str:
         text = " | ".join(self.rows.texts[row])
-        match = eraser_of(tuple(suspect.words[:1])).search(text) if suspect.words else None
+        match = self._matcher(suspect.words[0]).search(text) if suspect.words else None
         start = max(match.start() - _CONTEXT, 0) if match else 0
         end = start + 3 * _CONTEXT
         return "..." * (start > 0) + " ".join(text[start:end].split()) + "..." * (end < len(text))

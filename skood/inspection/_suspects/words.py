@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from skood._inputs.text.rows import read_texts
-from skood.corruptions._words import eraser_of
+from skood.corruptions._words import finder_of
 from skood.inspection._suspects.candidates import Candidate, Links
 from skood.inspection._suspects.families import FAMILIES, FILLERS
 from skood.inspection._suspects.vocabulary import Vocabulary, terms_of
@@ -58,7 +58,7 @@ class WordValues:
 
 def _has(word: str, terms: set[str], text: str) -> bool:
     """A user's own phrase may be longer than any term."""
-    return word in terms or (not _is_term(word) and bool(eraser_of((word,)).search(text)))
+    return word in terms or (not _is_term(word) and any(finder_of((word,)).find(text)))
 
 
 _is_term = lru_cache(maxsize=4096)(lambda word: word in terms_of(word))
@@ -163,7 +163,7 @@ class Words:
             elif _is_term(word):
                 columns.append(sparse.csc_array((n_rows, 1)))
             else:
-                has = [[bool(eraser_of((word,)).search(text))] for text in self.texts]
+                has = [[any(finder_of((word,)).find(text))] for text in self.texts]
                 columns.append(sparse.csc_array(has, dtype=np.float32))
         return sparse.hstack(columns, format="csc")
 
