@@ -9,11 +9,13 @@ gc.set_threshold(100_000)  # Imports and training steps make many objects, and f
 if not os.environ.get("SKOOD_TEST_GPU"):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
+import numpy as np
 import pytest
 import sklearn
 import torch
 from helpers import CAN_SIMULATE_GPU, Spy
 from hypothesis import settings
+from sklearn.utils import Bunch
 from tiny_models import save_all
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -67,6 +69,21 @@ def spy():
 def tiny(tmp_path_factory):
     """The folders of tiny Hugging Face models, by name."""
     return save_all(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture
+def encoder(monkeypatch):
+    """Stands in for the audit's encoder. Only the words of a set in `synonyms` mean alike."""
+    state = Bunch(synonyms=[], n_calls=0)
+
+    def vectors(words):
+        state.n_calls += 1
+        meanings = [next((min(s) for s in state.synonyms if w in s), w) for w in words]
+        return np.eye(len(words))[np.unique(meanings, return_inverse=True)[1]]
+
+    stand_in = Bunch(fit_transform=vectors)
+    monkeypatch.setattr("skood.inspection._suspects.texts.FrozenFeatures", lambda *_, **k: stand_in)
+    return state
 
 
 @pytest.fixture

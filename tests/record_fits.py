@@ -119,7 +119,9 @@ def observe_all(folder):
         ("text", PAIRS, PremiseMask(), {"module": tiny["bert"]}),
         ("frozen", IMAGES, ROIMask(), {"module": tiny["resnet"], "freeze_backbone": True}),
     ]:
-        (view,) = audit_shortcuts(data.X, data.y, transforms, **params).views.values()
+        (view,) = audit_shortcuts(
+            data.X, data.y, transforms, concepts=False, **params
+        ).views.values()
         module = {"module": params["module"]} if "module" in params else {}
         model = quick(skood.ERMClassifier, max_epochs=1, **module).fit(data.X, data.y)
         score = make_nuisance_scorer(transforms, **params)(model, data.X, data.y)

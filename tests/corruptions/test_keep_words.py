@@ -166,7 +166,7 @@ def test_a_frozen_encoder_takes_the_empty_texts(name, tiny):
 def test_an_audit_with_thousands_of_words_has_a_short_name_and_plots():
     words = {"zed", *(f"word{i}" for i in range(5000))}
     counts = make_pipeline(CountVectorizer(), LogisticRegression())
-    audit = audit_shortcuts(TEXTS, Y, KeepWords(words), biased_estimator=counts, random_state=0)
+    audit = audit_shortcuts(TEXTS, Y, KeepWords(words), biased_estimator=counts, concepts=False)
     [(name, view)] = audit.views.items()
     assert name == "KeepWords(words=['word0', 'word1', 'word10', ... 4998 more])"
     assert view.accuracy.value == pytest.approx((72 / 152 + 240 / 248) / 2)

@@ -58,6 +58,16 @@ def test_a_result_prints_and_plots_the_figures_that_it_did(name):
             assert [each for each in figures if not is_shown(each, displays[way])] == [], way
 
 
+@pytest.mark.parametrize("name", [name for name in ENTRIES if ENTRIES[name]["kind"] == "audit"])
+def test_an_audit_from_before_the_three_verdicts_relies_or_is_inconclusive(name):
+    audit, seen = opened(ENTRIES[name]), ENTRIES[name]["seen"]
+    # Those releases did not record whether reliance was ruled out.
+    expected = seen.get("verdict", "relies" if seen["is_relied_on"] else "inconclusive")
+    assert audit.verdict == expected
+    assert expected in str(audit).splitlines()[0]
+    assert "verdict" in seen or (audit.suspects, audit.rows_needed) == ([], None)
+
+
 @pytest.mark.parametrize("name", [name for name in ENTRIES if "transformers" in ENTRIES[name]])
 @pytest.mark.usefixtures("own_code")
 @pytest.mark.filterwarnings("ignore:The saved image processor does not resize")  # In format 2.

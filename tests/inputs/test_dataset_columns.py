@@ -95,9 +95,7 @@ def test_the_audit_takes_columns():
     def audit(d):
         columns = {"metadata": {"site": d["site"]}, "split_groups": d["patient"]}
         model = WORDS.fit(LISTS["text"], LISTS["label"])
-        return audit_shortcuts(
-            d["text"], d["label"], estimator=model, biased_estimator=WORDS, **columns
-        )
+        return audit_shortcuts(d["text"], d["label"], estimator=model, concepts=False, **columns)
 
     assert_alike(lambda data: str(audit(data)))
 

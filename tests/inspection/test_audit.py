@@ -15,10 +15,9 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils import Bunch
 
 from skood import NURDClassifier
-from skood.corruptions import FeatureMask, ROIMask
+from skood.corruptions import FeatureMask, PremiseMask, ROIMask
 from skood.inspection import audit_shortcuts
 from skood.metrics import make_nuisance_scorer
 
@@ -54,8 +53,10 @@ class TestAudit:
         assert sorted(view.contradicting_rows) == np.flatnonzero(~agrees).tolist()
 
     def test_it_tells_a_model_that_leans_from_one_that_does_not(self):
-        verdicts = [audit(estimator=model).is_relied_on for model in (CHEAT, HONEST, None)]
-        assert verdicts == [True, False, None]
+        results = [audit(estimator=model) for model in (CHEAT, HONEST, None)]
+        assert [result.verdict for result in results] == ["relies", "clear", "relies"]
+        assert [result.is_relied_on for result in results] == [True, False, True]
+        assert ["No model was given" in str(result) for result in results] == [False, False, True]
 
     def test_leaning_is_seen_on_flipped_rows_and_balanced_ones_are_said_to_hide_it(self):
         flipped = audit(make_table(2000, flip=[0.9], seed=1), estimator=CHEAT)
@@ -110,7 +111,8 @@ class TestAudit:
         assert result.confounded == ["site"]
         text = " ".join(repr(result).split())
         assert "The label and 'site' coincide" in text
-        assert "Too few rows contradict it" in text
+        assert (result.verdict, only_view(result).gap) == ("inconclusive", None)
+        assert result.rows_needed is None  # No number of such rows would do.
         assert "It may show 'site'" in text
         assert "None of your columns" not in text
         assert "collect rows on which the label and 'site' disagree" in text
@@ -120,7 +122,8 @@ class TestAudit:
         guesses = np.where(np.arange(150) % 4, table.y, table.shortcut)
         result = audit(table, y_pred=guesses)
         assert only_view(result).gap.low < 0.15 < 0.4 < only_view(result).gap.high
-        assert "Too few rows contradict it to tell" in " ".join(repr(result).split())
+        assert (result.verdict, only_view(result).verdict) == ("inconclusive", "inconclusive")
+        assert result.rows_needed > 150
 
     @pytest.mark.parametrize(("params", "shows"), [({}, True), ({"verbose": 0}, False)])
     def test_a_long_audit_shows_its_progress(self, params, shows, monkeypatch, capsys):
@@ -139,12 +142,19 @@ class TestAudit:
 
     def test_images_text_and_raw_frames_are_audited(self, tiny):
         images, pairs = make_images(300, side=8), make_pairs(300)
-        result = audit_shortcuts(images.X, images.y, metadata={"colour": images.shortcut}, cv=2)
+        metadata = {"colour": images.shortcut}
+        result = audit_shortcuts(images.X, images.y, ROIMask(), metadata=metadata, cv=2)
         assert result.views["ROIMask()"].tracked_by["colour"] > 0.5
-        result = audit_shortcuts(pairs.X, pairs.y, module=tiny["bert"], cv=2, biased_max_epochs=10)
+        settings = {"module": tiny["bert"], "cv": 2, "biased_max_epochs": 10, "concepts": False}
+        result = audit_shortcuts(pairs.X, pairs.y, PremiseMask(), **settings)
         assert result.views["PremiseMask()"].accuracy.value == pytest.approx(0.82, abs=0.05)
         result = audit_shortcuts(as_frame(TEST), TEST.y, FeatureMask("signal"))
         assert only_view(result).accuracy.value == pytest.approx(0.9, abs=0.02)
+
+    def test_a_biased_models_settings_are_said_to_be_idle_with_no_corruption(self):
+        result = audit(views=None, estimator=CHEAT)
+        assert result.views == {}
+        assert "biased_estimator is not used" in str(result)
 
     def test_users_text_stays_text_in_a_notebook_and_a_plot(self):
         name = "<b>$\\broken$</b>"
@@ -159,8 +169,6 @@ class TestAudit:
     @pytest.mark.parametrize(
         ("arguments", "message"),
         [
-            ({"views": None}, "Only you know which columns"),
-            ({"views": []}, "is empty"),
             ({"views": ROIMask}, "must hold transformers"),
             ({"metadata": {"site": [1, 2]}}, "Column 'site' of metadata has shape"),
             ({"max_epochs": 3}, "not a setting of the biased model"),
@@ -244,25 +252,3 @@ class TestNuisanceScorer:
     def test_bad_settings_are_refused_when_it_is_built(self, params, message):
         with pytest.raises((ValueError, TypeError), match=message):
             make_nuisance_scorer(SHORTCUT, **params)
-
-
-@pytest.mark.parametrize(("width", "is_shortcut"), [(14, False), (16, True)])
-def test_a_subject_that_overflows_the_default_mask_is_no_shortcut(width, is_shortcut):
-    rng = np.random.default_rng(0)
-    seen = rng.integers(2, size=600)
-    X, low, high = (
-        rng.integers(50, size=(600, 16, 16), dtype=np.uint8),
-        8 - width // 2,
-        8 + width // 2,
-    )
-    # One half is brighter, which no patch shows. Only at a width of 16 does that reach the frame.
-    for side, half in enumerate([np.s_[low:8], np.s_[8:high]]):
-        X[seen == side, low:high, half] += 150
-    y = seen ^ (rng.random(600) < 0.2)
-    model = Bunch(predict=lambda X: seen)
-    settings = {"estimator": model, "cv": 2, "biased_max_epochs": 4}
-    audit = audit_shortcuts(X, y, **settings)
-    assert audit.views["ROIMask()"].gap.low > 0.9
-    assert audit.is_relied_on is is_shortcut
-    assert ("larger mask" in " ".join(repr(audit).split())) is not is_shortcut
-    assert audit_shortcuts(X, y, ROIMask(), **settings).is_relied_on

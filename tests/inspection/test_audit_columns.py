@@ -4,7 +4,6 @@ import base64
 import io
 import pickle
 import re
-from html.parser import HTMLParser
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -14,6 +13,7 @@ import pytest
 import torch
 from helpers import ROOT, make_images, make_pairs, make_table
 from PIL import Image
+from planted import Page, draw, run_advice, text_of
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
@@ -24,7 +24,7 @@ from torch import nn
 from transformers import AutoTokenizer
 
 from skood import ERMClassifier
-from skood.corruptions import FeatureMask, KeepWords, ROIMask
+from skood.corruptions import FeatureMask, ROIMask
 from skood.inspection import audit_shortcuts
 from skood.metrics import worst_group_accuracy
 
@@ -45,17 +45,6 @@ def _close_figures():
 def audit(metadata=None, y=TEST.y, y_pred=CHEATED, **arguments):
     metadata = {"scanner": SCANNER} if metadata is None else metadata
     return audit_shortcuts(None, y, y_pred=y_pred, metadata=metadata, **arguments)
-
-
-def text_of(result):
-    return " ".join(str(result).split())
-
-
-def run_advice(result, **names):
-    """Run the code that ends an audit."""
-    code = str(result).rpartition("\n\n")[2]
-    exec("\n".join(line.strip() for line in code.splitlines()), names)
-    return names
 
 
 class TestColumns:
@@ -82,8 +71,9 @@ class TestColumns:
         results = [audit(y_pred=y_pred) for y_pred in (CHEATED, HONEST.predict(TEST.X), None)]
         assert [result.is_available for result in results] == [True] * 3
         assert [result.is_relied_on for result in results] == [True, False, None]
-        assert str(results[0]).startswith("The model's errors follow your column 'scanner'.")
-        assert str(results[1]).endswith("There is nothing to fix in what was examined.")
+        assert [result.verdict for result in results] == ["relies", "clear", "inconclusive"]
+        assert "errors follow your column 'scanner'" in text_of(results[0])
+        assert "nothing to fix" in text_of(results[1])
         names = {"audit_shortcuts": audit_shortcuts, "y": TEST.y, "metadata": {"scanner": SCANNER}}
         assert str(run_advice(results[2], y_pred=CHEATED, **names)["audit"]) == str(results[0])
 
@@ -156,6 +146,18 @@ class TestColumns:
         assert column.gap.value > 0.95
         assert re.search(sides, " ".join(sorted(column.sides)))
 
+    @pytest.mark.parametrize("sign", [1, -1])
+    def test_a_few_values_on_either_side_of_a_common_one_are_split_off(self, sign):
+        rng, n = np.random.default_rng(0), 3000
+        y = (rng.random(n) < 0.15).astype(int)
+        is_thin = rng.random(n) < np.where(y, 0.45, 0.02)
+        others = np.where(rng.random(n) < 0.05, rng.uniform(1.1, 2, n), 1)
+        spacing = np.where(is_thin, rng.uniform(0.3, 0.6, n), others)
+        y_pred = is_thin | y ^ (rng.random(n) > np.where(y, 0.6, 0.97))
+        column = audit({"spacing": sign * spacing}, y, y_pred).columns["spacing"]
+        assert column.verdict == "relies"
+        assert sorted(column.contradicting_rows) == np.flatnonzero(is_thin != y).tolist()
+
     def test_an_identifier_a_constant_and_an_empty_column_show_nothing(self):
         result = audit(
             {"id": [f"p{i}" for i in range(2000)], "same": [1] * 2000, "no": [None] * 2000}
@@ -190,7 +192,7 @@ class TestColumns:
         has_drain = (np.arange(1100) >= 700) & (np.arange(1100) < 1096)
         assert audit({"drain": has_drain}, y, y & has_drain).is_relied_on
         one_missed = y & (np.arange(1100) != 1099)
-        assert "too few rows in some class" in text_of(audit({"drain": has_drain}, y, one_missed))
+        assert audit({"drain": has_drain}, y, one_missed).verdict == "inconclusive"
 
     @pytest.mark.parametrize("split_groups", [None, np.arange(2000) // 25])
     def test_a_column_that_cannot_be_examined_is_not_cleared(self, split_groups):
@@ -223,7 +225,7 @@ class TestColumns:
         paths = [f"elsewhere/{i}.png" for i in range(2000)]
         result = audit_shortcuts(paths, TEST.y, [], y_pred=CHEATED, metadata={"scanner": SCANNER})
         assert result.is_relied_on
-        assert "no pictures or words" in text_of(result)
+        assert "cannot be read" in text_of(result)
 
     def test_three_classes(self):
         train, test = (make_table(3000, flip=[0.15], n_classes=3, seed=k) for k in (0, 1))
@@ -275,7 +277,9 @@ class TestModels:
         )
         module = nn.Sequential(nn.Dropout(0.9), linear, end).train()
         result = audit_shortcuts(TEST.X, TEST.y, estimator=module, metadata={"scanner": SCANNER})
-        assert str(result) == str(audit())
+        assert result.columns["scanner"].gap == audit().columns["scanner"].gap
+        expected = audit_shortcuts(TEST.X, TEST.y, estimator=CHEAT, metadata={"scanner": SCANNER})
+        assert [each.gap for each in result.suspects] == [each.gap for each in expected.suspects]
         assert module.training
 
     def test_a_model_that_seldom_names_a_rare_class_is_audited_by_its_scores(self):
@@ -287,7 +291,8 @@ class TestModels:
         assert "Pass its probabilities" in text_of(of_labels)
         assert "nothing to fix" not in text_of(of_labels)
         result = audit_shortcuts(test.X, test.y, estimator=model, metadata=metadata)
-        assert str(result) == str(audit(metadata, test.y, model.predict_proba(test.X)))
+        of_scores = audit(metadata, test.y, model.predict_proba(test.X))
+        assert result.columns["scanner"].gap == of_scores.columns["scanner"].gap
         assert result.is_relied_on
         risk = model.predict_proba(test.X)[:, 1]
         assert (
@@ -314,7 +319,11 @@ class TestModels:
         model.classifier.weight.data *= 1000
         logits = model(**tokenizer(pairs.X, padding=True, return_tensors="pt")).logits.detach()
         model.classifier.bias.data[0] += logits.diff().quantile(0.5)
-        arguments = {"biased_transforms": [], "metadata": {"word": pairs.shortcut}}
+        arguments = {
+            "biased_transforms": [],
+            "metadata": {"word": pairs.shortcut},
+            "concepts": False,
+        }
         ours, theirs = (
             audit_shortcuts(pairs.X, pairs.y, **given, **arguments).columns["word"]
             for given in ({"estimator": model}, {"y_pred": text_proba(model, tokenizer, pairs.X)})
@@ -360,24 +369,6 @@ def test_the_manual_prints_what_it_shows(capsys):
 
 
 class TestWords:
-    PAIRS = make_pairs(1000, flip=[0.15])
-
-    def audit(self, guess, **arguments):
-        y_pred = np.array(["no", "yes"])[guess]
-        arguments = {"metadata": {"site": self.PAIRS.site}} | arguments
-        return audit_shortcuts(self.PAIRS.X, self.PAIRS.y, [], y_pred=y_pred, **arguments)
-
-    def test_they_are_the_words_that_mislead_the_model_and_keep_words_finds_them(self):
-        result = self.audit(self.PAIRS.shortcut)
-        assert sorted(result.words) == ["qux", "zed"]
-        assert "KeepWords(audit.words)" in str(result).splitlines()[-1]
-        kept = KeepWords(result.words).transform(self.PAIRS.X)
-        assert kept == [("", ["zed", "qux"][z]) for z in self.PAIRS.shortcut]
-
-    def test_a_model_that_ignores_them_has_none(self):
-        wrong = np.random.default_rng(0).random(1000) < 0.1
-        assert self.audit((self.PAIRS.y == "yes") ^ wrong.astype(int)).words == []
-
     def test_the_words_behind_a_column_are_listed_in_any_spelling(self):
         rng = np.random.default_rng(0)
         marks = rng.choice(["Muslim's", "<b>JEW</b>", "女"], 2000)
@@ -386,23 +377,11 @@ class TestWords:
             for mark, z, y in zip(marks, TEST.shortcut, TEST.y, strict=True)
         ]
         texts = [text if rng.random() < 0.3 else text.replace("vile", "") for text in texts]
-        result = audit_shortcuts(texts, TEST.y, [], y_pred=CHEATED, metadata={"id": TEST.shortcut})
+        arguments = {"y_pred": CHEATED, "metadata": {"id": TEST.shortcut}, "concepts": False}
+        result = audit_shortcuts(texts, TEST.y, [], **arguments)
         assert {"muslim", "jew", "女"} <= set(result.words)
         assert "the" not in result.words
         assert "mark your column 'id'" in text_of(result)
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append((tag, dict(attrs)))
-
-    def handle_data(self, data):
-        self.text += data
 
 
 class TestDisplay:
@@ -418,7 +397,7 @@ class TestDisplay:
         corner = FunctionTransformer(lambda images: images[:, 0, 0] / 255)
         result = self.of_images(corner, **LINEAR) if has_corruption else self.of_images()
         X, y, colour = self.IMAGES.X, self.IMAGES.y, self.IMAGES.shortcut
-        pictures = [attrs for tag, attrs in Page(result._repr_html_()).tags if tag == "img"]
+        pictures = Page(result._repr_html_()).pictures[:16]  # The suspects' own follow.
         rows = [int(attrs["alt"].split()[1]) for attrs in pictures]
         assert y[rows].tolist() == [0] * 8 + [1] * 8
         assert (y == colour)[rows].tolist() == ([True] * 4 + [False] * 4) * 2
@@ -453,9 +432,9 @@ class TestDisplay:
             [tuple(lines.get_segments()[0][:, 0]) for lines in ax.collections]
             for ax in result.plot().axes
         ]
-        assert spans[0] == [view.accuracy[1:], (0.5, 0.5), column.accuracy[1:], (0.52, 0.52)]
+        assert spans[0] == [column.accuracy[1:], (0.52, 0.52), view.accuracy[1:], (0.5, 0.5)]
         least = np.clip(1 - column.accuracy_by_class[column._label][0], 0.01, 0.05)
-        assert spans[1] == [view.gap[1:], (0.15, 0.15), column.gap[1:], (least, least)]
+        assert spans[1] == [column.gap[1:], (least, least), view.gap[1:], (0.15, 0.15)]
 
     def test_users_names_values_and_labels_stay_text(self):
         odd = np.array([r"<b>$\x$", "</td><script>"])
@@ -492,6 +471,16 @@ class TestAdvice:
             is_late = np.asarray(nuisance) > (middle if values is days else 0.5)
             assert np.mean(is_late == z) > 0.97
 
+    @pytest.mark.parametrize("frame", [dict, pd.DataFrame, pl.DataFrame])
+    def test_the_line_names_every_column_that_was_not_cleared(self, frame, monkeypatch):
+        monkeypatch.setattr("skood.RobustClassifier.fit", lambda self, X, y, nuisance: nuisance)
+        y, ruler, gel, day = draw(2000, 0.2, 0.2, 0.5)
+        metadata = frame({"day": day, "ruler": ruler, "gel": gel})
+        result = audit(metadata, y, np.where(np.arange(2000) % 3, ruler, gel))
+        nuisance = run_advice(result, X=None, y=None, metadata=metadata)["model"]
+        assert list(nuisance.columns) == ["ruler", "gel"]
+        assert np.array_equal(nuisance, np.c_[ruler, gel])
+
     @pytest.mark.parametrize("wrap", [lambda t: t, lambda t: [t], lambda t: {"a'b": t}])
     @pytest.mark.parametrize("mask", [FeatureMask(0), FeatureMask(slice(1))])
     def test_the_line_for_a_corruption_names_it(self, wrap, mask, monkeypatch):
@@ -504,4 +493,5 @@ class TestAdvice:
     def test_too_few_rows_are_not_called_sound(self):
         rows = slice(60)
         result = audit({"scanner": SCANNER[rows]}, TEST.y[rows], HONEST.predict(TEST.X[rows]))
-        assert "too few rows in some class to rule it out for 'scanner'" in text_of(result)
+        assert (result.verdict, result.columns["scanner"].verdict) == ("inconclusive",) * 2
+        assert "nothing to fix" not in text_of(result)

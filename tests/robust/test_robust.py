@@ -88,7 +88,8 @@ def test_told_nothing_it_names_the_best_predictor_and_does_not_cancel_it():
     table, fresh = (make_table(n, flip=[0.1], seed=s) for n, s in [(900, 0), (10_000, 9)])
     model = robust(None).fit(as_frame(table), table.y)
     erm = ERMClassifier(class_weight="balanced", random_state=0).fit(as_frame(table), table.y)
-    assert model.report_.findings[0].endswith("It depends most on column 'scanner'.")
+    assert "column 'scanner'" in model.report_.findings[-1]
+    assert "nuisance=audit.suspects[" in model.report_.code[-1]
     assert model.score(as_frame(fresh), fresh.y) > erm.score(as_frame(fresh), fresh.y) - 0.015
 
 
