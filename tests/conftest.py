@@ -79,7 +79,7 @@ def encoder(monkeypatch):
     def vectors(words):
         state.n_calls += 1
         meanings = [next((min(s) for s in state.synonyms if w in s), w) for w in words]
-        return np.eye(len(words))[np.unique(meanings, return_inverse=True)[1]]
+        return np.eye(len(words) + 1)[np.unique(meanings, return_inverse=True)[1]]
 
     stand_in = Bunch(fit_transform=vectors)
     monkeypatch.setattr("skood.inspection._suspects.texts.FrozenFeatures", lambda *_, **k: stand_in)

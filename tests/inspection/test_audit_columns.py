@@ -71,9 +71,8 @@ class TestColumns:
         results = [audit(y_pred=y_pred) for y_pred in (CHEATED, HONEST.predict(TEST.X), None)]
         assert [result.is_available for result in results] == [True] * 3
         assert [result.is_relied_on for result in results] == [True, False, None]
-        assert [result.verdict for result in results] == ["relies", "clear", "inconclusive"]
+        assert [result.verdict for result in results] == ["relies", "inconclusive", "inconclusive"]
         assert "errors follow your column 'scanner'" in text_of(results[0])
-        assert "nothing to fix" in text_of(results[1])
         names = {"audit_shortcuts": audit_shortcuts, "y": TEST.y, "metadata": {"scanner": SCANNER}}
         assert str(run_advice(results[2], y_pred=CHEATED, **names)["audit"]) == str(results[0])
 

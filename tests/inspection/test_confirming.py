@@ -52,12 +52,12 @@ def worst_group(model, data):
 class TestFitting:
     @pytest.mark.parametrize("cls", BIASED)
     def test_a_suspect_is_the_same_as_its_values_in_each_method_and_its_plan(self, cls, scanner):
-        model = cls(max_epochs=2, **LINEAR)
+        model = cls(max_epochs=2, lr=0.1, **LINEAR)
         given = scanner, X.scanner.to_numpy()
         first, second = (clone(model).fit(X, Y, nuisance=each) for each in given)
         assert_array_equal(first.predict_proba(X), second.predict_proba(X))
         first, second = (model.plan(X, Y, nuisance=each) for each in given)
-        np.testing.assert_equal(vars(first)["offset"], vars(second)["offset"])
+        assert_array_equal(first.offset, second.offset)
         assert_array_equal(first.sample_weight, second.sample_weight)
 
     def test_a_list_is_the_same_as_their_columns_in_any_rows(self, scanner):
@@ -71,7 +71,7 @@ class TestFitting:
 
     def test_validation_rows_get_their_own_values(self, scanner):
         held = make_frame(300, seed=2)
-        model = NURDClassifier(max_epochs=2, **LINEAR)
+        model = NURDClassifier(max_epochs=2, lr=0.1, **LINEAR)
         fit = partial(NURDClassifier.fit, X=X, y=Y, X_val=held.X, y_val=held.y)
         expected = fit(clone(model), nuisance=X.scanner, nuisance_val=held.X.scanner)
         for more in ({}, {"nuisance_val": scanner}, {"nuisance_val": held.X.scanner}):

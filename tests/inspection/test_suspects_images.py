@@ -82,10 +82,13 @@ class TestMeasurements:
 
     def test_the_size_of_the_files_is_a_suspect(self, tmp_path):
         images = [Image.fromarray(each) for each in background()]
-        sized = [np.asarray(each.resize((20 + 10 * z,) * 2)) for each, z in zip(images, MARK)]  # noqa: B905
-        paths = save_images(sized, tmp_path)
+        sized = [each.resize((20 + 10 * z,) * 2) for each, z in zip(images, MARK, strict=True)]
+        paths = save_images(list(map(np.asarray, sized)), tmp_path)
         suspect = named(audit(paths), "the size")
-        assert (suspect.points_to, suspect.verdict) == (1, "relies")
+        assert suspect.verdict == "relies"
+        assert_array_equal(
+            suspect.transform(paths[:20]) == suspect.transform(paths)[MARK.argmax()], MARK[:20]
+        )
 
     def test_with_no_model_one_of_the_pixels_is_judged_and_the_images_are_left_alone(self):
         X = MARKED.copy()
@@ -215,7 +218,6 @@ class TestConcepts:
         del zero_shot.sights["a ruler"]
         zero_shot.sights["a woman"] = lambda pixels: 1.5 * has_ruler(pixels)
         zero_shot.sights["a man"] = lambda pixels: 1.5 * (not has_ruler(pixels))
-        zero_shot.sights["a skin lesion"] = lambda _: 1
         (name,) = concepts_in(audit(RULED, **PIXELS))
         assert name.startswith("sex")
 

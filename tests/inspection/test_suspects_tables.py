@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import torch
 from matplotlib import pyplot
 from numpy.testing import assert_array_equal
 from planted import Page, draw, make_frame, named, rule, text_of
@@ -105,6 +106,11 @@ def test_a_table_of_numbers_in_any_form_is_tested_and_left_alone(form):
     assert (suspect.name, suspect.is_tested, suspect.gap.value) == ("column 1", True, 1)
     assert_array_equal(suspect.transform(table), MARK)
     assert_array_equal(table.toarray() if sparse.issparse(table) else table, NUMBERS)
+
+
+def test_a_model_of_tensors_gets_tensors():
+    model = rule(lambda X: X[:, 1].gt(0.5))
+    assert audit_shortcuts(torch.tensor(NUMBERS), Y, estimator=model).suspects[0].is_tested
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])

@@ -203,6 +203,12 @@ class TestTheModel:
         assert kinds == {type(X)}
         assert list(X) == PORTABLE
 
+    @pytest.mark.parametrize("word", ["Straße", "İzmir", "cafe\u0301", "\uff30\uff21", "便携"])
+    def test_it_is_tested_on_a_word_in_any_spelling(self, word):
+        X = write(np.where(MARK[:200], word, ""))
+        result = audit(X, Y[:200], estimator=rule(lambda X: [word in text for text in X]))
+        assert [each.verdict for each in result.suspects if each.words] == ["relies"]
+
     def test_one_that_fails_on_altered_texts_is_judged_by_correlation(self):
         stored = dict(zip(PORTABLE, MARK, strict=True))
         result = audit(PORTABLE, Y, estimator=rule(lambda X: [stored[text] for text in X]))

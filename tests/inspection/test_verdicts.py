@@ -76,7 +76,10 @@ class TestVerdicts:
 
     def test_copies_of_a_patients_row_do_not_clear_a_model(self):
         data, patient = make_frame(40, flip=0.3), np.arange(40).repeat(50)
-        X, y = data.X.iloc[patient].assign(assay=np.arange(2000) % 50, noise=0), data.y[patient]
+        X, y = (
+            data.X.iloc[patient][["scanner"]].assign(visit=list(map(str, range(2000)))),
+            data.y[patient],
+        )
         results = (audit_shortcuts(X, y, y_pred=y, split_groups=each) for each in (None, patient))
         assert [each.verdict for each in results] == ["clear", "inconclusive"]
 
@@ -94,6 +97,12 @@ class TestVerdicts:
         assert sum(each.verdict == "relies" for each in found) <= 1
         assert sum(each.is_available for each in found) <= 1
         assert "clear" not in {each.verdict for each in found}
+
+    def test_a_few_stray_labels_do_not_hide_the_shortcut(self):
+        y = np.r_[2, 2, NOTES.y[2:]]
+        result = audit_shortcuts(NOTES.X, y, y_pred=NOTES.shortcut, concepts=False)
+        assert "she" in result.suspects[0].words
+        assert result.verdict == "relies"
 
     def test_too_few_rows_name_no_suspect_and_clear_nothing(self):
         result = audit_shortcuts(FRAME.X[:20], FRAME.y[:20], y_pred=FRAME.shortcut[:20])
