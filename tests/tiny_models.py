@@ -2,7 +2,9 @@
 
 from contextlib import nullcontext
 from importlib import metadata
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -154,6 +156,32 @@ def save_zero_shot(root):
             for member in (cls(config), *others):
                 member.save_pretrained(root / name)
     return {name: str(root / name) for name in parts}
+
+
+class KnownSights:
+    """Stands in for a SigLIP pipeline. `sights` maps each phrase to how far some pixels show it.
+
+    Its vectors have a place for each of those, and one for any other phrase.
+    """
+
+    def __init__(self, sights):
+        def tower(vectors):
+            return SimpleNamespace(pooler_output=vectors.float())
+
+        self.sights, self.n_images = sights, 0
+        self.model = SimpleNamespace(
+            vision_model=tower, text_model=tower, device="cpu", logit_scale=torch.tensor(30).log()
+        )
+
+    def image_processor(self, pictures, **_):
+        self.n_images += len(pictures)
+        seen = [[*(sees(np.array(each)) for sees in self.sights.values()), 0] for each in pictures]
+        return SimpleNamespace(pixel_values=torch.tensor(np.float32(seen)))
+
+    def tokenizer(self, sentences, **_):
+        known = np.array([[phrase in each for phrase in self.sights] for each in sentences])
+        n_phrases = [1 + (" with " in each) for each in sentences]
+        return SimpleNamespace(input_ids=torch.tensor(np.c_[known, n_phrases > known.sum(axis=1)]))
 
 
 def opening(path):

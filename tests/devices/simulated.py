@@ -525,6 +525,19 @@ def test_a_module_on_the_device_is_audited():
     assert audit(estimator=model.export().to("sim")).columns["mark"].gap == expected
 
 
+@on_mps
+def test_the_audits_pretrained_models_run_on_the_device(zero_shot, tiny, apple, monkeypatch):
+    monkeypatch.setitem(_zero_shot.DEFAULT_MODELS, _zero_shot.IMAGES, zero_shot["siglip"])
+    loaded, load = [], _zero_shot._load
+    monkeypatch.setattr(_zero_shot, "_load", lambda *args: loaded.append(load(*args)) or loaded[-1])
+    frozen = {"module": tiny["resnet"], "freeze_backbone": True, "concepts": ["the cat"]}
+    found, expected = (
+        audit_shortcuts(IMAGES.X, IMAGES.y, device=device, **frozen) for device in ("auto", "cpu")
+    )
+    assert is_on_device(loaded[0].model)
+    assert str(found) == str(expected)
+
+
 # What is stored
 
 

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 import pydicom
 import pytest
-import torch
 from helpers import save_images
 from matplotlib import pyplot
 from numpy.testing import assert_array_equal
@@ -16,8 +15,7 @@ from PIL import ExifTags, Image
 from planted import Page, draw, named, text_of
 from scipy.ndimage import uniform_filter
 from sklearn.metrics import balanced_accuracy_score
-from sklearn.utils import Bunch
-from tiny_models import save_zero_shot
+from tiny_models import KnownSights, save_zero_shot
 from torch import nn
 
 from skood.inspection import _zero_shot, audit_shortcuts
@@ -151,28 +149,9 @@ def has_ruler(pixels):
 
 @pytest.fixture
 def zero_shot(monkeypatch):
-    """Stands in for SigLIP. Its vectors have a place for each of `sights`, and one for the rest."""
-    sights = {"a skin lesion": lambda _: 1, "a ruler": has_ruler}
-    state = Bunch(sights=sights, n_images=0)
-
-    def of_pictures(pictures, **_):
-        state.n_images += len(pictures)
-        seen = [[*(sees(np.asarray(each)) for sees in sights.values()), 0] for each in pictures]
-        return Bunch(pixel_values=torch.tensor(np.float32(seen)))
-
-    def of_sentences(sentences, **_):
-        known = np.array([[name in each for name in sights] for each in sentences])
-        n_things = [1 + (" with " in each) for each in sentences]
-        return Bunch(input_ids=torch.tensor(np.c_[known, n_things > known.sum(axis=1)]).float())
-
-    def tower(vectors):
-        return Bunch(pooler_output=vectors)
-
-    scale = torch.tensor(30.0).log()
-    model = Bunch(vision_model=tower, text_model=tower, device="cpu", logit_scale=scale)
-    pipeline = Bunch(model=model, image_processor=of_pictures, tokenizer=of_sentences)
+    pipeline = KnownSights({"a skin lesion": lambda _: 1, "a ruler": has_ruler})
     monkeypatch.setattr("skood.inspection._suspects.concepts.pipeline_for", lambda *_: pipeline)
-    return state
+    return pipeline
 
 
 @pytest.fixture
