@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
+from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
@@ -38,10 +39,12 @@ class Named(ABC):
     """A nuisance that is computed from the rows, as an audit's suspect is.
 
     `_key` is plain data, by which another audit finds it again. That of words ends with them.
+    `_reliability` is the share of its values' variance that is not the error of their measurement.
     """
 
     name: str
     _key: tuple
+    _reliability: float
 
     @abstractmethod
     def transform(self, X: Any) -> np.ndarray: ...
@@ -59,8 +62,8 @@ class Nuisance:
     """Each row's values, by column. Where `unknown[column, row]` is set, the value means nothing.
 
     `frame` holds the same values, if the user gave a frame or a series. `readings` say how each
-    column of dates or of strings became numbers, and are None for the other columns. `titles` and
-    `keys` are those of the suspects that the columns were computed by.
+    column of dates or of strings became numbers, and are None for the other columns. `titles`,
+    `keys` and the mean `reliability` are those of the suspects that the columns were computed by.
     """
 
     columns: list[np.ndarray]
@@ -69,6 +72,7 @@ class Nuisance:
     readings: tuple[Column | None, ...] = ()
     titles: tuple[str, ...] = ()
     keys: tuple[tuple, ...] = ()
+    reliability: float = 1
 
     @classmethod
     def of_suspects(
@@ -84,6 +88,7 @@ class Nuisance:
             readings=tuple(each.readings[0] for each in parts),
             titles=tuple(each.name for each in suspects),
             keys=tuple(each._key for each in suspects),
+            reliability=fmean(each._reliability for each in suspects),
         )
 
     def _only(self, place: int) -> "Nuisance":

@@ -76,7 +76,7 @@ class BiasedModelMethod(Method):
         """Return None if the biased model would be just another copy of the main one."""
         if self._sees_whole_rows(problem.data):
             return None
-        return fit_bias(
+        bias = fit_bias(
             problem,
             self.biased_transform,
             estimator=self.biased_estimator,
@@ -84,6 +84,8 @@ class BiasedModelMethod(Method):
             cv=self.cv,
             memory=self.memory,
         )
+        nuisance = problem.data.nuisance
+        return bias.disattenuated(nuisance.reliability) if nuisance else bias
 
     def _sees_whole_rows(self, data: Data) -> bool:
         sources = (self.biased_transform, self.biased_estimator, data.nuisance)

@@ -107,6 +107,7 @@ class Suspect(Finding, Named):
     _measure: Callable[[Any], np.ndarray]
     _subject: str  # What the rows that point to the class have, as the start of a sentence.
     _among: str = ""  # The rows that `gap` is about, or that it counts changes in `EITHER_WAY`.
+    _reliability: float = 1
     _is_named: bool = False
     _is_confirmed: bool = False
     _is_in_verdict: bool = True

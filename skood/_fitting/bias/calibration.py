@@ -1,6 +1,6 @@
 """What a biased model makes of each row, once calibrated, and whether that beats chance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -52,6 +52,15 @@ class Bias:
     def accuracy(self) -> float:
         right = self.log_proba.argmax(axis=1) == self.data.y
         return float(np.average(right, weights=self.data.weight))
+
+    def disattenuated(self, reliability: float) -> "Bias":
+        """Undo the shrinking of a nuisance's effect by the error in its values, as Spearman did."""
+        if reliability == 1:
+            return self
+        log_prior = np.log(self.data.prior)
+        log_proba = log_softmax(log_prior + (self.log_proba - log_prior) / reliability, axis=1)
+        validation = self.validation and self.validation.disattenuated(reliability)
+        return replace(self, log_proba=log_proba, validation=validation)
 
     def independence_factors(self) -> np.ndarray:
         """Return weights under which a score gives no credit for what the biased model sees."""

@@ -44,6 +44,7 @@ class Candidate:
     levels: np.ndarray | None = None  # The rows' categories, which say more than the sides.
     freedom: int = 1
     merit: float = 1
+    reliability: float = 1
     is_named: bool = False
     is_always_tested: bool = False
     also: list[str] = field(default_factory=list)

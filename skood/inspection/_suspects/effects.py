@@ -111,6 +111,7 @@ def _describe(ranked: Ranked, evidence: Evidence) -> Suspect:
         _key=candidate.key,
         _measure=candidate.measure,
         _subject=candidate.subjects[1],
+        _reliability=candidate.reliability,
         _is_named=candidate.is_named,
     )
 

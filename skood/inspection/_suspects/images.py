@@ -51,6 +51,7 @@ _LEAST_SPREAD = 0.25
 _BETTER_CUT = 1.1
 # For each image that has a concept, so many may. The scores of the rest are about other things.
 _MAY_HAVE = 2.5
+_LEAST_RELIABILITY = 2 / 3
 _PENALTIES = np.logspace(0, 4, 9)
 _SIZES = {
     "the size of the image": ("the image is small", "the image is large"),
@@ -226,10 +227,10 @@ class Images(Source):
             return None
         # Where the model is unsure, a yes or no would leave much of the shortcut uncancelled.
         floor = np.quantile(amount[sample], max(0, 1 - _MAY_HAVE * side[sample].mean()))
-        values: Any = ConceptValues(self.features, weights, float(floor))
-        if is_sure:
-            values = Above(values, cuts[best])
-        fields = self._fields(name, "concept", values)
+        values = ConceptValues(self.features, weights, float(floor))
+        fields = self._fields(name, "concept", Above(values, cuts[best]) if is_sure else values)
+        # The thing is there or not, so what varies on each side of a cut is the model's error.
+        fields["reliability"] = 1 if is_sure else max(natural_cut(scores)[1], _LEAST_RELIABILITY)
         return Candidate(side=side, subjects=subjects, amount=amount, freedom=2, **fields)
 
     def _do_without(self, error: Exception, was_asked_for: bool) -> None:
