@@ -25,6 +25,8 @@ def verdict_in_words(audit: Findings) -> str:
             text += (
                 " It takes a few hundred rows that contradict the shortcut, and these have none."
             )
+        if audit._is_incomplete:
+            text += " Not everything could be examined."
         unlisted = [e.name for e in audit._unlisted if e._is_in_verdict and e.rows_needed]
         text += f" It is not settled for {'; '.join(unlisted[:3])}." * bool(unlisted)
     if audit._plain_model:
@@ -50,7 +52,8 @@ def _scope(audit: Findings) -> tuple[str, str]:
 def next_step(audit: Findings) -> Step:
     """Return the advice that ends the audit, and the lines of code that go with it."""
     columns = {n: c for n, c in audit.columns.items() if n not in audit.confounded}
-    if any(column.is_relied_on for column in columns.values()):
+    is_open = not audit.is_relied_on and not (audit._has_own_corruptions or audit.confounded)
+    if any(c.is_relied_on or (is_open and _is_probable(c)) for c in columns.values()):
         return _by_columns(audit, columns)
     if names := list(map(repr, audit.confounded)):
         return (
@@ -62,7 +65,8 @@ def next_step(audit: Findings) -> Step:
                 "print(group_report(y_new, model.predict(X_new), groups=groups_new))",
             ],
         )
-    again = [f"audit = audit_shortcuts({audit._arguments})"]
+    arguments = audit._arguments.replace(", y_pred=y_pred", "", bool(audit._plain_model))
+    again = [f"audit = audit_shortcuts({arguments})"]
     if audit.is_relied_on is None and (audit.is_available or audit.words):
         return "Next, see whether your model leans on it. Pass its predictions as y_pred:", again
     if repair := _by_corruption(audit) or _by_suspects(audit):
@@ -80,6 +84,10 @@ def next_step(audit: Findings) -> Step:
         "suspect, as metadata or as concepts.",
         [],
     )
+
+
+def _is_probable(column: ColumnFinding) -> bool:
+    return column.is_available and column._is_likely and bool(column.gap and column.gap.low > 0)
 
 
 def _by_columns(audit: Findings, columns: dict[str, ColumnFinding]) -> Step:
@@ -118,7 +126,14 @@ def _by_suspects(audit: Findings) -> Step | None:
             "If the model has been repaired, compare the figures with those from before. The rows "
             "that contradict the suspect are the ones to collect more of."
         )
-        return (advice, []) if any(each.is_relied_on for each in confirmed) else None
+        if any(each.is_relied_on for each in confirmed):
+            return advice, []
+        if audit.verdict == "clear" and any(each.is_relied_on for each in audit.suspects):
+            advice = (
+                "There is nothing to fix in those. Next, check that the others are real signal."
+            )
+            return advice, []
+        return None
     is_open = any(each.verdict != "clear" for each in counted)
     if not (is_open or any(each.is_relied_on for each in audit.suspects)):
         return None

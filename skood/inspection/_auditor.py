@@ -116,7 +116,12 @@ class Auditor:
         audit.suspects.sort(key=lambda each: [*confirmed, each._key].index(each._key))
         if sum(each._is_confirmed for each in audit.suspects) < len(set(confirmed)):
             self._note("A suspect that you confirmed is in next to none of these rows, or in all.")
-            audit._lacks_confirmed = True
+            audit._is_incomplete = True
+        elif not (is_about_columns or confirmed or audit.views):
+            # A model's skill comes from something, and all of a table or a text is open to a test.
+            is_tested = any(each.is_tested for each in audit._unlisted)
+            is_unexplained = is_tested and model and model.has_skill and not audit.suspects
+            audit._is_incomplete = bool(is_unexplained or not source.is_complete)
 
     def add_examples(self, source: Source, sides: dict[str, np.ndarray]) -> None:
         """`sides` are the rows' sides of each column of the metadata."""

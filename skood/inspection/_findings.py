@@ -53,6 +53,11 @@ class Finding:
         """Whether the model leans on this: "relies", "clear" or "inconclusive"."""
         return "relies" if self.is_relied_on else "clear" if self._is_clear else "inconclusive"
 
+    @property
+    def _is_likely(self) -> bool:
+        """Whether the estimate, if not its whole interval, is beyond the threshold."""
+        return self.gap is not None and abs(self.gap.value) > (self._min_gap or 0)
+
     def settle(self, trials: Sequence[Trial], n_rows: int, can_rely: bool = True) -> None:
         """One interval beyond its threshold shows reliance. To rule it out, all must lie within."""
         self.is_relied_on = can_rely and any(max(e.low, -e.high) > least for e, least in trials)
@@ -134,7 +139,7 @@ class Findings:
     _unlisted: list[Suspect] = field(default_factory=list)  # Examined, and showed nothing.
     _plain_model: str = ""  # What it is, if the audit fitted its own.
     _has_model: bool = True
-    _lacks_confirmed: bool = False
+    _is_incomplete: bool = False  # Something that the verdict is about could not be examined.
     _metadata_is_frame: bool = False
     _words_follow: str | None = None  # The column that they mark, if not the label.
     _n_rows: int = 0
@@ -153,15 +158,18 @@ class Findings:
         verdicts = {finding.verdict for finding in self._in_verdict}
         if "relies" in verdicts:
             return "relies"
-        has_doubts = self._doubts_model or self.confounded or self._lacks_confirmed
+        has_doubts = self._doubts_model or self.confounded or self._is_incomplete
         return "clear" if verdicts == {"clear"} and not has_doubts else "inconclusive"
 
     @property
     def rows_needed(self) -> int | None:
         """About how many rows would settle an inconclusive verdict, if more rows can."""
-        counts = [each.rows_needed for each in self._in_verdict if each.rows_needed]
-        can_be_settled = self.verdict == "inconclusive" and not self.confounded
-        return max(counts) if counts and can_be_settled else None
+        unsettled = [each for each in self._in_verdict if each.rows_needed]
+        if self.verdict != "inconclusive" or self.confounded or not unsettled:
+            return None
+        # One "relies" settles it, where "clear" takes them all.
+        likely = [each.rows_needed or 0 for each in unsettled if each._is_likely]
+        return min(likely) if likely else max(each.rows_needed or 0 for each in unsettled)
 
     @property
     def is_available(self) -> bool:

@@ -117,7 +117,7 @@ class Column:
         is_known = self.levels > 0
         for edge in np.unique(_tenths(self.numbers[is_known])):
             is_edge = self.numbers == edge
-            shown = _show(self.values[is_edge.argmax()])
+            shown = _show(self.values[is_edge.argmax()]).strip("'")
             cuts = [(self.numbers > edge, f"up to {shown}", f"above {shown}")]
             if _is_common(is_edge.sum(), is_known.sum()):
                 cuts.append((self.numbers >= edge, f"below {shown}", f"at least {shown}"))

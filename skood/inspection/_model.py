@@ -1,7 +1,7 @@
 """The class that the audited model gives each row: from its saved output, or by running it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -108,7 +108,11 @@ def predict(
         and _seldom_predicted(output.codes, data) is not None
     ):
         output = output._replace(proba=_probabilities_of(estimator, X, len(data), data))
-    return _judged(output, data, run)
+    model = _judged(output, data, run)
+    # An estimator and its network must get the same audit.
+    return (
+        model if wants_proba else replace(model, scores=Output(model.codes).scores(data.n_classes))
+    )
 
 
 def _run_network(

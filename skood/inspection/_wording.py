@@ -153,7 +153,9 @@ def _of_columns(audit: Findings) -> Iterator[Block | str]:
                 "shortcut if you filled in a sample that you drew by class."
             )
         them = "them" if names[1:] else "it"
-        yield text + f" The model's errors were not found to follow {them}." * has_model
+        is_clear = all(others[name].verdict == "clear" for name in names)
+        outcome = "do not follow" if is_clear else "may or may not follow"
+        yield text + f" The model's errors {outcome} {them}." * has_model
     elif others and not (followed or audit.confounded):
         with_model = ", and the model's errors follow none" * has_model
         yield f"No column of the metadata was found to predict the label{with_model}."

@@ -494,3 +494,13 @@ class TestAdvice:
         result = audit({"scanner": SCANNER[rows]}, TEST.y[rows], HONEST.predict(TEST.X[rows]))
         assert (result.verdict, result.columns["scanner"].verdict) == ("inconclusive",) * 2
         assert "nothing to fix" not in text_of(result)
+
+
+def test_the_rows_needed_are_those_of_the_column_that_is_nearest_to_relies():
+    rng = np.random.default_rng(0)
+    y, ruler, rare = rng.random((3, 400)) < [[0.5], [0.5], [0.05]]
+    wrong = rng.random(400) < np.where(ruler, 0.25, 0.17)
+    audit = audit_shortcuts(None, y, y_pred=y ^ wrong, metadata={"ruler": ruler, "rare": rare})
+    assert audit.verdict == "inconclusive"
+    assert audit.rows_needed == audit.columns["ruler"].rows_needed
+    assert audit.rows_needed < audit.columns["rare"].rows_needed

@@ -1,5 +1,6 @@
 """A suspect is confirmed by passing it as `nuisance`, and an audit shows whether that worked."""
 
+import dataclasses
 import pickle
 from functools import partial
 
@@ -183,3 +184,14 @@ class TestToldNothing:
     def test_told_the_nuisance_it_shows_no_code(self, scanner):
         model = RobustClassifier(**LINEAR).fit(X[:200], Y[:200], nuisance=scanner)
         assert model.report_.code == []
+
+
+def test_a_nuisance_that_is_measured_with_error_has_its_effect_scaled_up():
+    data = make_frame()
+    exact = named(audit_shortcuts(data.X, data.y), "scanner")
+    plans = [
+        PoEClassifier(random_state=0).plan(data.X, data.y, nuisance=each)
+        for each in (exact, dataclasses.replace(exact, _reliability=0.8))
+    ]
+    sure, unsure = (np.diff(each.offset, axis=1) for each in plans)
+    np.testing.assert_allclose(unsure, sure / 0.8, rtol=1e-4)

@@ -58,6 +58,8 @@ class TestMeasurements:
         [
             (partial(painted, np.s_[:2, -2:], 255), "top right corner"),
             (partial(painted, np.s_[-2:, :2], 0), "bottom left corner"),
+            (partial(painted, np.s_[2:4, 2:4], 255), "near the top left corner"),
+            (partial(painted, np.s_[[0, 1, -2, -1]], 0), "blank margins"),
             (partial(painted, CORNERS, 0), "dark corners"),
             (partial(painted, np.s_[-1, 4:-4], 255), "bottom edge"),
             (tinted, "colour"),
@@ -172,7 +174,8 @@ class TestConcepts:
     def test_a_built_in_one_is_named_as_model_labelled_and_absent_ones_are_not(self, zero_shot):
         result = audit(RULED, **PIXELS)
         suspect = result.suspects[0]
-        assert concepts_in(result) == [suspect.name, *suspect.also] == ["a ruler"]
+        assert concepts_in(result) == [suspect.name] == ["a ruler"]
+        assert all("mark" in each or each.startswith("the ") for each in suspect.also)
         assert (suspect.points_to, suspect.verdict) == (1, "relies")
         assert suspect.shares == pytest.approx((MARK[Y == 1].mean(), MARK[Y == 0].mean()))
         assert "model-labelled" in text_of(result)

@@ -183,3 +183,43 @@ def test_users_names_values_and_labels_stay_text():
     figure = result.plot()
     pyplot.close(figure)
     figure.savefig(io.BytesIO(), format="png")
+
+
+class TestVerdictsThatCouldMislead:
+    def test_a_column_of_texts_that_cannot_be_examined_keeps_the_model_from_being_cleared(self):
+        y, mark = draw(4000, 0.1)
+        notes = [f"{'portable' * m} note {k}" for k, m in enumerate(mark)]
+        table = pd.DataFrame({"note": notes, "age": np.random.default_rng(1).normal(size=4000)})
+        result = audit_shortcuts(table, y, estimator=rule(lambda X: X.note.str.contains("port")))
+        assert result.verdict == "inconclusive"
+        assert "'note'" in text_of(result)
+
+    def test_a_model_that_fills_the_gaps_neutrally_does_not_rely_on_them(self):
+        data = make_frame(2000)
+        table = data.X.drop(columns="scanner").assign(lactate=data.X.assay.mask(data.shortcut == 0))
+        table["assay"] += np.random.default_rng(2).normal(size=2000)
+        neutral = rule(lambda X: X.lactate.fillna(1) + X.assay > 2)
+        flagging = rule(lambda X: X.lactate.notna())
+        found = (audit_shortcuts(table, data.y, estimator=each) for each in (neutral, flagging))
+        relied = [[s.kind for s in each.suspects if s.is_relied_on] for each in found]
+        assert ["missing" in each for each in relied] == [False, True]
+
+    def test_a_confirmed_column_is_not_blamed_for_its_twin(self):
+        confirmed = named(audit_shortcuts(X, Y, estimator=CHEAT), "scanner")
+        model = rule(lambda X: X["twin"] == 1)
+        result = audit_shortcuts(X.assign(twin=MARK), Y, estimator=model, concepts=[confirmed])
+        assert [named(result, name).verdict for name in ("scanner", "twin")] == ["clear", "relies"]
+
+    def test_a_column_that_a_pipeline_has_moved_is_refused(self):
+        suspect = named(audit_shortcuts(NUMBERS, Y), "column 1")
+        with pytest.raises(ValueError, match="other kinds of value"):
+            suspect.transform(NUMBERS[:, [1, 0, 2]])
+        with pytest.raises(ValueError, match="which X lacks"):
+            named(audit_shortcuts(X, Y), "scanner").transform(X.to_numpy())
+
+    def test_a_pickle_names_no_value_of_a_column_of_patients(self):
+        y, patient = np.arange(100).repeat(15) % 2, np.arange(100).repeat(15)
+        table = pd.DataFrame({"mrn": [f"MRN{k}" for k in patient], "age": np.arange(1500)})
+        result = audit_shortcuts(table, y, y_pred=y)
+        assert named(result, "mrn").is_available
+        assert b"MRN" not in pickle.dumps(result)

@@ -237,3 +237,38 @@ class TestPrivacy:
         model = rule(lambda X: has(X, "portable", "okonkwo"))
         assert b"okonkwo" in pickle.dumps(audit(X, y, estimator=model))
         assert b"okonkwo" not in pickle.dumps(audit(X, y, estimator=model, split_groups=patient))
+
+
+class TestNoFalseClear:
+    def test_pronouns_that_every_text_has_are_found_where_the_labels_are_balanced(self, encoder):
+        is_he = np.random.default_rng(5).random(len(Y)) < 0.5
+        X = write(np.where(is_he, "he", "she"), VERB)
+        suspect = audit(X, Y, estimator=rule(lambda X: has(X, "he"))).suspects[0]
+        assert sorted(suspect.words) == ["he", "she"]
+        assert (suspect.verdict, suspect.is_available, suspect.gap.value) == ("relies", False, 1)
+        blind = rule(lambda X: has(X, "prescribes"))
+        many = audit_shortcuts(X, Y, estimator=blind, concepts=[suspect])
+        assert many.suspects[0].verdict == "clear"
+
+    def test_a_bias_about_one_rare_word_is_not_lost_in_its_family(self):
+        y, signal = draw(3000, 0.1)
+        rng = np.random.default_rng(5)
+        identity = rng.choice(["white", "black", "muslim", ""], 3000, p=[0.4, 0.4, 0.02, 0.18])
+        X = write(identity, np.where(signal, "awful", "fine"))
+        suspect = with_word(
+            audit(X, y, estimator=rule(lambda X: has(X, "awful", "muslim"))), "muslim"
+        )
+        assert suspect.verdict == "relies"
+
+    def test_a_full_stop_is_named_if_the_model_reads_it(self):
+        X = [text + "." * mark for text, mark in zip(write(VERB), MARK, strict=True)]
+        result = audit(X, Y, estimator=rule(lambda X: ["." in text for text in X]))
+        assert (result.suspects[0].words, result.verdict) == (["."], "relies")
+
+    def test_a_word_that_takes_over_from_a_confirmed_one_is_named(self, encoder):
+        confirmed = with_word(audit(PORTABLE, Y), "portable")
+        X = write(VERB, np.where(MARK, "portable ap", ""))
+        model = rule(lambda X: has(X, "ap"))
+        result = audit_shortcuts(X, Y, estimator=model, concepts=[confirmed])
+        verdicts = [with_word(result, word).verdict for word in ("portable", "ap")]
+        assert verdicts == ["clear", "relies"]

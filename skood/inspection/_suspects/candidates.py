@@ -17,11 +17,13 @@ from skood.inspection._model import Predicted
 # What moves the model ranks as if it had at least this correlation with the label.
 _LEAST_LINK = 0.05
 # A cut that explains this share of a number's variance divides two kinds of row.
-_TWO_KINDS = 0.75
+_TWO_KINDS, _NEAR_BEST = 0.75, 0.85
 # The label chooses a cut only if that beats the natural one by this factor.
 _BETTER_CUT = 1.3
 # The best of all cuts is about as lucky as a sum with so many degrees of freedom.
 _FREEDOM_OF_CUT = 5
+# The values of a column with more may be patients' numbers, and an audit may be stored.
+_MAX_NAMED_VALUES = 50
 _MIN_ROWS_OF_SIDE, _ROWS_FOR_FULL_SAY = 10, 30
 
 
@@ -49,6 +51,7 @@ class Candidate:
     is_always_tested: bool = False
     also: list[str] = field(default_factory=list)
     words: list[str] = field(default_factory=list)
+    parts: dict[str, np.ndarray] = field(default_factory=dict)  # Rows that a test judges apart.
     places: tuple[int, ...] = ()  # The columns that a test swaps.
 
     def turned(self) -> Self:
@@ -167,6 +170,9 @@ class Source(ABC):
 
     alike: float
     n_tried = 0
+    # If so, one that goes with the label only through another is joined to it too.
+    joins_side_effects = False
+    is_complete = True  # If not, a model cannot be cleared as a whole.
 
     def __init__(self) -> None:
         self.notes: list[str] = []
@@ -178,6 +184,10 @@ class Source(ABC):
     @abstractmethod
     def candidates(self, links: Links, named: Sequence[tuple]) -> list[Candidate]:
         """`named` are the keys of the things to include whatever the rows show."""
+
+    def may_join(self, first: Candidate, other: Candidate) -> bool:
+        """Tell whether a verdict on the first could speak for both."""
+        return True
 
     def join(self, group: list[Candidate]) -> Candidate:
         """Make one of those that pick the same rows. The first gives the name."""
@@ -220,14 +230,23 @@ def of_numbers(numbers: np.ndarray, links: Links, **fields: Any) -> list[Candida
         lead = (weight * (y == label)).cumsum()[:-1] - totals[label] * below
         ties = np.maximum(ties, abs(lead) / np.sqrt(below * (1 - below)))
     natural, best = (np.where(is_cut, each, -1).argmax() for each in (explained, ties))
+    are_two_kinds, merit = explained[natural] >= _TWO_KINDS, explained[natural] / _TWO_KINDS
+    if are_two_kinds:
+        # Otsu's threshold cuts into the wider kind, so it moves to where the values are sparsest.
+        reach = len(cuts) // 100
+        padded = np.pad(numbers[order].astype(np.float64), reach, "edge")
+        gaps = padded[2 * reach + 1 :] - padded[: len(cuts)]
+        natural = np.where(
+            is_cut & (explained >= _NEAR_BEST * explained[natural]), gaps, -1
+        ).argmax()
     place = best if ties[best] > _BETTER_CUT * ties[natural] else natural
-    if explained[place] >= _TWO_KINDS:
+    if are_two_kinds and place == natural:
         fields["measure"] = Above(fields["measure"], float(cuts[place]))
     side, freedom = (
         (numbers > cuts[place]).astype(np.int8),
         1 if place == natural else _FREEDOM_OF_CUT,
     )
-    merit = fields.pop("merit", 1) * explained[natural] / _TWO_KINDS
+    merit *= fields.pop("merit", 1)
     return [Candidate(side=side, amount=numbers, freedom=freedom, merit=merit, **fields)]
 
 
@@ -254,7 +273,10 @@ def of_column(
     worth = np.where((freedom > 1) & (column.numbers is not None), 0.4, 1)
     by_label, by_model = (worth * np.square(z) - 3 * freedom for z in (link.z_label, link.z_model))
     best = (by_label if by_label.max() > 9 else by_model).argmax()
-    low, high = (f"{what} is {name}" for name in splits[best].names)
+    names = splits[best].names
+    if column.numbers is None and len(np.unique(column.levels)) > _MAX_NAMED_VALUES:
+        names = "one of the other values", "one of certain values"
+    low, high = (f"{what} is {name}" for name in names)
     fields["freedom"] = max(splits[best].freedom, min(len(splits), 3))
     return [Candidate(side=sides[best], subjects=(low, high), **fields)]
 

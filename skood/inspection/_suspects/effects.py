@@ -19,14 +19,17 @@ from skood.inspection._suspects.ranking import Ranked, Ranking
 _MIN_GAP_OF_TEST, _MIN_GAP_OF_CORRELATION = 0.05, 0.1
 # Some predictions near the threshold change whatever is swapped.
 _CHANGES_FOR_MIN_GAP = 3
-_FIRST_ROWS = 200
+_DECIDES = 0.8
+_FIRST_ROWS, _FIRST_ROWS_OF_PART = 200, 30
 _N_RIVAL_CLASSES, _N_EXAMPLES = 5, 5
-_N_TRIALS, _N_CORRELATIONS = 5, 3
+_N_CORRELATIONS = 3
 # Unless the model relies on it, a suspect is listed only if its score comes to this share of the
 # first one's, or its correlation with the label is strong.
 _SHARE_OF_FIRST, _STRONG = 0.15, 0.25
 # In the ranking, a correlation counts for less than a test.
 _OF_CORRELATION = 0.7
+# What a test shows to move the model ranks as if it had at least this link with the label.
+_OF_MODEL_ALONE = 0.3
 _ORDER = ("relies", "inconclusive", "clear")
 
 
@@ -53,8 +56,7 @@ def examine_suspects(
         if model:
             trials: dict[str, Trial] = {}
             if model.run and (signs := source.signs(ranked.candidate)) is not None:
-                # A test that settles nothing is repeated on all the rows.
-                share = evidence.shared_by(2 * _N_TRIALS * len(shortlist))
+                share = evidence.shared_by(len(shortlist))
                 try:
                     trials = _test(suspect, ranked, signs, source, model, share, seed.numpy())
                 except Refused as error:
@@ -64,6 +66,7 @@ def examine_suspects(
                 # show. A test alone would favour rare words, which it adds to every text.
                 effect = max(abs(trials[k][0].value) for k in trials.keys() & {"", EITHER_WAY})
                 score = ranked.score * math.sqrt(effect / max(ranked.with_model, 0.01))
+                score = max(score, _OF_MODEL_ALONE * ranked.with_model * effect)
             else:
                 share = evidence.shared_by(_N_CORRELATIONS * ranking.n_rivals(ranked.candidate))
                 trials = _correlate(ranked, model, share)
@@ -117,8 +120,10 @@ def _describe(ranked: Ranked, evidence: Evidence) -> Suspect:
 
 
 def _judge(suspect: Suspect, trials: dict[str, Trial], model: Predicted, n_rows: int) -> None:
-    # A model that only guesses is swayed by anything, and has learned nothing from it.
-    can_rely = model.has_skill or suspect.is_available
+    # A model that only guesses is swayed by anything, and has learned nothing from it. But one
+    # that follows nothing but a shortcut only guesses too, on rows where that is balanced.
+    decides = any(max(effect.low, -effect.high) > _DECIDES for effect, _ in trials.values())
+    can_rely = model.has_skill or suspect.is_available or decides
     suspect.settle(list(trials.values()), n_rows, can_rely)
     if not can_rely:
         suspect.rows_needed = None
@@ -147,11 +152,12 @@ def _test(
     least = _MIN_GAP_OF_TEST if evidence.min_gap is None else evidence.min_gap
     is_own = data.y == ranked.label
     parts = {"of that class": is_own, "of other classes": ~is_own, "that have it": signs > 0}
-    if candidate.amount is not None and len(candidate.words) > 1:
-        # A bias about one word must not be lost in a large family.
-        parts[f"with {candidate.words[0]!r}"] = candidate.amount >= 1
+    sizes = dict.fromkeys(parts, _FIRST_ROWS) | dict.fromkeys(candidate.parts, _FIRST_ROWS_OF_PART)
+    parts |= {name: np.bincount(r, minlength=len(data)) > 0 for name, r in candidate.parts.items()}
+    # A test that settles nothing is repeated on all the rows.
+    evidence = evidence.shared_by(2 * (len(parts) + 2))
     shuffled = rng.permutation(np.flatnonzero(signs))
-    first = np.unique(np.concatenate([shuffled[p[shuffled]][:_FIRST_ROWS] for p in parts.values()]))
+    first = np.unique(np.concatenate([shuffled[parts[k][shuffled]][:n] for k, n in sizes.items()]))
     after = model.codes.copy()
 
     def share(rows: np.ndarray, *hits: np.ndarray) -> Estimate:
@@ -176,7 +182,7 @@ def _test(
                 effect = share(own, fall > 0, fall < 0)
                 trials |= {name: (effect, least)} if max(effect.low, -effect.high) > -least else {}
         suspect.settle(list(trials.values()), len(data))
-        if candidate.places and not suspect.is_relied_on:
+        if candidate.kind == "column" and not suspect.is_relied_on:
             # A column may move some rows one way and others the other way.
             trials[EITHER_WAY] = share(rows, after != model.codes), _CHANGES_FOR_MIN_GAP * least
             suspect.settle(list(trials.values()), len(data))

@@ -24,32 +24,33 @@ class _Seen(dict):
 
 @dataclass(eq=False)
 class Features:
-    """`params` are those of `FrozenFeatures`. A pickle holds nothing else."""
+    """`params` are those of `FrozenFeatures`. A pickle holds no network and no features."""
 
     params: dict[str, Any]
+    verbose: int | str = "auto"
     _fitted: FrozenFeatures | None = None
     _seen: Any = field(default_factory=_Seen)
 
-    def __call__(self, X: Any, verbose: int | str = "auto") -> np.ndarray:
+    def __call__(self, X: Any) -> np.ndarray:
         fitted = self._fitted = self._fitted or FrozenFeatures(**self.params).fit(X)
         network = fitted._backbone
         rows = preprocessor_of(fitted._input_format, network)(X)
         device = device_for(network, fitted.device)
         backbone = Backbone(network.to(device), rows, device, fitted.memory)
-        backbone.shows_progress = verbose
+        backbone.shows_progress = self.verbose
         if fitted.memory is None:
             backbone.cache = self._seen
         return backbone.feature_table(rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"params": self.params}
+        return {"params": self.params, "verbose": self.verbose}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """It may be opened far from its `memory`, or from a GPU."""
         params = state["params"] | {"device": "auto"}
         if not os.path.isdir(folder_of(params.get("memory")) or ""):
             params["memory"] = None
-        vars(self).update(params=params, _fitted=None, _seen=_Seen())
+        vars(self).update(state, params=params, _fitted=None, _seen=_Seen())
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,7 +80,8 @@ class OfFile:
 def _as_mark(candidate: Candidate) -> Candidate:
     """A corner or an edge that clearly either stands out or does not has a mark."""
     is_mark = candidate.name.endswith((" corner", " edge")) and isinstance(candidate.measure, Above)
-    return replace(candidate, name=f"a mark at {candidate.name}") if is_mark else candidate
+    name = f"a mark at {candidate.name}".replace("at the area near", "near")
+    return replace(candidate, name=name) if is_mark else candidate
 
 
 def _sizes(source: ImageSource) -> dict[str, np.ndarray]:
@@ -94,7 +95,7 @@ class Images(Source):
     Those are the user's own, and may be an empty list.
     """
 
-    alike = 0.5
+    alike, joins_side_effects = 0.5, True
 
     def __init__(
         self,
@@ -119,13 +120,13 @@ class Images(Source):
             defaults = (
                 {} if "module" in settings else {"module": PHOTO_BACKBONE, "image_size": size}
             )
-            self.features = Features(defaults | settings)
+            self.features = Features(defaults | settings, verbose)
 
     @cached_property
     def table(self) -> np.ndarray | None:
         """The features, unless the default network cannot be had."""
         try:
-            return self.features(self.X, self.verbose) if self.features else None
+            return self.features(self.X) if self.features else None
         except (ImportError, OSError, ValueError) as error:
             assert self.features is not None
             self._do_without(error, self.features.params["module"] != PHOTO_BACKBONE)
@@ -230,6 +231,7 @@ class Images(Source):
         values = ConceptValues(self.features, weights, float(floor))
         fields = self._fields(name, "concept", Above(values, cuts[best]) if is_sure else values)
         # The thing is there or not, so what varies on each side of a cut is the model's error.
+        fields["merit"] = 1.5 if is_sure else 1.25
         fields["reliability"] = 1 if is_sure else max(natural_cut(scores)[1], _LEAST_RELIABILITY)
         return Candidate(side=side, subjects=subjects, amount=amount, freedom=2, **fields)
 

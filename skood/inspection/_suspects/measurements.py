@@ -20,6 +20,13 @@ _HUES = np.array(
 _LEAST_SATURATION = 0.1
 _CORNERS = ("top left", "top right", "bottom left", "bottom right")
 _EDGES = ("top", "bottom", "left", "right")
+_ZONES = dict(
+    zip(
+        [*(f"{name} corner" for name in _CORNERS), *(f"{name} edge" for name in _EDGES)],
+        [[0], [3], [12], [15], [1, 2], [13, 14], [4, 8], [7, 11]],
+        strict=True,
+    )
+)
 
 
 class Pixels:
@@ -75,8 +82,19 @@ class Pixels:
         """Return how much more a part stands out, in its level and its detail, than the others."""
         means, spreads = (torch.stack(each) for each in zip(*map(_moments, parts), strict=True))
         others = [k for k in range(len(parts)) if k != place]
-        level = (means[place] - means[others].median(dim=0).values).abs()
-        return level + (spreads[place] - spreads[others].median(dim=0).values).clamp(min=0)
+        # Two others may have a mark, so it is enough to be like the image as a whole.
+        levels = torch.stack([means[others].median(dim=0).values, self.typical])
+        level = (means[place] - levels).abs().amin(dim=0)
+        return level + 3 * (spreads[place] - spreads[others].median(dim=0).values).clamp(min=0)
+
+    @cached_property
+    def spots(self) -> torch.Tensor:
+        """The range of the smoothed pixels in each of 4 x 4 zones, beyond that of a usual zone."""
+        side = max(min(self.grey.shape[1:]) // 32, min(2, *self.grey.shape[1:]))
+        smooth = F.avg_pool2d(self.rgb, side, stride=1)
+        ranges = F.adaptive_max_pool2d(smooth, 4) + F.adaptive_max_pool2d(-smooth, 4)
+        zones = ranges.amax(dim=1).flatten(1)
+        return zones - zones.median(dim=1, keepdim=True).values
 
     def sharpness(self) -> torch.Tensor:
         """Return the logarithm of the finest detail's share of the contrast."""
@@ -126,6 +144,11 @@ def _mark(name: str, parts: str, place: int) -> Measurement:
     return Measurement(lambda p: p.odd_one(getattr(p, parts), place), subjects)
 
 
+def _spot(name: str, zones: list[int]) -> Measurement:
+    subjects = _either(f"the area near the {name}", "is plain", "has something in it")
+    return Measurement(lambda p: p.spots[:, zones].amax(dim=1), subjects, 0.7)
+
+
 def _either(what: str, low: str, high: str) -> tuple[str, str]:
     return f"{what} {low}", f"{what} {high}"
 
@@ -140,10 +163,11 @@ MEASUREMENTS = {
         for k, name in enumerate(_CORNERS)
     },
     **{f"the {name} edge": _mark(f"{name} edge", "edges", k) for k, name in enumerate(_EDGES)},
+    **{f"the area near the {name}": _spot(name, zones) for name, zones in _ZONES.items()},
     "the brightness of the border": Measurement(
         lambda p: torch.cat(p.edges, dim=1).mean(dim=1), _either("the border is", "dark", "bright")
     ),
-    "blank margins": Measurement(Pixels.margins, _either("the margins are", "narrow", "wide")),
+    "blank margins": Measurement(Pixels.margins, _either("the margins are", "narrow", "wide"), 1.8),
     "the brightness": Measurement(
         lambda p: _moments(p.grey)[0], _either("the image is", "dark", "bright"), 0.8
     ),
@@ -151,7 +175,7 @@ MEASUREMENTS = {
         lambda p: _moments(p.grey)[1], _either("the contrast is", "low", "high"), 0.8
     ),
     "the sharpness": Measurement(
-        Pixels.sharpness, _either("the image is", "blurred", "sharp or noisy")
+        Pixels.sharpness, _either("the image is", "blurred", "sharp or noisy"), 0.7
     ),
 }
 OF_COLOUR = {

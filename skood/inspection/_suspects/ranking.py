@@ -12,7 +12,7 @@ _N_STRONGEST = 8
 # There is room too for what only predicts the label, and for what only moves the model.
 _N_OF_ONE_LINK = 3
 _LEAST_CORRELATION = 0.04
-_SAME_ROWS = 0.95
+_SAME_ROWS, _SIDE_EFFECT = 0.95, 0.15
 
 
 class Ranked(NamedTuple):
@@ -55,7 +55,7 @@ class Ranking:
             least = chi2.isf(self.risk, each.freedom)
             predicts = bool(z_label**2 > least and abs(with_label) > _LEAST_CORRELATION)
             goes_with = bool(z_model**2 > least and abs(with_model) > _LEAST_CORRELATION)
-            if (with_model if goes_with and not predicts else with_label) < 0:
+            if (with_model if z_model and not predicts else with_label) < 0:
                 if self.links.y.max() == 1:
                     label = 1 - label
                 elif each.kind != "words":
@@ -84,30 +84,37 @@ class Ranking:
             return []
         links = self.links
         table = np.column_stack([links.as_number(each.side) for each in candidates])
-        overall = _correlations(table - links.weight @ table, links.weight)
-        within = _correlations(rests := links.within_classes(table), links.weight)
+        overall = abs(_correlations(table - links.weight @ table, links.weight))
+        within = abs(_correlations(rests := links.within_classes(table), links.weight))
         for place, each in enumerate(candidates):
             if each.levels is not None:
                 within[place] = np.maximum(
                     within[place], _explained(each.levels, table, rests, links)
                 )
-        scores = links.scores(candidates, links.of(table)) * [each.merit for each in candidates]
-        order = sorted(range(len(scores)), key=lambda k: (not candidates[k].is_named, -scores[k]))
-        # A test of one must be able to speak for the other.
-        is_tested = [source.signs(each) is not None for each in candidates]
+        is_alike, link = (within >= source.alike) | (overall >= _SAME_ROWS), links.of(table)
+        if source.joins_side_effects:
+            is_alike |= (within >= _SIDE_EFFECT) & _are_side_effects(
+                table, link.label, within, links
+            )
+        scores = links.scores(candidates, link) * [each.merit for each in candidates]
         groups: dict[int, list[Candidate]] = {}
-        for k in order:
-            alike = (
-                j
-                for j in groups
-                if (within[j, k] >= source.alike or overall[j, k] >= _SAME_ROWS)
-                and is_tested[j] == is_tested[k]
-                and not candidates[k].is_named
-            )
-            groups.setdefault(max(alike, key=within[:, k].__getitem__, default=k), []).append(
-                candidates[k]
-            )
+        for k in sorted(range(len(scores)), key=lambda k: (not candidates[k].is_named, -scores[k])):
+            other = candidates[k]
+            alike = [j for j in groups if is_alike[j, k] and source.may_join(candidates[j], other)]
+            first = k if other.is_named else max(alike, key=within[:, k].__getitem__, default=k)
+            groups.setdefault(first, []).append(other)
         return list(groups.values())
+
+
+def _are_side_effects(
+    table: np.ndarray, labels: np.ndarray, within: np.ndarray, links: Links
+) -> np.ndarray:
+    """Tell at [j, k] whether column k, beside column j, says little more about its class."""
+    both = np.hstack([table, links.y[:, None] == labels])
+    r, n = _correlations(both - links.weight @ both, links.weight), table.shape[1]
+    between, with_label = r[:n, :n], r[:n, n:]
+    room = np.sqrt(((1 - between**2) * (1 - with_label**2)).clip(min=1e-9))
+    return abs(with_label.diagonal() - between * with_label) / room < within / 2
 
 
 def _explained(
@@ -123,4 +130,4 @@ def _explained(
 def _correlations(centred: np.ndarray, weight: np.ndarray) -> np.ndarray:
     products = centred.T @ (weight[:, None] * centred)
     scale = np.sqrt(np.where(products.diagonal() > 1e-12, products.diagonal(), np.inf))
-    return abs(products) / np.outer(scale, scale)
+    return products / np.outer(scale, scale)

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import cycle
 from typing import Any
 
@@ -41,6 +41,12 @@ class Length:
 
     def __call__(self, X: Any) -> np.ndarray:
         return np.log1p([len(words_of(text)) for text in read_texts(X)[:, self.part]])
+
+
+def capitals(X: Any) -> np.ndarray:
+    """Return the share of the characters that are capital letters."""
+    texts = map(" ".join, read_texts(X))
+    return np.array([sum(map(str.isupper, text)) / max(len(text), 1) for text in texts])
 
 
 def overlap(X: Any) -> np.ndarray:
@@ -104,6 +110,14 @@ class Texts(Source):
             what = words.where.removeprefix(" in ") or "the text"
             subjects = f"{what} is short", f"{what} is long"
             found += self._measured(f"the length of {what}", Length(words.part), subjects, links)
+        if fillers := [repr(word) for each in self.words for word in each.strong_fillers]:
+            self.is_complete = False
+            self.notes.append(
+                f"The model's output goes with {listed(fillers[:5])}. Such common words are "
+                "examined only if you pass them as concepts."
+            )
+        subjects = "few letters are capitals", "many letters are capitals"
+        found += self._measured("capital letters", capitals, subjects, links)
         held = {word for each in found if each.is_named for word in each.words}
         own = [key for key in named if key[:2] == ("words", None)]
         if absent := [repr(key[-1][0]) for key in own if held.isdisjoint(key[-1])]:
@@ -114,6 +128,11 @@ class Texts(Source):
             subjects = "the texts share few words", "the texts share many words"
             found += self._measured("the overlap of the two texts", overlap, subjects, links)
         return [replace(each, is_named=each.is_named or each.key in named) for each in found]
+
+    def may_join(self, first: Candidate, other: Candidate) -> bool:
+        if first.is_named and first.kind == "words":
+            return other.kind == "words" and set(other.words) <= set(first.words)
+        return (first.kind == "words") == (other.kind == "words")
 
     def join(self, group: list[Candidate]) -> Candidate:
         first = group[0]
@@ -152,7 +171,8 @@ class Texts(Source):
             return [candidate]
         title = title if title in FAMILIES else ""
         parts = [word for word in everything if word not in unread], unread
-        return [each for words in parts if (each := self.words[part].family(words, title))]
+        family = partial(self.words[part].family, is_always_tested=candidate.is_always_tested)
+        return [each for words in parts if (each := family(words, title))]
 
     def signs(self, candidate: Candidate) -> np.ndarray | None:
         return 2 * candidate.side - 1 if candidate.kind == "words" else None

@@ -12,17 +12,20 @@ from scipy.cluster.hierarchy import fcluster, linkage
 
 from skood._inputs.text.rows import read_texts
 from skood.corruptions._words import finder_of
-from skood.inspection._suspects.candidates import Candidate, Links
+from skood.inspection._suspects.candidates import Candidate, Link, Links
 from skood.inspection._suspects.families import FAMILIES, FILLERS
 from skood.inspection._suspects.vocabulary import Vocabulary, terms_of
 
 # A word needs this z-score to join a family, and the second to speak for another class in it.
 _LEAST_Z, _Z_OF_OTHER_SIDE = 2.5, 4
 _MAX_WORDS, _MAX_FAMILIES, _WORDS_IN_NAME = 400, 60, 6
-# A phrase is kept if its score is this many times that of any word in it.
+# A phrase is kept if one of its links is this many times as sure as that of any word in it.
 _BETTER_PHRASE = 1.3
 # The mean cosine within a family. That of unrelated words is about 0.3.
 _SIMILAR = 0.55
+_NEARLY_ALL, _WORDS_TRIED_APART = 0.95, 30
+# A filler that has this correlation with the model is named if it is a sign, and else noted.
+_STRONG_FILLER = 0.5
 _TEXTS = (" in the first text", " in the second text")
 
 # From words to vectors that are close if the meanings are, or to None if there is no such model.
@@ -74,6 +77,7 @@ class Words:
     def __init__(self, texts: np.ndarray, part: int, vocabulary: Vocabulary, links: Links) -> None:
         self.texts, self.part, self.width = texts[:, part], part, texts.shape[1]
         self.vocabulary, self.links = vocabulary, links
+        self.strong_fillers: list[str] = []
         self.where = _TEXTS[part] if self.width == 2 else ""
 
     def families(self, embed: Embed) -> list[Candidate]:
@@ -88,12 +92,21 @@ class Words:
         found = [self.family(words, title, is_always_tested=True) for title, words in known.items()]
         fillers, listed = set(FILLERS.split()), {w for words in known.values() for w in words}
 
+        room = np.sqrt(1 - link.with_label**2 + 1e-9)
+        is_strong = (abs(link.with_model) > _STRONG_FILLER * room) & (link.z_model != 0)
+        strong = fillers & {terms[place] for place in np.flatnonzero(is_strong)}
+        self.strong_fillers = sorted(filter(str.isalpha, strong))
+        fillers -= strong.difference(self.strong_fillers)
+
+        strengths = abs(np.c_[link.z_label, link.z_model])
+
         def is_of_use(term: str) -> bool:
             parts = terms_of(term) - {term}
             if term in fillers | listed or (parts and parts <= fillers):
                 return False
-            best = max((link.score[places[each]] for each in parts if each in places), default=0)
-            return link.score[places[term]] > _BETTER_PHRASE * best
+            own = strengths[places[term]]
+            of_parts = strengths[[places[each] for each in parts if each in places]]
+            return bool((own > _BETTER_PHRASE * of_parts.max(axis=0, initial=0)).any())
 
         order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
         words = list(islice(filter(is_of_use, (terms[place] for place in order)), _MAX_WORDS))
@@ -109,23 +122,10 @@ class Words:
         occurs = self.table_of(words)
         link = self.links.of(occurs)
         counts = np.diff(occurs.indptr)
-        order = np.lexsort([-counts, -link.score * (counts > 0)])
+        order = np.lexsort([-counts, -link.score, counts == 0])
         words, occurs, counts = [words[k] for k in order], occurs[:, order], counts[order]
         votes = abs(link.with_label[order]) + 1e-3
-
-        # Two words are on the same side if they point to the same class.
-        is_binary = self.links.y.max() == 1
-        z = link.z_label[order]
-        labels = (z > 0).astype(int) if is_binary else np.where(z > 0, link.label[order], -1)
-        is_sure = (abs(z) > _Z_OF_OTHER_SIDE) & (labels >= 0)
-        sure = list(dict.fromkeys(labels[is_sure].tolist()))
-        side_of = np.zeros(len(words), dtype=int)
-        if len(sure) > 1:
-            # Any other word takes the side of those that it is found with.
-            of_sure = (labels[:, None] == sure) & is_sure[:, None]
-            winners = _winners(occurs @ (votes[:, None] * of_sure))
-            company = occurs.T @ (winners[:, None] == 1 + np.arange(len(sure)))
-            side_of = np.where(is_sure, of_sure.argmax(axis=1), company.argmax(axis=1))
+        side_of = self._sides(occurs, Link(*(each[order] for each in link)), votes)
         members = side_of[:, None] == np.arange(side_of.max() + 1)
         winners = _winners(occurs @ (votes[:, None] * members))
         if not np.ptp((winners == 1).astype(int)):
@@ -138,6 +138,9 @@ class Words:
         title = title or ("the word" if len(seen) == 1 and " " not in seen[0] else "the words")
         subject = " or ".join(map(repr, leading[:2]))
         subject = f"a word such as {subject}" if len(leading) > 2 else subject
+        is_listed = fields.get("is_always_tested") or fields.get("is_named")
+        tried = seen[: _WORDS_TRIED_APART if is_listed else 1] * (len(seen) > 1)
+        having = np.split(occurs.indices, occurs.indptr[1:-1])
         return Candidate(
             name=f"{title}{self.where}: {shown}",
             kind="words",
@@ -145,13 +148,29 @@ class Words:
             measure=WordValues(sides, self.part, self.width),
             side=(winners == 1).astype(np.int8),
             subjects=("", f"{subject} is"),
-            # It reaches 1 where the first word is.
-            amount=np.where(
-                winners > 0, occurs[:, [0]].toarray().ravel() + 0.5 * (winners == 1), -1
-            ),
+            amount=np.where(winners > 0, winners == 1, -1) + occurs[:, [0]].toarray().ravel() / 2,
+            # A bias about one word must not be lost in a large family.
+            parts={f"with {word!r}": rows for word, rows in zip(tried, having, strict=False)},
             words=seen,
             **fields,
         )
+
+    def _sides(self, occurs: Any, link: Link, votes: np.ndarray) -> np.ndarray:
+        """Put the words that point to one class on one side, by the label or else by the model."""
+        for z in (link.z_label, link.z_model):
+            labels = (z > 0) * 1 if self.links.y.max() == 1 else np.where(z > 0, link.label, -1)
+            is_sure = (abs(z) > _Z_OF_OTHER_SIDE) & (labels >= 0)
+            if len(sure := list(dict.fromkeys(labels[is_sure].tolist()))) > 1:
+                # Any other word takes the side of those that it is found with.
+                of_sure = (labels[:, None] == sure) & is_sure[:, None]
+                winners = _winners(occurs @ (votes[:, None] * of_sure))
+                company = occurs.T @ (winners[:, None] == 1 + np.arange(len(sure)))
+                return np.where(is_sure, of_sure.argmax(axis=1), company.argmax(axis=1))
+        if np.mean(occurs.sum(axis=1) > 0) < _NEARLY_ALL:
+            return np.zeros(len(votes), dtype=int)
+        # Where nearly every text has one, what can tell them apart is which one.
+        first = occurs[:, [0]].toarray().ravel()
+        return (occurs.T @ first < occurs.sum(axis=0) * first.mean()).astype(int)
 
     def table_of(self, words: list[str]) -> Any:
         """A built-in word that is too rare for the vocabulary counts as absent."""
