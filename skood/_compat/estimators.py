@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 6
+FORMAT = 7
 
 
 def upgraded(stored: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:

@@ -152,6 +152,9 @@ def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
     assert nuisance is not None
     adjustments = _adjustments(problem, "the nuisance", inferences, memory)
     plan = adjustments[0].plan
+    if nuisance.reliability < 1 and problem.estimator is None:
+        # Groups that are drawn from noisy values would favour whichever cancels the least.
+        adjustments = [each for each in adjustments if each.params.get("adjustment") == "offsets"]
 
     failed = {each.place for each in inferences if not each.succeeded}
     groups: list[Group] = []

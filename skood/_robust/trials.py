@@ -169,9 +169,11 @@ class Trials:
         plans = [each.adjustment.plan for each in candidates]
         rows = [exact.HeldRows(self.data, self.held, each.validation_balance) for each in plans]
         is_worst = bool(self.scorer.of_worst)
+        # Groups that are drawn from noisy values look even before the shortcut is cancelled.
+        is_noisy = self.data.nuisance is not None and self.data.nuisance.reliability < 1
         rules = [
             exact.BY_LOSS
-            if each.proposal is None or each.proposal.is_a_guess
+            if each.proposal is None or each.proposal.is_a_guess or is_noisy
             else (exact.BY_WORST_GROUP if is_worst else exact.BY_ACCURACY)
             for each in candidates
         ]

@@ -22,9 +22,7 @@ def verdict_in_words(audit: Findings) -> str:
         text += f" About {audit.rows_needed:,} rows like these {audit._n_rows:,} would settle it."
     if audit.verdict == "inconclusive":
         if any(each._lacks_contradiction for each in audit._in_verdict):
-            text += (
-                " It takes a few hundred rows that contradict the shortcut, and these have none."
-            )
+            text += " A shortcut that no row contradicts cannot be judged, until a few hundred do."
         if audit._is_incomplete:
             text += " Not everything could be examined."
         unlisted = [e.name for e in audit._unlisted if e._is_in_verdict and e.rows_needed]

@@ -136,7 +136,7 @@ class Findings:
     columns: dict[str, ColumnFinding] = field(default_factory=dict)
     words: list[str] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
-    _unlisted: list[Suspect] = field(default_factory=list)  # Examined, and showed nothing.
+    _unlisted: list[Suspect] = field(default_factory=list)  # Examined, and showed less.
     _plain_model: str = ""  # What it is, if the audit fitted its own.
     _has_model: bool = True
     _is_incomplete: bool = False  # Something that the verdict is about could not be examined.

@@ -81,6 +81,8 @@ def _of_suspects(audit: Findings) -> Iterator[Block | str]:
         yield Section(title, [" ".join(_describe_suspect(suspect))])
     if rest := [f"{k}. {_title(each)}" for k, each in numbered if (k, each) not in leading]:
         yield f"{'Also in' if leading else 'In'} audit.suspects: {'; '.join(rest)}."
+    if weaker := [each.name for each in audit._unlisted if each.is_relied_on]:
+        yield f"The model also relies on these weaker ones: {'; '.join(weaker)}."
     if any(each.kind == "concept" for each in audit.suspects):
         yield (
             "Concepts are model-labelled: a zero-shot model judged a sample of the images, and may "

@@ -23,12 +23,21 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from PIL import Image
 from sklearn.base import clone
 from skorch.callbacks import EpochScoring
-from stored.make import as_files, as_given, as_large_jpegs, as_scans, observe
+from stored.make import (
+    as_files,
+    as_given,
+    as_large_jpegs,
+    as_scans,
+    name_labels,
+    observe,
+    rows_to_audit,
+)
 from tiny_models import opening
 
 from skood import ERMClassifier, NURDClassifier, PoEClassifier, corruptions
 from skood.corruptions import PatchRandomization
 from skood.datasets import make_colored_digits
+from skood.inspection import audit_shortcuts
 from skood.modules import MLP
 
 STORED = TESTS / "stored"
@@ -184,6 +193,16 @@ def test_a_stored_model_reads_scans_as_its_release_did(release, tmp_path):
     assert model.biased_transform.transform(paths).shape[3] == (4 if expected else 3)
     if not expected:
         assert_allclose(model.predict_proba(paths), seen["from files"], atol=1e-6)
+
+
+def test_an_audit_finds_again_the_suspect_that_a_stored_model_was_told(release):
+    for name, data in rows_to_audit().items():
+        if name in release[0]:
+            X, y, model = as_given(data.X), name_labels(data), release[0][name][0]
+            audit = audit_shortcuts(X, y, estimator=model, concepts=False)
+            (confirmed,) = (each for each in audit.suspects if each._is_confirmed)
+            values = confirmed.transform(X)
+            assert_array_equal(values == values[data.shortcut.argmax()], data.shortcut, name)
 
 
 def test_every_stored_corruption_still_corrupts(release):

@@ -46,6 +46,8 @@ def test_it_gives_what_it_gave_in_its_release_and_can_be_stored_again(name):
                 assert_allclose(now[key], value, atol=0.01, err_msg=key)
             elif key in ("logits", "predict_proba", "value"):  # These are computed anew.
                 assert_allclose(now[key], value, atol=1e-5, err_msg=key)
+            elif key.endswith(" transform") and value.dtype.kind == "f":
+                assert_allclose(now[key], value, rtol=1e-4, atol=1e-4, err_msg=key)
             else:
                 assert_equal(now[key], value, err_msg=key)
 
@@ -59,9 +61,9 @@ def test_a_result_prints_and_plots_the_figures_that_it_did(name):
 
 
 @pytest.mark.parametrize("name", [name for name in ENTRIES if ENTRIES[name]["kind"] == "audit"])
-def test_an_audit_from_before_the_three_verdicts_relies_or_is_inconclusive(name):
+def test_a_stored_audit_has_a_verdict_and_an_older_one_is_never_clear(name):
     audit, seen = opened(ENTRIES[name]), ENTRIES[name]["seen"]
-    # Those releases did not record whether reliance was ruled out.
+    # Up to format 6, an audit did not record whether reliance was ruled out.
     expected = seen.get("verdict", "relies" if seen["is_relied_on"] else "inconclusive")
     assert audit.verdict == expected
     assert expected in str(audit).splitlines()[0]

@@ -195,3 +195,11 @@ def test_a_nuisance_that_is_measured_with_error_has_its_effect_scaled_up():
     ]
     sure, unsure = (np.diff(each.offset, axis=1) for each in plans)
     np.testing.assert_allclose(unsure, sure / 0.8, rtol=1e-4)
+
+
+def test_a_nuisance_that_is_measured_with_error_gets_offsets_alone():
+    data = make_frame()
+    noisy = dataclasses.replace(named(audit_shortcuts(data.X, data.y), "scanner"), _reliability=0.8)
+    model = RobustClassifier(module__hidden_layer_sizes=(), random_state=0)
+    tried = model.fit(data.X, data.y, nuisance=noisy).report_.candidates
+    assert {each["method"] for each in tried} == {"ERM", "PoE on the nuisance"}

@@ -223,3 +223,10 @@ class TestVerdictsThatCouldMislead:
         result = audit_shortcuts(table, y, y_pred=y)
         assert named(result, "mrn").is_available
         assert b"MRN" not in pickle.dumps(result)
+
+    def test_the_list_is_short_and_the_rest_are_named(self):
+        y, *marks = draw(4000, *[0.45] * 13)
+        votes = rule(lambda X: X.sum(axis=1) > 6)
+        result = audit_shortcuts(np.column_stack(marks), y, estimator=votes)
+        assert [each.verdict for each in result.suspects] == ["relies"] * 10
+        assert all(f"column {place}" in text_of(result) for place in range(13))

@@ -265,6 +265,13 @@ class TestNoFalseClear:
         result = audit(X, Y, estimator=rule(lambda X: ["." in text for text in X]))
         assert (result.suspects[0].words, result.verdict) == (["."], "relies")
 
+    def test_texts_in_capitals_are_named_and_a_first_capital_is_not(self):
+        X = write(VERB)
+        shouted = [text.upper() if mark else text for text, mark in zip(X, MARK, strict=True)]
+        assert audit(shouted, Y, y_pred=MARK).suspects[0].name == "capital letters"
+        usual = audit([text.capitalize() for text in PORTABLE], Y, y_pred=MARK)
+        assert "capital" not in text_of(usual)
+
     def test_a_word_that_takes_over_from_a_confirmed_one_is_named(self, encoder):
         confirmed = with_word(audit(PORTABLE, Y), "portable")
         X = write(VERB, np.where(MARK, "portable ap", ""))

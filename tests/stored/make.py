@@ -2,7 +2,7 @@
 
 Run it from tests/ when a new format is released, and never change the file afterwards:
 
-    python -m stored.make stored/format_6.pkl
+    python -m stored.make stored/format_7.pkl
 
 The file holds two pickles, each a dict by the estimator's name. The first has (estimator, rows,
 probabilities). The second has what `observe` saw before the estimator was stored, and under
@@ -53,6 +53,7 @@ from skood import (
 )
 from skood._estimators.storage import PER_ROW
 from skood.feature_extraction import FrozenFeatures
+from skood.inspection import audit_shortcuts
 from skood.metrics import make_group_scorer, make_nuisance_scorer
 from skood.modules import BagOfWords
 
@@ -63,6 +64,7 @@ CONV = SHORT | {"module__width": 2}
 FROZEN = SHORT | {"freeze_backbone": True}
 MASK = corruptions.FeatureMask([0, 1])
 TOLD_THE_NUISANCE = ("covariates", "robust, told the nuisance", "robust estimator", "robust head")
+TOLD_A_SUSPECT = ("confirmed column", "confirmed measurement", "confirmed words")
 
 
 def biased(transform):
@@ -103,6 +105,7 @@ def on_frames():
     return {
         "frame": NURDClassifier(**MLP, **biased(corruptions.FeatureMask(["dose"]))),
         "a few labels": PoEClassifier(biased_max_epochs=2, cv=2, **MLP),
+        "confirmed column": NURDClassifier(cv=2, **MLP),
         "robust frame": RobustClassifier(module__hidden_layer_sizes=(4,), random_state=0),
     }
 
@@ -136,6 +139,7 @@ def on_images():
         "estimator on a backbone": ERMClassifier(
             "resnet", estimator=Centroids(), freeze_backbone=True
         ),
+        "confirmed measurement": PoEClassifier(cv=2, **CONV),
         "frozen features": make_pipeline(FrozenFeatures("resnet"), Centroids()),
     }
 
@@ -183,6 +187,7 @@ def on_texts():
             module__hidden_words=["Zed", "qux"],
             random_state=0,
         ),
+        "confirmed words": RobustClassifier(BagOfWords, module__tokenizer="bert", random_state=0),
         "loaded model": ERMClassifier(loaded, **SHORT),
         "adapters": ERMClassifier(adapted, **SHORT),
     }
@@ -285,15 +290,28 @@ def name_labels(data):
     return np.array(["no", "yes"])[data.y] if data.y.dtype.kind == "i" else data.y
 
 
+def rows_to_audit():
+    """Return the data of each estimator in `TOLD_A_SUSPECT`."""
+    table, pairs = make_table(200), make_pairs(80)
+    frames = Bunch(**{**table, "X": make_columns(table)})
+    texts = Bunch(**{**pairs, "X": [" ".join(pair) for pair in pairs.X]})
+    return dict(zip(TOLD_A_SUSPECT, (frames, make_images(80), texts), strict=True))
+
+
+def shortcut_in(data):
+    """Return the suspect that an audit finds for the planted shortcut."""
+    y_pred = np.array(["no", "yes"])[data.shortcut]
+    audit = audit_shortcuts(as_given(data.X), name_labels(data), y_pred=y_pred, concepts=False)
+    return audit.suspects[0]
+
+
 def fit_all():
     """Yield each name, fitted estimator and rows to predict. Writes to the working directory."""
     # Relative names, so that the file names no folder of the machine that wrote it.
     save_all(Path())
-    images, pairs = make_images(80), make_pairs(80)
+    (frames, images, texts), pairs = rows_to_audit().values(), make_pairs(80)
     files = Bunch(**{**images, "X": as_files(images.X, "")})
-    texts = Bunch(**{**pairs, "X": [" ".join(pair) for pair in pairs.X]})
     table = make_table(200)
-    frames = Bunch(**{**table, "X": make_columns(table)})
     wide = Bunch(**{**table, "X": sparse.csr_array(np.pad(table.X, [(0, 0), (0, 1100)]))})
     rare = make_table(200, prior=[0.8, 0.2])
     spelled = Bunch(**{**rare, "X": make_spelled_columns(rare)})
@@ -325,6 +343,8 @@ def fit_all():
                 known["nuisance"] = np.where(np.arange(200) < 100, data.shortcut, np.nan)
             if name in TOLD_THE_NUISANCE:
                 known["nuisance"] = data.shortcut
+            if name in TOLD_A_SUSPECT:
+                known["nuisance"] = [shortcut_in(data)]
             yield name, model.fit(as_given(data.X), name_labels(data), **known), X
 
 

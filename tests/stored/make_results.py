@@ -3,7 +3,9 @@
 Most of these name a private module of skood. Run this from tests/ with a release first on the
 path, and never change the file afterwards:
 
-    python -m stored.make_results stored/results/format_4.pkl
+    python -m stored.make_results stored/results/format_7.pkl --kinds audit "robust report"
+
+Without `--kinds` it stores every kind, which is needless for those that have not changed.
 
 The file holds a dict by name. Each entry has the thing's `kind`, its own `pickle`, the `inputs` to
 give it, what `observe` had `seen` before it was stored and, for a result, the figures that were
@@ -12,17 +14,20 @@ give it, what `observe` had `seen` before it was stored and, for a result, the f
 
 import argparse
 import contextlib
+import io
 import pickle
 import tempfile
 import warnings
 from functools import partial
 from importlib import metadata
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import sklearn
 import torch
+from PIL import ExifTags, Image
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.metrics import f1_score, make_scorer, recall_score
@@ -32,7 +37,7 @@ from sklearn.preprocessing import FunctionTransformer
 from stored.observing import PRINTED, displays_of, figures_in, is_shown, observe
 from stored.users_code import Centroids, Network
 from stored.users_metrics import hit_rate, miss_error, separation, youden
-from tiny_models import save_all
+from tiny_models import KnownSights, save_all
 
 import skood
 from skood import ERMClassifier, NURDClassifier, corruptions, datasets, metrics, modules
@@ -69,7 +74,13 @@ TEXTS = [" ".join(pair) for pair in PAIRS]
 IMAGES = RNG.integers(60, size=(N, 16, 16, 3), dtype=np.uint8)
 IMAGES[np.arange(N), :, :, SHORTCUT] += 180
 MODEL = Centroids().fit(X, y)
+SIGNAL = (X[:, 1] > X[:, 0]) * 1
 LABELS, PROBA = MODEL.predict(X), MODEL.predict_proba(X)
+
+
+def declared(function, **how):
+    """From format 5 on, a function that scores an estimator must say what it takes."""
+    return make_scorer(function, **how) if FORMAT >= 5 else function
 
 
 def reports():
@@ -92,6 +103,8 @@ def reports():
 
 def audits():
     audit = partial(audit_shortcuts, biased_estimator=Centroids(), cv=2)
+    if FORMAT >= 7:
+        audit = partial(audit, concepts=False)
     views = {"shortcut": MASK, "nothing": corruptions.FeatureMask([0, 1, 2, 3])}
     yield "no model", audit(X, NAMED, views, metadata=METADATA | {"ward": y})
     yield "model", audit(X, y, views, estimator=MODEL, metadata=METADATA, split_groups=PATIENT)
@@ -104,6 +117,59 @@ def audits():
         yield "words", audit(TEXTS, y, [], y_pred=LABELS, metadata=METADATA)
         words = make_pipeline(CountVectorizer(), MultinomialNB())
         yield "words and no model", audit(TEXTS, y, biased_estimator=words)
+
+
+def as_files(images):
+    """Return the bytes of JPEGs by name. The shortcut sets the camera, and the signal the size."""
+    files = {}
+    for row, image in enumerate(images):
+        exif, content = Image.Exif(), io.BytesIO()
+        exif[ExifTags.Base.Model] = ["Phone", "DermaCam"][SHORTCUT[row]]
+        side = 16 + 8 * SIGNAL[row]
+        Image.fromarray(image).resize((side, side)).save(content, "JPEG", exif=exif)
+        files[f"{row}.jpg"] = content.getvalue()
+    return files
+
+
+def suspects():
+    """Yield audits with every kind of suspect, and rows for their `transform`."""
+    audit = partial(audit_shortcuts, y=NAMED, concepts=False)
+    yield "suspect columns", audit(X, y=y, estimator=MODEL, split_groups=PATIENT), X[:N_ROWS]
+    columns = METADATA | {"troponin": np.where(SIGNAL, np.nan, X[:, 0])}
+    first = {name: column[:N_ROWS] for name, column in columns.items()}
+    yield "suspects in a frame", audit(pd.DataFrame(columns)), first
+
+    texts = [
+        f"{['He', 'She'][z]} {'is not ' * signal}{'a' * (row % 50)}"
+        + " b" * 9 * int(row % 5 < 4 * y[row])
+        for row, (z, signal) in enumerate(zip(SHORTCUT, SIGNAL, strict=True))
+    ]
+    yield "suspects in text", audit(texts), texts[:N_ROWS]
+    pairs = [
+        (
+            f"c{row % 40} d{row % 7}",
+            f"{['zed', 'qux'][z]} c{(row + signal) % 40} d{(row + signal) % 7}",
+        )
+        for row, (z, signal) in enumerate(zip(SHORTCUT, SIGNAL, strict=True))
+    ]
+    yield "suspects in pairs", audit(pairs), pairs[:N_ROWS]
+
+    marked = IMAGES.copy()
+    marked[SIGNAL == 1, :2, :2] = 255
+    yield "measurements", audit(marked), marked[:N_ROWS]
+    grey = IMAGES[..., [2, 2, 2]]
+    files = as_files(grey)
+    for name, content in files.items():
+        Path(name).write_bytes(content)
+    yield "suspects in files", audit(list(files)), dict(list(files.items())[:N_ROWS])
+
+    ruled = grey.copy()
+    ruled[SHORTCUT == 1, 8, 4:12] = ruled[SHORTCUT == 0, 4:12, 8] = 255
+    pipeline = KnownSights({"a skin lesion": lambda _: 1, "a ruler": lambda p: p[8, 4, 0] == 255})
+    pixels = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 2))
+    with mock.patch("skood.inspection._suspects.concepts.pipeline_for", return_value=pipeline):
+        found = audit(ruled, concepts=None, module=pixels, freeze_backbone=True)
+    yield "concepts", found, ruled[:N_ROWS]
 
 
 def comparisons():
@@ -119,7 +185,8 @@ def comparisons():
     two = {name: estimators[name] for name in ("plain", "masked")}
     yield "accuracy", run(estimators, groups=SHORTCUT, nuisance=SHORTCUT)
     yield "AUC of patients", run(two, y=NAMED, metric="roc_auc", split_groups=PATIENT, seeds=1)
-    yield "own function", run(two, metric=miss_error, groups=np.c_[SITE, SHORTCUT], seeds=[7])
+    own = declared(miss_error, greater_is_better=False)
+    yield "own function", run(two, metric=own, groups=np.c_[SITE, SHORTCUT], seeds=[7])
     if FORMAT >= 4:
         several = {"hits": "accuracy", "AUROC": "roc_auc", "sens": "sensitivity_at_specificity"}
         yield "several metrics", run(two, metric=several)
@@ -142,8 +209,8 @@ def callables():
     yield "AUC scorer", scorer("roc_auc", groups="site", min_group_size=5), *rows
     yield "loss scorer", scorer("neg_log_loss", by_class=False), *rows
     yield "scorer of a scorer", scorer(make_scorer(f1_score, pos_label=0)), *rows
-    yield "scorer of an own function", scorer(hit_rate), *rows
-    yield "scorer of an own error", scorer(miss_error), *rows
+    yield "scorer of an own function", scorer(declared(hit_rate)), *rows
+    yield "scorer of an own error", scorer(declared(miss_error, greater_is_better=False)), *rows
     yield (
         "weighted scorer of overlapping groups",
         scorer(overlapping=True).set_score_request(sample_weight=True),
@@ -158,11 +225,12 @@ def callables():
     yield "hans_accuracy", metrics.hans_accuracy, (entails[y], entails[2 * LABELS]), {}
     if FORMAT >= 4:
         sensitivity = partial(metrics.sensitivity_at_specificity, specificity=0.8)
+        of_scores = partial(declared, response_method="predict_proba")
         yield "sensitivity_at_specificity", sensitivity, (y, PROBA[:, 1]), {}
         yield "sensitivity scorer", scorer("sensitivity_at_specificity"), *rows
         yield "scorer of a partial", scorer(sensitivity), *rows
-        yield "scorer of an own function of scores", scorer(separation), *rows
-        yield "scorer of an own function that ranks", scorer(youden), *rows
+        yield "scorer of an own function of scores", scorer(of_scores(separation)), *rows
+        yield "scorer of an own function that ranks", scorer(of_scores(youden)), *rows
 
 
 def networks():
@@ -231,8 +299,9 @@ def things():
     # Relative names, so that the file names no folder of the machine that wrote it.
     save_all(Path())
     yield from (("report", *each) for each in reports())
-    for name, audit in audits():
-        yield "audit", name, audit
+    yield from (("audit", *each) for each in audits())
+    if FORMAT >= 7:
+        yield from (("audit", *each) for each in suspects())
     for name, comparison in comparisons():
         yield "comparison", name, comparison
         if name == "several metrics":
@@ -262,7 +331,9 @@ def entry(kind, thing, inputs):
 def main():
     parser = argparse.ArgumentParser(description="Store a small result of each kind.")
     parser.add_argument("path", type=Path, help="a file that does not exist yet")
-    path = parser.parse_args().path
+    parser.add_argument("--kinds", nargs="+", help="the kinds to store, if not all")
+    arguments = parser.parse_args()
+    path = arguments.path
     if path.exists():
         parser.error(f"{path} exists, and what a release stored must not change.")
     warnings.simplefilter("ignore", UserWarning)  # The fits are too short to be any good.
@@ -272,7 +343,9 @@ def main():
         sklearn.config_context(enable_metadata_routing=True),
     ):
         stored = {
-            f"{kind}: {name}": entry(kind, thing, inputs) for kind, name, thing, *inputs in things()
+            f"{kind}: {name}": entry(kind, thing, inputs)
+            for kind, name, thing, *inputs in things()
+            if kind in (arguments.kinds or [kind])
         }
     path.write_bytes(pickle.dumps(stored))
     print(f"Stored {len(stored)} things with the skood in {Path(skood.__file__).parent}.")

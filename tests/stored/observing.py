@@ -2,9 +2,12 @@
 
 import html
 import re
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from matplotlib import pyplot
 from matplotlib.collections import LineCollection
@@ -15,10 +18,11 @@ ATTRIBUTES = {
         "metric by_class confidence_level counts positives scores intervals average "
         "balanced_average worst_group worst_score"
     ),
-    "audit": "is_available is_relied_on confounded words chance",
+    "audit": "is_available is_relied_on confounded words chance verdict rows_needed",
     "finding": (
         "accuracy is_available is_relied_on accuracy_by_class gap typical_rows contradicting_rows "
-        "tracked_by n_rows sides"
+        "tracked_by n_rows sides verdict rows_needed name kind points_to shares is_tested examples "
+        "words also"
     ),
     "comparison": (
         "metric baseline seeds verdict winners warnings group_scores group_intervals predictions"
@@ -26,7 +30,7 @@ ATTRIBUTES = {
     "group table": "",
     "robust report": (
         "knowledge findings candidates method model criterion groups worst_group_gain "
-        "accuracy_change notes advice"
+        "accuracy_change notes advice code"
     ),
 }
 PRINTED = [kind for kind in ATTRIBUTES if kind != "finding"]
@@ -35,7 +39,7 @@ PRINTED = [kind for kind in ATTRIBUTES if kind != "finding"]
 def observe(kind, thing, *inputs):
     """Return plain data by name. What the thing lacks is left out, as an old release's may."""
     if kind in ATTRIBUTES:
-        return dict(_attributes(kind, thing))
+        return dict(_attributes(kind, thing)) | (_values_of(thing, *inputs) if inputs else {})
     if kind == "network":
         with torch.no_grad():
             return {"logits": thing(torch.tensor(inputs[0])).numpy()}
@@ -47,6 +51,18 @@ def observe(kind, thing, *inputs):
         arguments, keywords = inputs
         return {"value": thing(*arguments, **keywords)}
     return {"data": _plain(thing)}
+
+
+def _values_of(audit, X):
+    """A dict holds a frame's columns or, by name, the bytes of files."""
+    with tempfile.TemporaryDirectory() as folder:
+        if isinstance(X, dict) and all(isinstance(each, bytes) for each in X.values()):
+            for name, content in X.items():
+                Path(folder, name).write_bytes(content)
+            X = [Path(folder, name) for name in X]
+        X = pd.DataFrame(X) if isinstance(X, dict) else X
+        suspects = enumerate(audit.suspects)
+        return {f"suspects {place} transform": each.transform(X) for place, each in suspects}
 
 
 def _attributes(kind, result):
@@ -67,6 +83,8 @@ def _parts(kind, result):
         for name in ("views", "columns"):
             for place, (key, finding) in enumerate(getattr(result, name, {}).items()):
                 yield f"{name} {place} {key}", "finding", finding
+        for place, suspect in enumerate(getattr(result, "suspects", ())):
+            yield f"suspects {place}", "finding", suspect
     if kind == "comparison":
         if hasattr(result, "by_group"):
             yield "by_group", "group table", result.by_group

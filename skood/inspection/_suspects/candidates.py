@@ -158,7 +158,8 @@ def indicators(codes: np.ndarray) -> sparse.csr_array:
 
 
 def _score(with_label: np.ndarray, with_model: np.ndarray) -> np.ndarray:
-    return (abs(with_label) + _LEAST_LINK) * abs(with_model)
+    # What coincides with the label cannot vary within a class, and rounding must not rank it.
+    return (abs(with_label) + _LEAST_LINK) * np.maximum(abs(with_model), 1e-3)
 
 
 class Source(ABC):

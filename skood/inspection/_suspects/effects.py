@@ -13,6 +13,7 @@ from skood.inspection._columns import Evidence, Pair
 from skood.inspection._findings import EITHER_WAY, UNKNOWN, Suspect, Trial
 from skood.inspection._model import Predicted, Refused
 from skood.inspection._suspects.candidates import Source
+from skood.inspection._suspects.families import FAMILIES
 from skood.inspection._suspects.ranking import Ranked, Ranking
 
 # A correlation also picks up whatever goes with the suspect, so it needs to be larger.
@@ -30,6 +31,7 @@ _SHARE_OF_FIRST, _STRONG = 0.15, 0.25
 _OF_CORRELATION = 0.7
 # What a test shows to move the model ranks as if it had at least this link with the label.
 _OF_MODEL_ALONE = 0.3
+_MAX_LISTED, _N_CLEARED = 10, 2
 _ORDER = ("relies", "inconclusive", "clear")
 
 
@@ -41,7 +43,7 @@ def examine_suspects(
     seed: Seed,
     verbose: int | str,
 ) -> tuple[list[Suspect], list[Suspect]]:
-    """Return the suspects that show something, the strongest first, and those that do not."""
+    """Return the suspects that show something, the strongest first, and the others."""
     shortlist = ranking.shortlist()
     if model and model.run and not model.is_plain:
         try:
@@ -81,7 +83,12 @@ def examine_suspects(
             listed[suspect] = ranked.with_label if suspect.verdict == "clear" else score
         else:
             unlisted.append(suspect)
-    return sorted(listed, key=lambda each: (_ORDER.index(each.verdict), -listed[each])), unlisted
+    ordered = sorted(listed, key=lambda each: (_ORDER.index(each.verdict), -listed[each]))
+    # A cleared suspect is news too, and a bias about a built-in family must not be crowded out.
+    cleared = [each for each in ordered if each.verdict == "clear"][:_N_CLEARED]
+    kept = {*ordered[: _MAX_LISTED - len(cleared)], *cleared}
+    kept |= {each for each in ordered if each._is_named or each.name.startswith(tuple(FAMILIES))}
+    return [e for e in ordered if e in kept], [*(e for e in ordered if e not in kept), *unlisted]
 
 
 def _untestable(model: Predicted, error: Exception, source: Source) -> Predicted:

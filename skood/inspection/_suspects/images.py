@@ -77,11 +77,19 @@ class OfFile:
         return np.array([tags_of(path).get(self.name, "absent") for path in source.items])
 
 
-def _as_mark(candidate: Candidate) -> Candidate:
+def _as_thing(candidate: Candidate, values: np.ndarray) -> Candidate:
     """A corner or an edge that clearly either stands out or does not has a mark."""
-    is_mark = candidate.name.endswith((" corner", " edge")) and isinstance(candidate.measure, Above)
+    if not isinstance(candidate.measure, Above):
+        return replace(candidate, reliability=_reliability(values))
+    if not candidate.name.endswith((" corner", " edge")):
+        return candidate
     name = f"a mark at {candidate.name}".replace("at the area near", "near")
-    return replace(candidate, name=name) if is_mark else candidate
+    return replace(candidate, name=name)
+
+
+def _reliability(scores: np.ndarray) -> float:
+    """A thing is there or not, so what varies on each side of a cut is the error of its scores."""
+    return max(natural_cut(scores)[1], _LEAST_RELIABILITY)
 
 
 def _sizes(source: ImageSource) -> dict[str, np.ndarray]:
@@ -156,12 +164,12 @@ class Images(Source):
             columns = measure(self.small, list(known), bar.update)
         form = replace(self.format, shape=self.small.shape, resizes=True)
         found: list[Candidate] = []
-        for (name, (_, subjects, merit)), values in zip(known.items(), columns, strict=True):
-            fields = self._fields(name, "measurement", MeasuredValues(name, form)) | {
-                "merit": merit
-            }
-            if subjects:
-                found += map(_as_mark, of_numbers(values, links, subjects=subjects, **fields))
+        for (name, how), values in zip(known.items(), columns, strict=True):
+            fields = self._fields(name, "measurement", MeasuredValues(name, form))
+            fields["merit"] = how.merit
+            if how.subjects:
+                own = of_numbers(values, links, subjects=how.subjects, **fields)
+                found += [_as_thing(each, values) for each in own] if how.is_of_a_thing else own
             else:
                 found += of_column(read_column(values, name), name, links, self.data, **fields)
         return found
@@ -230,9 +238,8 @@ class Images(Source):
         floor = np.quantile(amount[sample], max(0, 1 - _MAY_HAVE * side[sample].mean()))
         values = ConceptValues(self.features, weights, float(floor))
         fields = self._fields(name, "concept", Above(values, cuts[best]) if is_sure else values)
-        # The thing is there or not, so what varies on each side of a cut is the model's error.
         fields["merit"] = 1.5 if is_sure else 1.25
-        fields["reliability"] = 1 if is_sure else max(natural_cut(scores)[1], _LEAST_RELIABILITY)
+        fields["reliability"] = 1 if is_sure else _reliability(scores)
         return Candidate(side=side, subjects=subjects, amount=amount, freedom=2, **fields)
 
     def _do_without(self, error: Exception, was_asked_for: bool) -> None:

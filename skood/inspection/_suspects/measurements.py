@@ -131,22 +131,24 @@ def _hue(colour: torch.Tensor) -> np.ndarray:
 class Measurement(NamedTuple):
     """`subjects` describe its low and its high values. Without them its values are names.
 
-    One that says more exactly what to look for has more `merit`.
+    One that says more exactly what to look for has more `merit`. If it `is_of_a_thing`, that is
+    either there or not.
     """
 
     measure: Callable[[Pixels], Any]
     subjects: tuple[str, str] | None = None
     merit: float = 1
+    is_of_a_thing: bool = False
 
 
 def _mark(name: str, parts: str, place: int) -> Measurement:
     subjects = f"the {name} is like the others", f"the {name} stands out"
-    return Measurement(lambda p: p.odd_one(getattr(p, parts), place), subjects)
+    return Measurement(lambda p: p.odd_one(getattr(p, parts), place), subjects, 1, True)
 
 
 def _spot(name: str, zones: list[int]) -> Measurement:
     subjects = _either(f"the area near the {name}", "is plain", "has something in it")
-    return Measurement(lambda p: p.spots[:, zones].amax(dim=1), subjects, 0.7)
+    return Measurement(lambda p: p.spots[:, zones].amax(dim=1), subjects, 0.7, True)
 
 
 def _either(what: str, low: str, high: str) -> tuple[str, str]:
@@ -155,9 +157,11 @@ def _either(what: str, low: str, high: str) -> tuple[str, str]:
 
 MEASUREMENTS = {
     "dark corners": Measurement(
-        lambda p: p.tips(-1), _either("the corners are", "light", "dark"), 1.5
+        lambda p: p.tips(-1), _either("the corners are", "light", "dark"), 1.5, True
     ),
-    "bright corners": Measurement(lambda p: p.tips(1), _either("the corners are", "dim", "bright")),
+    "bright corners": Measurement(
+        lambda p: p.tips(1), _either("the corners are", "dim", "bright"), 1, True
+    ),
     **{
         f"the {name} corner": _mark(f"{name} corner", "corners", k)
         for k, name in enumerate(_CORNERS)
@@ -167,7 +171,9 @@ MEASUREMENTS = {
     "the brightness of the border": Measurement(
         lambda p: torch.cat(p.edges, dim=1).mean(dim=1), _either("the border is", "dark", "bright")
     ),
-    "blank margins": Measurement(Pixels.margins, _either("the margins are", "narrow", "wide"), 1.8),
+    "blank margins": Measurement(
+        Pixels.margins, _either("the margins are", "narrow", "wide"), 1.8, True
+    ),
     "the brightness": Measurement(
         lambda p: _moments(p.grey)[0], _either("the image is", "dark", "bright"), 0.8
     ),

@@ -118,7 +118,7 @@ class Table(Source):
                 skipped.append(titles[place])
                 continue
             # Texts and identifiers have no values that recur, though a model may read them.
-            is_rare = column.pooled(None) > column.levels.max()
+            is_rare = (column.pooled(None) > column.levels.max()) & (column.numbers is None)
             skipped += [titles[place]] * bool(is_rare[column.levels > 0].sum() > len(is_rare) / 2)
             values = values if is_frame(self.X) else replace(values, like=_outline(given))
             found += self._of_column(column, values, titles[place], links)

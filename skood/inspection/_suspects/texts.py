@@ -44,9 +44,9 @@ class Length:
 
 
 def capitals(X: Any) -> np.ndarray:
-    """Return the share of the characters that are capital letters."""
+    """Return 1 for a text that is mostly in capital letters, and else 0."""
     texts = map(" ".join, read_texts(X))
-    return np.array([sum(map(str.isupper, text)) / max(len(text), 1) for text in texts])
+    return np.array([sum(map(str.isupper, t)) > sum(map(str.islower, t)) for t in texts]) * 1.0
 
 
 def overlap(X: Any) -> np.ndarray:
@@ -116,7 +116,7 @@ class Texts(Source):
                 f"The model's output goes with {listed(fillers[:5])}. Such common words are "
                 "examined only if you pass them as concepts."
             )
-        subjects = "few letters are capitals", "many letters are capitals"
+        subjects = "the text is in small letters", "the text is in capitals"
         found += self._measured("capital letters", capitals, subjects, links)
         held = {word for each in found if each.is_named for word in each.words}
         own = [key for key in named if key[:2] == ("words", None)]
