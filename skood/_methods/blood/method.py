@@ -8,8 +8,7 @@
 With algorithm="published", `published.py`'s loss takes the place of all three.
 """
 
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any
@@ -19,7 +18,6 @@ import torch
 
 from skood._estimators.constraints import AUTO, EXECUTION_PARAMS, at_least
 from skood._estimators.families import EnvironmentClassifier
-from skood._fitting.bias.views import View
 from skood._fitting.method import (
     Action,
     Method,
@@ -33,12 +31,10 @@ from skood._fitting.problem import Problem
 from skood._inputs.data import Data
 from skood._methods import regrouping
 from skood._methods.blood.peeling import Peeling, ShallowModels
-from skood._methods.blood.published import BiLevelLoss
+from skood._methods.blood.published import Published
 from skood._methods.blood.stability import label_follows_environment
 from skood._methods.group_dro import WorstGroupLoss
-from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling
-from skood._training.callbacks import MEAN_AND_WORST_LOSS, WORST_TRAINING_GROUP
-from skood._utils.seeding import Seed
+from skood._training.callbacks import MEAN_AND_WORST_LOSS
 from skood._utils.sklearn_private import Interval, StrOptions
 
 # A tiny or mislabelled group would otherwise draw all the weight.
@@ -64,7 +60,10 @@ class BLOOD(Method):
     def plan(self, problem: Problem) -> TrainingPlan:
         seed = problem.seed.child("method")
         if self.algorithm == "published":
-            return self._published_plan(problem, seed)
+            own = {each.name: getattr(self, each.name) for each in fields(Published)}
+            plan = Published(**own).plan(problem)
+            attributes = _attributes(problem.data, []) | plan.outcome.attributes
+            return replace(plan, outcome=Outcome(attributes=attributes))
         if self.is_switched_off:
             return _erm_plan(Reason.SWITCHED_OFF, problem.data)
 
@@ -129,35 +128,6 @@ class BLOOD(Method):
             rule=MEAN_AND_WORST_LOSS if by_class and not errors.size else None,
         )
         return plan, names
-
-    def _published_plan(self, problem: Problem, seed: Seed) -> TrainingPlan:
-        data = problem.data
-        extras: dict = {"environment": data.environments}
-        if self.biased_transform is not None:
-            view = View(self.biased_transform, data, data.active, problem.trainer, seed)
-            if not data.rows.suits_same_network(view.rows):
-                raise ValueError(
-                    "With algorithm='published' the shallow models are copies of the network, so "
-                    "biased_transform must keep the rows' shape."
-                )
-            extras["X_biased"] = view.rows
-        objective = BiLevelLoss(
-            len(data.environment_names),
-            min(len(np.unique(data.environments[data.active])), ENVIRONMENTS_PER_STEP),
-            steps=3 if isinstance(self.inner_steps, str) else self.inner_steps,
-            lr=0.1 if isinstance(self.inner_lr, str) else self.inner_lr,
-            group_lr=self.group_lr,
-            at_shallow=self.losses_at == "shallow",
-            second_order=self.second_order,
-        )
-        group_names = list(product(data.environment_names, ("right", "wrong")))
-        return TrainingPlan(
-            objective,
-            extras=extras,
-            rule=WORST_TRAINING_GROUP,
-            sampling=EvenSampling(data.environments, ENVIRONMENTS_PER_STEP),
-            outcome=Outcome(attributes=_attributes(data, group_names)),
-        )
 
 
 def _erm_plan(reason: Reason, data: Data) -> TrainingPlan:

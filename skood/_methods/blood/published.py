@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,13 +13,56 @@ from torch.func import functional_call
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from skood._fitting.bias.views import View
+from skood._fitting.method import Method, Outcome, TrainingPlan
+from skood._fitting.problem import Problem
 from skood._methods.group_dro import GroupWeights
-from skood._training.batches import Inputs
+from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling, Inputs
+from skood._training.callbacks import WORST_TRAINING_GROUP
 from skood._training.objective import Objective
 from skood._utils.torch_private import foreach
 from skood.modules._building import as_logits
 
 Parameters = dict[str, torch.Tensor]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published(Method):
+    biased_transform: Any
+    inner_steps: int | str
+    inner_lr: float | str
+    group_lr: float
+    losses_at: str
+    second_order: bool
+
+    def plan(self, problem: Problem) -> TrainingPlan:
+        data, seed = problem.data, problem.seed.child("method")
+        extras: dict = {"environment": data.environments}
+        if self.biased_transform is not None:
+            view = View(self.biased_transform, data, data.active, problem.trainer, seed)
+            if not data.rows.suits_same_network(view.rows):
+                raise ValueError(
+                    "With algorithm='published' the shallow models are copies of the network, so "
+                    "biased_transform must keep the rows' shape."
+                )
+            extras["X_biased"] = view.rows
+        objective = BiLevelLoss(
+            len(data.environment_names),
+            min(len(np.unique(data.environments[data.active])), ENVIRONMENTS_PER_STEP),
+            steps=3 if isinstance(self.inner_steps, str) else self.inner_steps,
+            lr=0.1 if isinstance(self.inner_lr, str) else self.inner_lr,
+            group_lr=self.group_lr,
+            at_shallow=self.losses_at == "shallow",
+            second_order=self.second_order,
+        )
+        group_names = list(product(data.environment_names, ("right", "wrong")))
+        return TrainingPlan(
+            objective,
+            extras=extras,
+            rule=WORST_TRAINING_GROUP,
+            sampling=EvenSampling(data.environments, ENVIRONMENTS_PER_STEP),
+            outcome=Outcome(attributes={"group_names_": group_names}),
+        )
 
 
 class BiLevelLoss(Objective):
