@@ -1,13 +1,12 @@
 """BLOOD with default settings on six tasks, beside its paper and the paper's baselines.
 
 No setting was tuned on the default seeds, and a tenth of the training set chooses every epoch.
-The paper's figures are means over 5 trials. It has only one BLOOD, which stands in both columns.
+The paper's figures are means over 5 trials. Its own algorithm is in blood_published.py.
 """
 
 from functools import partial
 from itertools import product
 
-from blood_published import LARGE
 from runner import Run, arguments, column, measure, print_table, spread
 
 import skood
@@ -36,7 +35,6 @@ BASELINES = {
     ),
     "GroupDRO": skood.GroupDROClassifier(by_class=False),
     "PI": skood.PIClassifier(),
-    "BLOOD as published": LARGE,
 }
 METHODS = (
     MAIN | BASELINES | {CORRUPTED: skood.BLOODClassifier(biased_transform=PatchRandomization())}
@@ -84,7 +82,7 @@ if __name__ == "__main__":
     print("Usual / flipped accuracy, beside the paper's\n")
     rows = []
     for task, figures in PAPER.items():
-        rows += [[task, *(both(task, m) for m in columns)], ["in the paper", *figures, figures[0]]]
+        rows += [[task, *(both(task, m) for m in columns)], ["in the paper", *figures]]
     print_table(["Task", *columns], rows)
 
     print("Robust accuracy with a biased_transform\n")

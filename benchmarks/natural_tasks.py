@@ -171,6 +171,11 @@ def biographies(seed: int) -> list[Split]:
     return _at_random(Bunch(X=table.text, y=table.surgeon, group=table.gender), seed)
 
 
+def biography_features(seed: int) -> list[Split]:
+    table = read(name := "bios/data.csv.gz")
+    return _at_random(Bunch(X=sentence_features(name), y=table.surgeon, group=table.gender), seed)
+
+
 def pronouns() -> list[str]:
     return ["he", "him", "his", "himself", "mr", "she", "her", "hers", "herself", "ms", "mrs"]
 

@@ -4,12 +4,34 @@ import numpy as np
 import torch
 
 from skood._fitting.problem import Problem
+from skood._inputs.data import Data
+from skood._inputs.rows import Rows
 from skood._inputs.text.rows import TextRows
 from skood.modules._loading.models import Pretrained
 
 _MAX_COLUMNS = 1024
 # In standard deviations. A rare category, or a pixel that is nearly always dark, goes far beyond.
 _CUT_OFF = 5
+
+
+class Summary:
+    """The rows of `data` as a standardised `table` of columns, coarse pixels or hashed words."""
+
+    def __init__(self, data: Data) -> None:
+        self.rows, table = data.rows, data.rows.summaries(_MAX_COLUMNS)
+        # These make a constant column exactly 0, and keep the squares of the others finite.
+        self.origin = table[data.active[0]].clone()
+        self.unit = table.sub_(self.origin).abs().amax(dim=0).clamp(min=1e-30)
+        scale, self.mean = torch.std_mean(table.div_(self.unit)[data.active], dim=0)
+        self.scale = scale.where(scale > 0, torch.inf)
+        self.table = self._standardised(table)
+
+    def of(self, rows: Rows) -> torch.Tensor:
+        table = rows.summaries(_MAX_COLUMNS, like=self.rows)
+        return self._standardised(table.sub_(self.origin).div_(self.unit))
+
+    def _standardised(self, table: torch.Tensor) -> torch.Tensor:
+        return table.sub_(self.mean).div_(self.scale).clamp_(-_CUT_OFF, _CUT_OFF)
 
 
 def linear_features(problem: Problem) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -26,20 +48,8 @@ def linear_features(problem: Problem) -> tuple[torch.Tensor, torch.Tensor | None
             "freeze_backbone=True with a Hugging Face encoder as module, or pass the vectorized "
             "texts as X. A vectorizer within estimator comes too late."
         )
-    table = data.rows.summaries(_MAX_COLUMNS)
-    # These make a constant column exactly 0, and keep the squares of the others finite.
-    origin = table[data.active[0]].clone()
-    unit = table.sub_(origin).abs().amax(dim=0).clamp(min=1e-30)
-    scale, mean = torch.std_mean(table.div_(unit)[data.active], dim=0)
-    scale = scale.where(scale > 0, torch.inf)
-
-    def standardised(rows: torch.Tensor) -> torch.Tensor:
-        return rows.sub_(mean).div_(scale).clamp_(-_CUT_OFF, _CUT_OFF)
-
-    if validation is None:
-        return standardised(table), None
-    others = validation.rows.summaries(_MAX_COLUMNS, like=data.rows)
-    return standardised(table), standardised((others - origin) / unit)
+    summary = Summary(data)
+    return summary.table, None if validation is None else summary.of(validation.rows)
 
 
 def leave_one_out_ridge(

@@ -41,9 +41,9 @@ class Reason(Enum):
         "it found no shortcut that differs between environments. This is common, and not an error."
     )
     ROWS_DIFFER = (
-        "it found no shortcut. The easiest pattern predicts the label better in some environments "
-        "than in others, but their rows differ too, and among similar rows there is no clear "
-        "difference. This is common, and not an error."
+        "it found no shortcut. Some things predict the label better in one environment than in "
+        "another, but their rows differ too, and that may be the only cause. This is common, and "
+        "not an error."
     )
     NO_MINORITY = (
         "it found no sign of a shortcut. The rows that contradict the easiest pattern may just be "
@@ -63,6 +63,7 @@ class Outcome:
     `attributes` describe what it found, under the names of an estimator's fitted attributes.
     `n_contradicting` counts the rows that contradict the shortcut. `unused` names the parameters
     that came to have no effect, and each of `cautions` continues the estimator's name.
+    `details` are whole sentences on what it saw.
     """
 
     action: Action = Action.ADJUSTS
@@ -71,6 +72,7 @@ class Outcome:
     n_contradicting: int | None = None
     unused: Sequence[str] = ()
     cautions: Sequence[str] = ()
+    details: Sequence[str] = ()
 
 
 @dataclass
@@ -79,12 +81,14 @@ class Balance:
 
     Epochs are compared under them. `strata` marks the rows to spread evenly over a split. For a
     rule that needs no groups, they stand in for any that are missing. `validation` is the same for
-    the user's validation rows.
+    the user's validation rows. An `offset` to the logits does what the factors do, for a rule that
+    takes one.
     """
 
     factors: np.ndarray
     strata: np.ndarray
     validation: "Balance | None" = None
+    offset: np.ndarray | None = None
 
 
 @dataclass
@@ -166,7 +170,8 @@ def has_too_few_contradicting(outcome: Outcome, data: Data) -> bool:
 
 def why_it_held_back(outcome: Outcome) -> str:
     assert outcome.reason is not None
-    return f"{outcome.action.value}{and_for_worst_group(outcome)}, because {outcome.reason.value}"
+    did = f"{outcome.action.value}{and_for_worst_group(outcome)}"
+    return "\n".join([f"{did}, because {outcome.reason.value}", *outcome.details])
 
 
 def and_for_worst_group(outcome: Outcome) -> str:

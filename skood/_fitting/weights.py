@@ -16,6 +16,16 @@ def effective_sample_size(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / np.square(weights).sum())
 
 
+def design_effect(residuals: np.ndarray, split_groups: np.ndarray | None) -> float:
+    """Return how many times larger a mean's variance is because a patient's rows are alike."""
+    if split_groups is None or not residuals.any():
+        return 1.0
+    totals = [
+        np.bincount(split_groups, column) for column in residuals.reshape(len(split_groups), -1).T
+    ]
+    return max(1.0, float(np.square(totals).sum() / np.square(residuals).sum()))
+
+
 def class_corrections(factors: np.ndarray, data: Data) -> np.ndarray:
     """Return, for each row, what gives its class the share back that `factors` changed."""
     before = data.class_totals(data.weight)

@@ -20,9 +20,8 @@ from skood._estimators.base import BaseClassifier
 from skood._fitting.linear import leave_one_out_ridge, linear_features
 from skood._fitting.method import Action, Method, Outcome, Reason, TrainingPlan
 from skood._fitting.problem import Problem
-from skood._fitting.weights import class_corrections, effective_sample_size
+from skood._fitting.weights import class_corrections, design_effect, effective_sample_size
 from skood._inputs.data import Data
-from skood._methods.blood.stability import design_effect
 from skood._methods.regrouping import balance_of, balancing_factors, by_weights_alone, logit_offsets
 from skood._training.callbacks import MEAN_AND_WORST_LOSS
 from skood._training.objective import Objective

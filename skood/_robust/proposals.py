@@ -1,6 +1,6 @@
 """For each thing that the user knows: what it shows, and the methods that could act on it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -264,7 +264,7 @@ def _from_groups(problem: Problem) -> Proposal:
     findings = [_CANNOT_SEARCH]
     if _can_be_searched(problem):
         plan = BLOOD().plan(replace(problem, estimator=None))
-        errors, findings = plan.outcome.attributes["shortcut_errors_"], list(_between_groups(plan))
+        errors, findings = plan.outcome.attributes["shortcut_errors_"], _between_groups(plan)
         adjustments = [Adjustment("BLOOD", BLOODClassifier, {}, plan)]
     for number, wrong in enumerate(errors.T, start=1):
         groups += by_flag(
@@ -349,13 +349,9 @@ def _predicts(subject: str, plan: TrainingPlan, problem: Problem) -> str:
     ) * has_too_few_contradicting(plan.outcome, problem.data)
 
 
-def _between_groups(plan: TrainingPlan) -> Iterator[str]:
-    accuracies = plan.outcome.attributes["shortcut_accuracy_"]
-    for number, shares in enumerate(accuracies, start=1):
-        yield (
-            f"Shortcut {number} is an easy pattern that gives the right label for "
-            f"{np.nanmax(shares):.0%} of the rows in one group, and {np.nanmin(shares):.0%} in "
-            "another."
-        )
-    if not len(accuracies):
-        yield "No hidden shortcut differs clearly between the groups."
+def _between_groups(plan: TrainingPlan) -> list[str]:
+    """BLOOD's report begins with a sentence or two on each shortcut."""
+    found = plan.outcome.details[: len(plan.outcome.attributes["shortcut_accuracy_"])]
+    return [each.partition(" To see for yourself")[0] for each in found] or [
+        "No hidden shortcut differs clearly between the groups."
+    ]

@@ -36,6 +36,8 @@ class Validated(NamedTuple):
     weight: torch.Tensor
     environment: torch.Tensor
     figures: dict[str, Any]
+    offset: torch.Tensor | None = None
+    plain_weight: torch.Tensor | None = None
 
 
 class Rule(NamedTuple):
@@ -74,6 +76,26 @@ def _mean_and_worst_loss(epoch: Validated) -> float:
     return -float((losses.sum() / weight.sum()).lerp(of_cell.nan_to_num().max(), 1 / n_classes))
 
 
+def _usual_or_reversed_loss(epoch: Validated) -> float:
+    """Return the higher of the losses with the shortcuts as they are, and reversed.
+
+    The `offset` says which class they point to. How far the logits follow it within the classes
+    says what they would be if it pointed to the other classes.
+    """
+    logits, y, offset, weight = epoch.logits, epoch.y, epoch.offset, epoch.plain_weight
+    assert offset is not None
+    assert weight is not None
+    offset, share = offset - offset.mean(dim=1, keepdim=True), weight / weight.sum()
+    members = F.one_hot(y.unique(return_inverse=True)[1]).to(share.dtype)
+    means = (members.T * share) @ offset / (share @ members)[:, None]
+    usual = members @ means
+    others = (means.sum(dim=0) - usual) / max(len(means) - 1, 1)
+    rests = offset - usual
+    slope = share @ (rests * logits).sum(dim=1) / (share @ rests.square().sum(dim=1) + 1e-6)
+    both = logits, logits + slope * (others - usual)
+    return -max(float(share @ F.cross_entropy(each, y, reduction="none")) for each in both)
+
+
 def _worst_training_group(epoch: Validated) -> float:
     accuracies = [value for value in epoch.figures["group_accuracies"] if not math.isnan(value)]
     return min([epoch.figures["valid_acc"], *accuracies])
@@ -87,6 +109,10 @@ WORST_TRAINING_GROUP = Rule(
 )
 MEAN_AND_WORST_LOSS = Rule(
     "mean and worst-group loss", "valid_neg_mean_and_worst_loss", _mean_and_worst_loss, False
+)
+# Under weights that cancel several shortcuts, a handful of rows would choose the epoch.
+USUAL_OR_REVERSED_LOSS = Rule(
+    "usual or reversed loss", "valid_neg_usual_or_reversed_loss", _usual_or_reversed_loss, False
 )
 WORST_GROUP = Rule("worst-group accuracy", "valid_worst_group_acc", _worst_group_accuracy)
 
@@ -117,12 +143,13 @@ class BestEpoch(Callback):
     def on_batch_end(self, net: Any, batch: Batch, training: bool, **step: Any) -> None:
         if not training:
             inputs, y = batch
+            more = (inputs[name] for name in ("rule_offset", "rule_weight") if name in inputs)
             self.batches_.append(
-                (step["y_pred"], y, inputs["weight"], inputs.get("environment", y))
+                (step["y_pred"], y, inputs["weight"], inputs.get("environment", y), *more)
             )
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        logits, y, weight, environment = (
+        logits, y, weight, environment, *more = (
             torch.cat(column).cpu() for column in zip(*self.batches_, strict=True)
         )
         self.batches_ = []
@@ -144,7 +171,7 @@ class BestEpoch(Callback):
         self.highest_accuracy_ = max(accuracy, self.highest_accuracy_)
         score = 0.0
         if self.rule:
-            score = self.rule.score(Validated(logits, y, weight, environment, figures))
+            score = self.rule.score(Validated(logits, y, weight, environment, figures, *more))
             figures[self.rule.key] = score
 
         if has_fallen := loss < min(self.lowest_loss_ - _TOLERANCE, self.loss_to_beat_):

@@ -20,8 +20,9 @@ LAYERS = [
     {"_training"},
     {"_fitting"},
     {"_estimators"},
+    {"feature_extraction", "metrics", "inspection"},
     {"_methods"},
-    {"feature_extraction", "metrics", "inspection", "model_selection"},
+    {"model_selection"},
     {"_robust"},
 ]
 FILES = {

@@ -14,7 +14,7 @@ from skood._fitting.splits import MIN_VALIDATION_ROWS, hold_out
 from skood._fitting.weights import effective_sample_size
 from skood._inputs.data import Data
 from skood._training.batches import Examples
-from skood._training.callbacks import Rule
+from skood._training.callbacks import USUAL_OR_REVERSED_LOSS, Rule
 from skood._utils.seeding import Seed
 
 # So many rows at most, and one in so many of those that contradict the shortcut, can be outliers.
@@ -69,6 +69,8 @@ class ValidationSplit:
             rule = None
         elif rule and balance:
             extras["environment"] = balance.strata
+        if rule is USUAL_OR_REVERSED_LOSS and balance:
+            extras |= {"rule_offset": balance.offset, "rule_weight": data.weight}
         self.validation, self.rule = Examples(data.rows, held, data.y, extras), rule
         self.rule_name = ("balanced " if balance else "") + (rule.name if rule else "loss")
 

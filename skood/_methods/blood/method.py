@@ -1,11 +1,11 @@
-"""BLOOD: shallow models regroup the environments, and the worst group's loss is minimised.
+"""BLOOD: cancel what predicts the label better in some environments than in others.
 
-1. `peeling.py` searches for shortcuts. It trains shallow models one after another, and keeps
-   those that the tests in `stability.py` show to depend on the environment.
-2. `../regrouping.py` turns their guesses into what to add to the logits, which cancels them.
-3. The rows are grouped by which shortcuts are wrong about them, and GroupDRO's loss does the rest.
+1. `clues.py` and `patterns.py` list what might be a shortcut.
+2. `search.py` keeps what the tests in `stability.py` show to depend on the environment.
+3. What those and the environment say about the label is added to the logits, which cancels them.
+4. The rows are grouped by which shortcuts are wrong about them, and weight moves to the worst.
 
-With algorithm="published", `published.py`'s loss takes the place of all three.
+With algorithm="published", `published.py`'s loss takes the place of all four.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -18,29 +18,23 @@ import torch
 
 from skood._estimators.constraints import AUTO, EXECUTION_PARAMS, at_least
 from skood._estimators.families import EnvironmentClassifier
-from skood._fitting.method import (
-    Action,
-    Method,
-    Outcome,
-    Reason,
-    TrainingPlan,
-    and_for_worst_group,
-    why_it_held_back,
-)
+from skood._fitting.linear_model import is_linear
+from skood._fitting.method import Action, Balance, Method, Outcome, Reason, TrainingPlan
 from skood._fitting.problem import Problem
 from skood._inputs.data import Data
 from skood._methods import regrouping
-from skood._methods.blood.peeling import Peeling, ShallowModels
+from skood._methods.blood import report
+from skood._methods.blood.cancelling import balance_of, errors_of
+from skood._methods.blood.links import Link
 from skood._methods.blood.published import Published
-from skood._methods.blood.stability import label_follows_environment
+from skood._methods.blood.search import Doubt, search
+from skood._methods.blood.stability import Sites, label_follows_environment
 from skood._methods.group_dro import WorstGroupLoss
-from skood._training.callbacks import MEAN_AND_WORST_LOSS
+from skood._training.callbacks import MEAN_AND_WORST_LOSS, USUAL_OR_REVERSED_LOSS
 from skood._utils.sklearn_private import Interval, StrOptions
 
 # A tiny or mislabelled group would otherwise draw all the weight.
 _MAX_GROWTH = 10
-# A tiny environment's accuracy would often be the highest or lowest by chance.
-_MIN_ROWS_TO_QUOTE = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,59 +52,59 @@ class BLOOD(Method):
     second_order: bool = False
 
     def plan(self, problem: Problem) -> TrainingPlan:
-        seed = problem.seed.child("method")
+        data = problem.data.without_class_weights()
         if self.algorithm == "published":
             own = {each.name: getattr(self, each.name) for each in fields(Published)}
             plan = Published(**own).plan(problem)
-            attributes = _attributes(problem.data, []) | plan.outcome.attributes
+            attributes = _attributes(data) | plan.outcome.attributes
             return replace(plan, outcome=Outcome(attributes=attributes))
         if self.is_switched_off:
-            return _erm_plan(Reason.SWITCHED_OFF, problem.data)
+            return _erm_plan(Outcome(reason=Reason.SWITCHED_OFF, attributes=_attributes(data)))
 
-        # Class weights say what to train for. They are no evidence, and would distort the tests.
-        data = problem.data.without_class_weights()
-        steps = self.inner_steps
-        steps = min(16 * data.n_classes, 256) if isinstance(steps, str) else steps
-        lr = 0.01 if isinstance(self.inner_lr, str) else self.inner_lr
-        shallow = ShallowModels(self.biased_transform, steps, lr, data, problem.trainer, seed)
-        search = Peeling(shallow)
-        shortcuts, reason = search.run(self.max_shortcuts, problem.trainer, seed.child("pilot"))
+        found, sites = search(problem, self.max_shortcuts, self.biased_transform), Sites(data)
+        shortcuts = [each.among(sites) for each in found.shortcuts]
+        errors = errors_of(shortcuts, data.y, len(data))
+        details = report.details(found, errors)
+        outcome = Outcome(attributes=_attributes(data, errors), details=details)
         has_label_shift = label_follows_environment(data)
-        # Training for an environment with noisier labels would only fit its noise.
-        if reason and not (has_label_shift or reason is Reason.ROWS_DIFFER):
-            return _erm_plan(reason, data)
+        if shortcuts:
+            outcome = replace(outcome, n_contradicting=int(errors[data.active].sum(axis=0).min()))
+        else:
+            outcome = replace(outcome, reason=_reason(set(found.left.values())))
+            # Training for an environment with noisier labels would only fit its noise.
+            if not has_label_shift:
+                return _erm_plan(outcome)
+            outcome = replace(outcome, action=Action.ONLY_EVENS_OUT_CLASSES)
 
-        guesses = shallow.predict(shortcuts, data)
-        errors = guesses != data.y[:, None]
-        plan, group_names = self._worst_group_plan(errors, problem)
-        plan.extras["offset"] = regrouping.logit_offsets(guesses, data)
-        plan.validation_balance, cautions = regrouping.balance_of(guesses, data), []
-        if validation := problem.validation and problem.validation.without_class_weights():
-            guessed = shallow.predict(shortcuts, validation)
-            plan.validation_balance.validation = regrouping.balance_of(guessed, validation)
-            if validation.groups is None and has_label_shift:
-                cautions = [
-                    "needs groups_val to keep the sites' shortcut out of the choice of epoch."
-                ]
-        plan.outcome = Outcome(
-            Action.ADJUSTS if shortcuts else Action.ONLY_EVENS_OUT_CLASSES,
-            reason,
-            _attributes(data, group_names, errors),
-            n_contradicting=int(errors[data.active].sum(axis=0).min()) if shortcuts else None,
-            cautions=cautions,
+        balance = balance_of(shortcuts, sites)
+        if validation := problem.validation:
+            balance.validation = _of_validation(shortcuts, validation)
+            if has_label_shift and validation.groups is None:
+                caution = "needs groups_val to keep the sites' shortcut out of the choice of epoch."
+                outcome = replace(outcome, cautions=[caution])
+        extras: dict[str, Any] = {"offset": balance.offset}
+        plan = TrainingPlan(extras=extras, validation_balance=balance, outcome=outcome)
+        if problem.estimator is not None:
+            return regrouping.by_weights_alone(plan)
+        plan.rule = (
+            MEAN_AND_WORST_LOSS if problem.counts_classes_equally and not shortcuts else None
         )
-        return plan if problem.estimator is None else regrouping.by_weights_alone(plan)
+        # A linear model is solved exactly, unless the user has asked for weights that move.
+        if self.group_lr != BLOOD.group_lr or not is_linear(problem.trainer, data.rows):
+            self._train_for_worst_group(plan, errors, problem)
+            plan.rule = USUAL_OR_REVERSED_LOSS if shortcuts else plan.rule
+        return plan
 
-    def _worst_group_plan(
-        self, errors: np.ndarray, problem: Problem
-    ) -> tuple[TrainingPlan, list[tuple]]:
+    def _train_for_worst_group(
+        self, plan: TrainingPlan, errors: np.ndarray, problem: Problem
+    ) -> None:
         """Group the rows by which shortcuts are wrong, by environment and by class."""
         # Weight that moved between classes would undo the priors, or the user's class weights.
         data, by_class = problem.data, problem.counts_classes_equally
         columns = np.c_[errors[:, ::-1], data.environments, data.y * by_class]
         _, firsts, group = np.unique(columns, axis=0, return_index=True, return_inverse=True)
         environments, classes = data.environment_names, data.classes.tolist()
-        names = [
+        plan.outcome.attributes["group_names_"] = [
             (
                 *("wrong" if is_wrong else "right" for is_wrong in errors[row]),
                 environments[data.environments[row]],
@@ -121,62 +115,44 @@ class BLOOD(Method):
         share = np.bincount(group, data.weight) / data.weight.sum()
         # The more classes, the more of the groups' losses is down to how hard each class is.
         group_lr = self.group_lr / (data.n_classes - 1)
-        plan = TrainingPlan(
-            WorstGroupLoss(share, group_lr, max_growth=_MAX_GROWTH),
-            extras={"group": group},
-            # Cancelling a shortcut leaves a few heavy rows, too few to rank validation groups by.
-            rule=MEAN_AND_WORST_LOSS if by_class and not errors.size else None,
-        )
-        return plan, names
+        plan.objective = WorstGroupLoss(share, group_lr, max_growth=_MAX_GROWTH)
+        plan.extras["group"] = group
 
 
-def _erm_plan(reason: Reason, data: Data) -> TrainingPlan:
+def _of_validation(shortcuts: list[Link], validation: Data) -> Balance:
+    """The user's rows may be balanced or flipped, so they get offsets of their own."""
+    data = validation.without_class_weights()
+    sites = Sites(data if data.groups is not None else replace(data, groups=0 * data.y))
+    return balance_of([each.among(sites) for each in shortcuts], sites)
+
+
+def _reason(doubts: set[Doubt]) -> Reason:
+    if Doubt.UNSTEADY_REST in doubts:
+        return Reason.NOTHING_STABLE
+    return Reason.ROWS_DIFFER if doubts else Reason.NO_DIFFERENCE
+
+
+def _erm_plan(outcome: Outcome) -> TrainingPlan:
     """The groups do not choose the epoch either: this is ERM fitted without them."""
-    return TrainingPlan(
-        rule=None, outcome=Outcome(Action.TRAINS_AS_ERM, reason, _attributes(data, []))
-    )
+    return TrainingPlan(rule=None, outcome=replace(outcome, action=Action.TRAINS_AS_ERM))
 
 
-def _attributes(data: Data, group_names: list, errors: np.ndarray | None = None) -> dict[str, Any]:
+def _attributes(data: Data, errors: np.ndarray | None = None) -> dict[str, Any]:
     errors = np.zeros((len(data), 0), dtype=bool) if errors is None else errors
     return {
         "shortcut_errors_": errors,
         "shortcut_accuracy_": regrouping.accuracy_by_environment(errors, data),
-        "group_names_": group_names,
+        "group_names_": [],
     }
-
-
-def _describe(outcome: Outcome, data: Data, algorithm: str) -> str:
-    """Say what BLOOD found, or why it held back, in words that continue the estimator's name."""
-    if algorithm == "published":
-        return "ran the published algorithm, which tests for no shortcut."
-    if outcome.reason is Reason.SWITCHED_OFF:
-        return "trains as ERM, because max_shortcuts=0."
-    if outcome.reason:
-        return why_it_held_back(outcome)
-    accuracy, errors = (outcome.attributes[f"shortcut_{name}_"] for name in ("accuracy", "errors"))
-    environments, sizes = data.environment_names, np.bincount(data.environments, data.weight > 0)
-    is_telling = sizes >= min(_MIN_ROWS_TO_QUOTE, np.sort(sizes)[-2])
-    count = "1 shortcut" if len(accuracy) == 1 else f"{len(accuracy)} shortcuts"
-    lines = [f"found and cancelled {count}{and_for_worst_group(outcome)}."]
-    for column, shares in enumerate(np.where(is_telling, accuracy, np.nan)):
-        high, low = np.nanargmax(shares), np.nanargmin(shares)
-        lines.append(
-            f"Shortcut {column + 1} gives the right label for {shares[high]:.0%} of the rows in "
-            f"environment {environments[high]!r}, and for {shares[low]:.0%} in environment "
-            f"{environments[low]!r}. To see what it is, look at the {errors[:, column].sum()} rows "
-            f"that contradict it, which shortcut_errors_[:, {column}] marks."
-        )
-    return "\n".join(lines)
 
 
 class BLOODClassifier(EnvironmentClassifier):
     """Find shortcuts that nobody named, from the environments of the training rows.
 
-    Shallow models, each trained for a few steps, pick up the easiest features. One of them has
-    found a shortcut if its accuracy differs between environments even among similar rows, while the
-    rest of the signal does not. BLOOD cancels such shortcuts, and any link between environment and
-    label, and minimises the loss of the worst group. `report_` says what it found.
+    BLOOD tests columns, common words, measurements of images and easy patterns. One is a shortcut
+    if its link with the label differs between environments even among similar rows, while the rest
+    of the signal does not. BLOOD cancels such shortcuts, and any link between environment and
+    label. `report_` names what it cancelled, and what it saw and left.
 
     Parameters
     ----------
@@ -186,23 +162,22 @@ class BLOODClassifier(EnvironmentClassifier):
         A scikit-learn classifier to train in place of `module`, as in :class:`NURDClassifier`. It
         gets weights that cancel what BLOOD found, and no weight moves to the worst group.
     biased_transform : transformer, default=None
-        What the shallow models see. None is the whole rows.
+        Keeps what you suspect, and destroys the real signal. "peeling" searches what it keeps as
+        well as the whole rows. The shallow models of "published" see nothing else.
     n_environments : int, default=None
         Deal the rows at random into this many environments, in place of `groups`.
     algorithm : {"peeling", "published"}, default="peeling"
-        "peeling" finds the shortcuts one at a time, before the main model trains. It uses shallow
-        models: networks that train for only a few steps, and so learn only the easiest pattern.
-        "published" derives shallow models from the network at every step, untested.
+        "peeling" finds the shortcuts one at a time, before the main model trains. "published"
+        derives shallow models from the network at every step, and tests none of them.
         docs/papers.md compares the two.
     inner_steps : int or "auto", default="auto"
-        A shallow model's steps. "auto" is 3 for "published". For "peeling" it is a limit of 16 for
-        each class, and 256 in all.
+        The steps that make one of the published algorithm's shallow models. "auto" is 3.
     inner_lr : float or "auto", default="auto"
-        Their learning rate. "auto" is 0.01 with AdamW for "peeling", and 0.1 with plain SGD for
-        "published".
+        Their learning rate, with plain SGD. "auto" is 0.1.
     group_lr : float, default=0.01
         How fast weight moves to the worst group. For "peeling", it is divided by one less than the
-        number of classes. With 0, the groups keep their shares.
+        number of classes. With 0, the groups keep their shares. A linear model, such as a frozen
+        backbone's head, is solved exactly and has no groups, unless you change this.
     max_shortcuts : int, default=4
         The most shortcuts that "peeling" cancels, up to 8. 0 is ERM fitted without groups.
     losses_at : {"shallow", "main"}, default="shallow"
@@ -222,20 +197,21 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
     Attributes
     ----------
     report_ : str
-        What BLOOD found and cancelled, or why it cancelled nothing.
+        What BLOOD cancelled, what it saw and left, and why. A notebook shows it in sections.
     estimator_ : classifier
         The fitted copy of `estimator`, if there is one.
     environments_ : list
         The distinct values of `groups`, sorted.
     shortcut_accuracy_ : ndarray of shape (n_shortcuts, n_environments)
-        The accuracy in each environment of the shallow model for each shortcut that was found.
+        How often each shortcut that was cancelled gives the right label, in each environment.
     shortcut_errors_ : ndarray of shape (n, n_shortcuts)
-        True where such a model is wrong about a row of `X`.
+        True where such a shortcut points to another class than that of a row of `X`.
     group_names_ : list of tuple
         The groups, in the order of "group_sizes", "group_losses", "group_accuracies" and
         "group_weights" in each row of `history_`. For "peeling", a name has "right" or "wrong"
         for each shortcut, then an environment and, if the classes count equally, a class. For
-        "published", it is an environment and "right" or "wrong". ERM and `estimator` have none.
+        "published", it is an environment and "right" or "wrong". The list is empty if BLOOD
+        trains as ERM, or trains an exact linear model or `estimator`.
 
     See Also
     --------
@@ -270,9 +246,10 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
         "second_order": ["boolean"],
     }
 
+    report_ = report.ShownInNotebooks()
+
     def _train(self, problem: Problem, plan: TrainingPlan) -> None:
-        found = _describe(plan.outcome, problem.data, self.algorithm)
-        self.report_ = f"{type(self).__name__} {found}"
+        self.report_ = f"{type(self).__name__} {report.summary(plan.outcome, self.algorithm)}"
         if problem.trainer.verbose:
             print(f"[search for shortcuts] {self.report_}", flush=True)
         super()._train(problem, plan)
@@ -282,8 +259,10 @@ gradient_accumulation, compile, distributed, memory, checkpoint_dir, random_stat
         if self.max_shortcuts == 0:
             self._ignore(
                 ["biased_transform", "inner_steps", "inner_lr", "group_lr"],
-                "max_shortcuts=0 trains no shallow model",
+                "max_shortcuts=0 looks for no shortcut",
             )
+        elif self.algorithm == "peeling":
+            self._ignore(["inner_steps", "inner_lr"], "only algorithm='published' takes such steps")
 
     def _check_params(self) -> None:
         super()._check_params()

@@ -1,85 +1,233 @@
-"""Statistical tests of whether something differs between environments."""
+"""Tests of whether a link with the label differs between environments.
+
+Real signal too can look different from site to site, in three ways. Each has a test that it passes:
+
+- It has other units or another offset. Its correlation with the label is the same: `Sites.profile`.
+- The patients differ. Among rows with the same value, the label's odds are the same: `spread`.
+- The labels are noisier, or the rows harder. All links shrink together: `Profile.slope_on`.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import chi2, chi2_contingency
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
+from scipy import sparse
+from scipy.special import chdtrc
+from scipy.stats import chi2_contingency
 
-from skood._fitting.linear import leave_one_out_ridge
-from skood._fitting.weights import effective_sample_size
+from skood._fitting.weights import design_effect, effective_sample_size
 from skood._inputs.data import Data
-from skood._methods.regrouping import class_shares
 
 # Removing a stable feature does great harm, so a difference must be beyond doubt.
-_SIGNIFICANCE = 5e-4
-_SIGNIFICANCE_ON_LIKE_ROWS = 1e-3
-# These bound the cost. Environments beyond the largest are taken together.
-_MAX_COLUMNS = 1024
-_MAX_ENVIRONMENTS = 128
+_SIGNIFICANCE = 2e-4
+_MIN_ROWS_OF_SITE = 10
+# A class that has few rows at a site counts for less there.
+_ROWS_FOR_HALF_SAY = 3
+_CUT_OFF = 5
+_SWEEPS = 20
+# Nearer to 1, a correlation says little about how far apart the classes are.
+_HIGHEST = 0.95
 
 
 class Profile(NamedTuple):
-    """A model's weighted accuracy in each environment, less the pooled one.
+    """A correlation with the label in each environment, and its precision, or 0 if unknown."""
 
-    `precisions` are the inverse variances of `deviations`, and `skill` is the pooled accuracy
-    above chance.
-    """
-
-    deviations: np.ndarray
+    links: np.ndarray
     precisions: np.ndarray
-    skill: float
+
+    @property
+    def mean(self) -> float:
+        return float(self.precisions @ self.links / max(self.precisions.sum(), 1e-30))
 
     @property
     def statistic(self) -> float:
-        """Cochran's Q, for the hypothesis that accuracy is the same everywhere."""
-        return float(self.precisions @ self.deviations**2)
+        """Cochran's Q, for the hypothesis that the correlation is the same everywhere."""
+        return float(self.precisions @ np.square(self.links - self.mean))
+
+    @property
+    def p_value(self) -> float:
+        freedom = np.count_nonzero(self.precisions) - 1
+        return float(chdtrc(freedom, self.statistic)) if freedom > 0 else 1
 
     @property
     def is_unstable(self) -> bool:
-        return bool(chi2.sf(self.statistic, max(len(self.deviations) - 1, 1)) < _SIGNIFICANCE)
+        return self.p_value < _SIGNIFICANCE
 
-    def is_steadier_than(self, other: "Profile", *, clearly: bool = True) -> bool:
-        """Tell whether this model is spared what weakens `other` in some environments.
+    @property
+    def variation(self) -> float:
+        """The standard deviation between environments, as a share of the mean."""
+        return float(np.sqrt(self.statistic / self.precisions.sum()) / max(abs(self.mean), 1e-9))
 
-        Label noise scales every model's skill alike, so the slope of these deviations on the
-        other's is then the ratio of the skills. If only `other` is unstable, the slope is 0. It
-        must be below the ratio by half a standard error or, to be `clearly` so, by a whole one and
-        nearer to 0.
+    @property
+    def distances(self) -> "Profile":
+        """How far apart the classes lie, in standard deviations within them.
+
+        Noisy labels shrink all correlations by one factor, and harder rows shrink all of these.
         """
-        pattern = other.deviations - np.average(other.deviations, weights=self.precisions)
-        information = self.precisions @ pattern**2
-        if information == 0 or other.skill <= 0:
-            return False
-        slope = self.precisions @ (self.deviations * pattern) / information
-        ratio = self.skill / other.skill
-        margin = (ratio - slope) * np.sqrt(information)
-        return bool(margin > 1 and slope < ratio / 2 if clearly else margin > 0.5)
+        room = 1 - np.square(self.links).clip(max=_HIGHEST**2)
+        slopes = 1 / room ** np.where(abs(self.links) < _HIGHEST, 1.5, 0.5)
+        return Profile(self.links / np.sqrt(room), self.precisions / slopes**2)
+
+    def slope_on(self, other: "Profile") -> tuple[float, float]:
+        """Compare this link with an `other` that is unstable, each as a share of its own mean.
+
+        Return the slope of this one's ups and downs on the other's, and its standard error. The
+        slope is 0 if this link is stable, and 1 if all links shrink together.
+        """
+        both = (self.precisions > 0) & (other.precisions > 0)
+        if both.sum() < 2:
+            return 1, 1
+        own, theirs = (Profile(p.links[both], p.precisions[both]) for p in (self, other))
+        noise = own.mean**2 / theirs.precisions
+        weight = 1 / (noise + theirs.mean**2 / own.precisions)
+        expected, seen = own.mean * theirs.links, theirs.mean * own.links
+        expected, seen = (each - np.average(each, weights=weight) for each in (expected, seen))
+        # Some of the other's ups and downs are noise, which this link could not follow.
+        size = weight @ expected**2
+        signal = size - (weight * (1 - weight / weight.sum())) @ noise
+        if signal <= 0:
+            return 1, 1
+        shared = weight @ (expected * seen)
+        return shared / signal, np.sqrt(size) / signal
 
 
-def accuracy_profile(right: np.ndarray, weight: np.ndarray, data: Data) -> Profile:
-    """Compare the environments, under `weight` that makes the classes equal."""
-    y, environment = data.y, data.environments
-    skill = float(np.average(right, weights=weight)) - 1 / len(np.unique(y))
-    # Accuracy in an environment with one class shows only how a model leans.
-    n_classes = y.max() + 1
-    mixed = (np.bincount(np.unique(environment * n_classes + y) // n_classes) > 1)[environment]
-    if not mixed.any():
-        return Profile(np.zeros(1), np.ones(1), skill)
-    environment = np.unique(environment[mixed], return_inverse=True)[1]
-    right, weight, y = right[mixed], weight[mixed], y[mixed]
+class Sites:
+    """The rows of `data`, all of which count, by environment and class."""
 
-    by_class = np.bincount(y, weight * right) / np.maximum(np.bincount(y, weight), 1e-30)
-    excess = right - by_class[y]
-    totals = np.bincount(environment, weight)
-    means = np.bincount(environment, weight * excess) / totals
-    variance = max(np.average(excess**2, weights=weight**2), 1e-12)
-    split_groups = None if data.split_groups is None else data.split_groups[mixed]
-    variance *= design_effect(weight * (excess - means[environment]), split_groups)
-    precisions = totals**2 / np.bincount(environment, weight**2) / variance
-    return Profile(means - np.average(means, weights=precisions), precisions, skill)
+    def __init__(self, data: Data) -> None:
+        self.data, self.site = data, data.environments
+        self.shape = (self.site.max() + 1, data.n_classes)
+        self.cell = self.site * data.n_classes + data.y
+        self.weight = data.weight / data.weight.mean()
+        places = (self.cell, np.arange(len(data)))
+        self._of_cell = sparse.csr_array(
+            (np.ones(len(data)), places), (np.prod(self.shape), len(data))
+        )
+        self.counts = self._totals(self.weight)
+
+    def profile(self, scores: np.ndarray) -> Profile:
+        """Correlate the columns of `scores` with the label, with the classes counted equally.
+
+        A row with NaN is left out, and so is an environment in which the scores do not vary.
+        """
+        site, y = self.site, self.data.y
+        weight = self.weight * ~np.isnan(scores[:, 0])
+        counts = self._totals(weight)
+        share = counts / (counts + _ROWS_FOR_HALF_SAY)
+        share /= share.sum(axis=1, keepdims=True).clip(min=1e-30)
+        weight = weight * (share / counts.clip(min=1e-30)).flat[self.cell]
+
+        def standardised(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values = values - self._totals(weight[:, None] * values).sum(axis=1)[site]
+            scale = np.sqrt(np.bincount(site, weight * _dots(values, values)))
+            return values / np.where(scale > 1e-9, scale, np.inf)[site, None], scale > 1e-9
+
+        x = standardised(np.nan_to_num(scores))[0]
+        x, varies = standardised(x.clip(-_CUT_OFF, _CUT_OFF))
+        means = self._totals(weight[:, None] * x) / share.clip(min=1e-30)[..., None]
+        label, is_mixed = standardised(_pooled(means, counts)[y])
+        products = _dots(x, label)
+        links = np.bincount(site, weight * products)
+        is_known = varies & is_mixed & (counts.sum(axis=1) >= _MIN_ROWS_OF_SITE)
+
+        # Each row's influence on its environment's correlation, whose variance a class shares.
+        influence = products - links[site] * _dots(x, x) / 2
+        influence -= (self._totals(weight * influence) / share.clip(min=1e-30)).flat[self.cell]
+        counted = self.weight * (weight > 0) * is_known[site]
+        rows = np.bincount(y, counted, self.shape[1]) - (counts[is_known] > 0).sum(axis=0)
+        of_class = (1 + np.bincount(y, counted * influence**2, self.shape[1])) / (
+            1 + rows.clip(min=0)
+        )
+        variances = self._totals(weight**2) @ of_class
+        variances *= design_effect(weight * influence, self.data.split_groups)
+        return Profile(links, is_known / variances.clip(min=1e-30))
+
+    def evidence(self, levels: np.ndarray) -> np.ndarray:
+        """Return what each level adds to each class's logit, beyond what the environment does."""
+        counts = self._table(levels)
+        shares = counts.sum(axis=0) / counts.sum(axis=(0, 2)).clip(min=1e-30)[:, None]
+        expected = counts.sum(axis=2) @ shares
+        logs = np.log((counts.sum(axis=1) + 1) / (expected + 1))
+        return logs - logs.mean(axis=1, keepdims=True)
+
+    def spread(self, levels: np.ndarray, profile: Profile, significance: float) -> float:
+        """Return how far the `levels`' effect on the log-odds varies between the environments.
+
+        That is a standard deviation, for a typical row. It is 0 if it could be chance, or if it
+        does not go with the `profile`. This is the score test of a log-linear model in which
+        each level has the same effect everywhere, and each environment has its own prevalence.
+        """
+        counts = self._table(levels)
+        fitted = (counts.sum(axis=2, keepdims=True) > 0) * np.ones_like(counts)
+        for _ in range(_SWEEPS):
+            for axis in (1, 0, 2):
+                totals = fitted.sum(axis, keepdims=True).clip(min=1e-30)
+                fitted *= counts.sum(axis, keepdims=True) / totals
+        effect = self.evidence(levels)
+        of_level = counts.sum(axis=(1, 2)) / counts.sum()
+        effect -= of_level @ effect
+        effect /= max(np.sqrt(2 * of_level @ effect.var(axis=1, ddof=1)), 1e-9)
+        effects = effect[:, None] * np.ones_like(counts)
+        for _ in range(_SWEEPS):
+            for axis in (0, 2):
+                totals = fitted.sum(axis, keepdims=True).clip(min=1e-30)
+                effects -= (fitted * effects).sum(axis, keepdims=True) / totals
+        scores = (effects * (counts - fitted)).sum(axis=(0, 2))
+        information = (effects**2 * fitted).sum(axis=(0, 2))
+        if (known := (information > 0.5) & (profile.precisions > 0)).sum() < 2:
+            return 0
+        changes = Profile(scores[known] / information[known], information[known])
+        residuals = self.weight * effects[levels, self.site, self.data.y] * (levels >= 0)
+        inflation = design_effect(residuals, self.data.split_groups) * np.mean(self.weight**2)
+        statistic, freedom = changes.statistic / inflation, known.sum() - 1
+        agreement = changes.precisions @ ((changes.links - changes.mean) * profile.links[known])
+        if agreement <= 0 or chdtrc(freedom, statistic) >= significance:
+            return 0
+        return float(np.sqrt((statistic - freedom) * inflation / changes.precisions.sum()))
+
+    def separation(self, table: np.ndarray) -> float:
+        """Return the total variance of the environments' means, beyond the classes and chance."""
+        means, shares = self._means(table), self.counts / self.counts.sum()
+        of_site = _pooled((means - _pooled(means, shares)).transpose(1, 0, 2), shares.T)
+        chance = (len(of_site) - 1) * table.shape[1] / effective_sample_size(self.weight)
+        return float(shares.sum(axis=1) @ _dots(of_site, of_site) - chance)
+
+    def balanced_accuracies(self, guesses: np.ndarray) -> np.ndarray:
+        right = self._totals(self.weight * (guesses == self.data.y))
+        say = 1 / (self.counts + _ROWS_FOR_HALF_SAY)
+        return (say * right).sum(axis=1) / (say * self.counts).sum(axis=1).clip(min=1e-30)
+
+    def class_means(self, table: np.ndarray) -> np.ndarray:
+        """Return how each class differs from the others within the environments."""
+        means = self._means(table)
+        say = self.counts / (self.counts + _ROWS_FOR_HALF_SAY)
+        middle = _pooled(means.transpose(1, 0, 2), say.T)
+        return _pooled(means - middle[:, None], self.counts)
+
+    def within(self, table: np.ndarray) -> np.ndarray:
+        """Return what varies within each class and environment."""
+        return table - self._means(table).reshape(-1, table.shape[1]).astype(table.dtype)[self.cell]
+
+    def without(self, table: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Take out of `table` whatever goes with `scores` for another reason than the label."""
+        rests = self.within(scores := np.nan_to_num(scores - np.nanmean(scores, axis=0)))
+        weighted = self.weight[:, None] * rests
+        inverse = np.linalg.pinv(weighted.T @ rests, 1e-6, hermitian=True)
+        slopes = inverse @ (weighted.T.astype(table.dtype) @ np.nan_to_num(table))
+        return table - scores.astype(table.dtype) @ slopes.astype(table.dtype)
+
+    def _means(self, table: np.ndarray) -> np.ndarray:
+        totals = (self._of_cell * self.weight).astype(table.dtype) @ table
+        return totals.reshape(*self.shape, -1) / self.counts.clip(min=1e-30)[..., None]
+
+    def _totals(self, values: np.ndarray) -> np.ndarray:
+        return (self._of_cell @ values).reshape(self.shape + values.shape[1:])
+
+    def _table(self, levels: np.ndarray) -> np.ndarray:
+        """Count the rows by level, environment and class. Level -1 is for rows to leave out."""
+        size, is_known = np.prod(self.shape), levels >= 0
+        places = (levels * size + self.cell)[is_known]
+        counts = np.bincount(places, self.weight[is_known], (levels.max(initial=0) + 1) * size)
+        return counts.reshape(-1, *self.shape)
 
 
 def label_follows_environment(data: Data) -> bool:
@@ -96,77 +244,10 @@ def label_follows_environment(data: Data) -> bool:
     return bool(chi2_contingency(counts).pvalue < _SIGNIFICANCE)
 
 
-def design_effect(residuals: np.ndarray, split_groups: np.ndarray | None) -> float:
-    """Return how many times larger a mean's variance is because a patient's rows are alike."""
-    if split_groups is None or not residuals.any():
-        return 1.0
-    totals = [
-        np.bincount(split_groups, column) for column in residuals.reshape(len(split_groups), -1).T
-    ]
-    return max(1.0, float(np.square(totals).sum() / np.square(residuals).sum()))
+def _pooled(means: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Average over the first axis."""
+    return (weights[..., None] * means).sum(axis=0) / weights.sum(axis=0).clip(min=1e-30)[:, None]
 
 
-def unexplained_spread(logits: np.ndarray, data: Data) -> float:
-    """Return how far a model's log-odds of being right vary between environments on like rows.
-
-    That is about a standard deviation, and 0 if it could be chance. The model must have trained
-    on every environment, or its own would stand out.
-
-    A model's accuracy nearly always differs between real environments, because their rows differ.
-    That is no shortcut. This is the generalised covariance measure (Shah and Peters, 2020), which
-    asks whether the accuracy still differs once the rows are allowed for. For each row,
-
-        r = (onehot(environment) - P(environment | row)) * (right - P(right | row, environment))
-
-    where the second probability knows of the environment only how common each class is there. The
-    mean of r is 0 if either probability is correct. Both come from linear models, which are quick,
-    and cannot learn that a feature means one thing here and another there.
-    """
-    table = data.rows.summaries(_MAX_COLUMNS)
-    rank = np.argsort(np.argsort(-np.bincount(data.environments), kind="stable"))
-    column = rank[data.environments].clip(max=_MAX_ENVIRONMENTS - 1)
-    environment = _one_hot(column, column.max() + 1)
-    log_shares = np.log(class_shares(data))[data.environments]
-    targets = np.hstack([_one_hot(data.y, data.n_classes), log_shares, environment])
-    class_scores, expected_shares, expected_environment = np.split(
-        leave_one_out_ridge(table, targets, data.weight),
-        [data.n_classes, 2 * data.n_classes],
-        axis=1,
-    )
-    # BLAS's idle threads would spin on, and take the cores from the network that trains next.
-    with threadpool_limits(1, "blas"):
-        luck = _luck(logits, class_scores, [log_shares, expected_shares], data)
-        # The columns sum to 0, so one of them is redundant.
-        r = (environment - expected_environment)[:, 1:] * (data.weight * luck)[:, None]
-        statistic, df = _hotelling(r, data.split_groups), r.shape[1]
-    information = effective_sample_size(data.weight) * np.average(luck**2, weights=data.weight)
-    if chi2.sf(statistic, df) >= _SIGNIFICANCE_ON_LIKE_ROWS:
-        return 0.0
-    return float(np.sqrt((statistic - df) / information))
-
-
-def _luck(
-    logits: np.ndarray, class_scores: np.ndarray, priors: list[np.ndarray], data: Data
-) -> np.ndarray:
-    """Return `right - P(right)`, by how far each score puts the guess ahead of its rival."""
-    guess = logits.argmax(axis=1)
-    if (right := guess == data.y).all() or not right.any():
-        return np.zeros(len(data))
-    guessed = _one_hot(guess, data.n_classes)
-    rival = np.where(guessed, -np.inf, class_scores).argmax(axis=1)
-    pair = guessed - _one_hot(rival, data.n_classes)
-    leads = [(pair * scores).sum(axis=1) for scores in (logits, class_scores, *priors)]
-    X = np.c_[StandardScaler().fit_transform(np.column_stack(leads)), pair]
-    model = LogisticRegression(solver="newton-cholesky").fit(X, right, data.weight)
-    return right - model.predict_proba(X)[:, 1]
-
-
-def _hotelling(r: np.ndarray, split_groups: np.ndarray | None) -> float:
-    """Return a chi-square for the columns' means being 0, allowing for each patient's like rows."""
-    total = r.sum(axis=0)
-    statistic = total @ np.linalg.pinv(r.T @ r, hermitian=True) @ total
-    return float(statistic / design_effect(r - r.mean(axis=0), split_groups))
-
-
-def _one_hot(codes: np.ndarray, n_codes: int) -> np.ndarray:
-    return (codes[:, None] == np.arange(n_codes)).astype(float)
+def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", first, second)
