@@ -33,7 +33,7 @@ def correlations(values: np.ndarray, split: Bunch, rows: np.ndarray) -> dict[str
 
 
 class Watch(Callback):
-    """After each epoch, predict on `test`, and keep the rows that shallow models got wrong."""
+    """After each epoch, predict on `test`, and keep the rows that the shallow models got wrong."""
 
     def __init__(self, test: np.ndarray) -> None:
         self.test = test
@@ -81,8 +81,8 @@ def draw(data: Bunch, **params) -> Figure:
                 places = np.arange(1, len(found) + 1) + (i - 1) / 4
                 axes[1].bar(places, [row[name] for row in found], 0.25, label=name)
             axes[1].set_xlim(0.4, max(len(found), 1) + 0.6)
-            axes[1].set(xlabel="shallow model", xticks=range(1, len(found) + 1), ylim=(-1.05, 1.05))
-        axes[1].set(title="Labels where shallow models err", ylabel="correlation")
+            axes[1].set(xlabel="shortcut", xticks=range(1, len(found) + 1), ylim=(-1.05, 1.05))
+        axes[1].set(title="Labels of the rows marked wrong", ylabel="correlation")
 
         names = [", ".join(map(str, name)) for name in model.group_names_]
         if "group_weights" in model.history_[-1]:
@@ -97,7 +97,7 @@ def draw(data: Bunch, **params) -> Figure:
 
 
 # %%
-# In the top row, the default algorithm finds the colour: where its shallow model errs, colour
+# In the top row, the default algorithm finds the colour: in the rows that it marks, colour
 # contradicts the label. Its predictions then follow the shape. The bottom row is the published
 # algorithm, which still follows the colour after this short run with small batches.
 if "--mnist" in sys.argv:

@@ -64,6 +64,15 @@ def make_table(n=600, *, flip=(0.05, 0.3), n_classes=2, prior=None, signal=1.0, 
     return Bunch(X=X, y=y, site=site, shortcut=shortcut)
 
 
+def make_curved_table(n, **params):
+    """No linear model can read this signal: the label says whether two columns' signs agree."""
+    table = make_table(n, **params)
+    rng = np.random.default_rng(n)
+    sign = rng.choice([-1, 1], n)
+    table.X[:, :2] = rng.normal(np.c_[sign, sign * (2 * table.y - 1)], 0.5)
+    return table
+
+
 def robust_accuracy(model, n_classes=2, **params):
     tests = [make_table(4000, flip=[p], n_classes=n_classes, seed=1, **params) for p in (0.1, 0.9)]
     return min(model.score(test.X, test.y) for test in tests)

@@ -136,7 +136,7 @@ class BaseClassifier(Shell):
     def plan(self, X: Any, y: Any, **arguments: Any) -> Plan:
         """Work out the method's loss for a training loop of your own, and train no main model.
 
-        Any biased or shallow models are fitted as in `fit`, with the same warnings if the method
+        Any biased or trial models are fitted as in `fit`, with the same warnings if the method
         holds back. They may be copies of `module`, so a Hugging Face model is loaded, which for
         text is the default encoder unless you name another. The estimator is left as it was.
 

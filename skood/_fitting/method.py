@@ -99,8 +99,8 @@ class TrainingPlan:
     objective with each batch. An exact linear model fits any `covariates` in place of the offset.
     `rule` ranks the epochs if it can, and otherwise the validation loss does, both under
     `validation_balance`. A plan with `sampling` says in `shuffled` how to minimise the same loss
-    without it. `evens_classes` says that the plan counts the classes equally by itself, and
-    `outcome` how the method came to it.
+    without it. `evens_classes` says that the plan counts the classes equally by itself, `is_slow`
+    that few rows are left to learn from at each step, and `outcome` how the method came to it.
 
     Training changes the objective, so a plan serves for one network.
     """
@@ -114,6 +114,7 @@ class TrainingPlan:
     shuffled: "TrainingPlan | None" = None
     covariates: np.ndarray | None = None
     evens_classes: bool = False
+    is_slow: bool = False
     outcome: Outcome = field(default_factory=Outcome)
 
     @property

@@ -17,9 +17,6 @@ from skood._training.batches import Inputs
 from skood._training.objective import Objective
 from skood._utils.sklearn_private import StrOptions
 
-# More unpenalised effects than this are mostly those of empty cells, which never settle.
-_MAX_EFFECTS = 128
-
 
 def _offset(biased_logits: Any, log_prior: Any, alpha: float) -> Any:
     """The biased logits enter less the log-prior, so the main model still learns the prior."""
@@ -59,9 +56,8 @@ class PoE(BiasedModelMethod):
             return TrainingPlan(factors=factors, extras={"offset": offset / 2})
         plan = TrainingPlan(extras={"offset": offset})
         if self.adjustment == "covariates":
-            columns = offset[:, 1:] - offset[:, :1] if bias.columns is None else bias.columns
-            if columns.shape[1] * (data.n_classes - 1) <= _MAX_EFFECTS:
-                plan.covariates = columns
+            own = bias.columns
+            plan.covariates = offset[:, 1:] - offset[:, :1] if own is None else own
         return plan
 
 

@@ -1,4 +1,4 @@
-"""Groups of rows on which shallow models are right or wrong, and weights that balance them."""
+"""Groups of rows on which a shortcut is right or wrong, and weights that balance them."""
 
 from dataclasses import replace
 

@@ -23,7 +23,7 @@ from torch.nn import functional as F
 # So many rows show the principal axes well enough. A wider table gets only its largest ones.
 _ROWS_FOR_AXES, _MAX_COLUMNS_FOR_ALL_AXES, _N_LARGEST_AXES = 4096, 1024, 128
 # A covariate's variance, over that of all the columns together. The penalty then hardly touches it.
-_COVARIATE_VARIANCE = 100
+_COVARIATE_VARIANCE = 1000
 _MAX_STEPS, _MAX_HALVINGS = 500, 30
 
 

@@ -226,7 +226,7 @@ def dense_layers(
 class HashedWords(nn.Module):
     """A linear model of a batch's tokens and pairs of neighbours, and of a pair's overlap.
 
-    It is the biased and shallow model for text, and costs next to nothing beside a transformer.
+    It is the biased model for text, and costs next to nothing beside a transformer.
     A token is told apart by the text that it is in, and by whether the other text has it too.
     Shortcuts are common and meaning lies in rare words, so the rarer a token, the slower it learns.
     """

@@ -204,7 +204,7 @@ def test_the_simulator_notices_a_wait(act):
 # Estimators, and the ways of running a step
 
 OWN_PARAMS = dict.fromkeys(BIASED, MASKED | {"biased_max_epochs": 1}) | {
-    BLOODClassifier: {"max_shortcuts": 1, "inner_steps": 4, "inner_lr": 0.03},
+    BLOODClassifier: {"max_shortcuts": 1},
     IRMClassifier: {"warmup_steps": 1},
     PIClassifier: {"biased_max_epochs": 1},
 }
@@ -227,10 +227,8 @@ def test_every_method_trains_and_no_step_waits_for_cuda(cls, params, waits):
         found.append(check_stored(model, TABLE.X))
         if "max_shortcuts" in params:
             assert np.mean(model.shortcut_errors_[:, 0] == (TABLE.shortcut != TABLE.y)) > 0.9
-    # BLOOD's shallow models have dropout, which each device draws in its own way.
-    if "max_shortcuts" not in params:
-        on_cpu = fit(model.set_params(device="cpu"), TABLE).predict_proba(TABLE.X)
-        assert_allclose(found, [on_cpu] * 2, atol=1e-4)
+    on_cpu = fit(model.set_params(device="cpu"), TABLE).predict_proba(TABLE.X)
+    assert_allclose(found, [on_cpu] * 2, atol=1e-4)
 
 
 @on_both

@@ -68,7 +68,7 @@ CORRUPTING_NURD = NURDClassifier(biased_transform=ERASE, biased_max_epochs=1, cv
 ROBUST = RobustClassifier(random_state=0)
 SEARCHING = [
     JTTClassifier(biased_max_epochs=2, **SHORT),
-    BLOODClassifier(n_environments=2, inner_steps=4, **SHORT),
+    BLOODClassifier(n_environments=2, **SHORT),
     CORRUPTING_NURD,
     XRMClassifier(**SHORT),
     ROBUST,

@@ -41,7 +41,7 @@ WORDS = np.array(["no", "yes"])
 
 BRIEF = {"max_epochs": 1, "batch_size": 64, "lr": 0.02}
 SHORTER = {
-    BLOODClassifier: {"max_shortcuts": 1, "inner_steps": 2, "inner_lr": 0.1},
+    BLOODClassifier: {"max_shortcuts": 1},
     IRMClassifier: {"warmup_steps": 1},
 }
 CLASSICAL = {"estimator": LogisticRegression(), "biased_transform": FeatureMask([0, 1])}
@@ -367,7 +367,6 @@ def test_a_loss_that_is_not_finite_names_its_stage_and_epoch(name):
     ("name", "params", "message"),
     [
         ("JTT", {**DIVERGING, "biased_transform": None}, "in epoch 1 of the biased model, fold 1"),
-        ("BLOOD", {"inner_lr": 1e30}, "of the shallow model 1"),
         ("published BLOOD", {"inner_lr": 1e30, "losses_at": "main"}, "in epoch 1 of the main"),
         ("ERM", LAST_STEP, "after epoch 1 of the main model"),
         ("PI", {**LAST_STEP, "biased_max_epochs": 1}, "after epoch 1 of the model of environment"),
@@ -505,8 +504,9 @@ def test_x_val_leaves_validation_fraction_without_effect(name):
         (
             "BLOOD",
             {"max_shortcuts": 0, "group_lr": 1, "biased_transform": FeatureMask(0)},
-            "biased_transform, inner_steps, inner_lr, group_lr, because max_shortcuts=0",
+            "biased_transform, group_lr, because max_shortcuts=0",
         ),
+        ("BLOOD", {"inner_steps": 5}, "inner_steps, because only algorithm='published'"),
         ("classical NURD", {"biased_estimator": LogisticRegression(), "device": "cpu"}, "device"),
     ],
     ids=by_message,

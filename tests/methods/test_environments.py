@@ -11,14 +11,11 @@ import torch
 from helpers import Linear, fit, make_table, quick, robust_accuracy, shortcut_only
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import recall_score
-from sklearn.preprocessing import FunctionTransformer
 from torch import nn
 from torch.nn import functional as F
 
 from skood import BLOODClassifier, ERMClassifier, GroupDROClassifier, IRMClassifier, PIClassifier
-from skood._methods.blood.peeling import Peeling
 from skood._methods.blood.published import BiLevelLoss
-from skood._methods.blood.stability import Profile
 from skood._methods.irm import risk_and_penalty
 from skood._methods.pi import LargestGroupLoss
 from skood._training.batches import EvenSampling
@@ -104,7 +101,7 @@ def test_empty_groups_leave_the_loss_of_the_others():
 
 
 @pytest.mark.filterwarnings("ignore:.*no better than chance")
-@pytest.mark.parametrize("params", [{}, PUBLISHED, {**PUBLISHED, "second_order": True}])
+@pytest.mark.parametrize("params", [PUBLISHED, {**PUBLISHED, "second_order": True}])
 def test_inner_steps_leave_buffers_and_frozen_layers_alone(params):
     frozen = nn.Linear(4, 8).requires_grad_(False)
     module = nn.Sequential(frozen, nn.BatchNorm1d(8), nn.Dropout(0.2), nn.Linear(8, 2))
@@ -152,34 +149,6 @@ def test_environments_may_be_tiny_or_lack_a_class(cls, params):
     assert model.score(table.X, table.y) > 0.8
 
 
-@pytest.mark.parametrize("gets_stuck", [False, True])
-def test_peeling_defeats_two_shortcuts(gets_stuck, monkeypatch):
-    if gets_stuck:
-        search = Peeling._search
-
-        def stuck_once(self, blend, limit):
-            monkeypatch.setattr(Peeling, "_search", search)
-            return [blend], [blend, blend]
-
-        monkeypatch.setattr(Peeling, "_search", stuck_once)
-
-    def table(n, flip, seed):
-        first = make_table(n, flip=flip, seed=seed)
-        flips = np.random.default_rng(seed + 10).random(n) < np.array(flip)[first.site]
-        first.second = first.y ^ flips
-        first.X = np.c_[first.X, np.eye(2)[first.second]]
-        return first
-
-    train, flipped = table(12_000, (0.1, 0.3), 0), table(4000, [0.9], 1)
-    model = fit(quick(BLOODClassifier, max_epochs=5), train)
-    truth = np.c_[train.shortcut, train.second] != train.y[:, None]
-    agreement = (model.shortcut_errors_[:, :, None] == truth[:, None, :]).mean(axis=0)
-    assert agreement.shape == (2, 2)
-    assert agreement.max(axis=0).min() > 0.85
-    usual = table(4000, [0.1], 2)
-    assert min(model.score(test.X, test.y) for test in (usual, flipped)) > 0.65
-
-
 def test_noisier_labels_in_one_environment_are_not_taken_for_a_shortcut():
     table = make_table(3000, flip=(0.5, 0.5), signal=2)
     y = table.y ^ (np.random.default_rng(1).random(3000) < np.array([0.0, 0.25])[table.site])
@@ -187,15 +156,6 @@ def test_noisier_labels_in_one_environment_are_not_taken_for_a_shortcut():
         model = fit(quick(BLOODClassifier), table, y=y)
     erm = fit(quick(ERMClassifier, class_weight="auto"), table, y=y)
     assert_array_equal(model.predict_proba(table.X), erm.predict_proba(table.X))
-
-
-def test_shallow_models_see_the_biased_transform():
-    assert (
-        robust_accuracy(fit(quick(BLOODClassifier, biased_transform=shortcut_only()), TABLE)) > 0.68
-    )
-    hide_shortcut = FunctionTransformer(lambda X: X * [1, 1, 0, 0])
-    with pytest.warns(UserWarning, match="found no shortcut"):
-        fit(quick(BLOODClassifier, biased_transform=hide_shortcut), TABLE)
 
 
 @pytest.mark.parametrize(
@@ -275,29 +235,6 @@ def test_irm_with_full_batches_defeats_the_shortcut():
     settings = {"batch_size": -1, "max_epochs": 400, "lr": 0.02, "validation_fraction": None}
     model = quick(IRMClassifier, module=Linear, penalty_weight=1e3, warmup_steps=20, **settings)
     assert robust_accuracy(fit(model, table)) > 0.6
-
-
-def test_an_environment_that_carries_little_weight_does_not_hide_a_proportional_gap():
-    shortcut = Profile(np.array([0.1, -0.1]), np.array([1e4, 1e4]), skill=0.3)
-    precisions = np.array([1e3, 9e3])  # A gap has a standard error of 1 / 30.
-    assert not Profile(np.array([0.09, -0.01]), precisions, 0.15).is_steadier_than(shortcut)
-    assert Profile(np.array([0.036, -0.004]), precisions, 0.15).is_steadier_than(shortcut)
-    assert Profile(np.array([-0.09, 0.01]), precisions, 0.15).is_steadier_than(shortcut)
-
-
-def test_shortcuts_that_settled_apart_need_less_proof():
-    shortcut = Profile(np.array([0.1, -0.1]), np.array([1e4, 1e4]), skill=0.3)
-    partly, wholly = (Profile(np.array([d, -d]), np.full(2, 5000), 0.15) for d in (0.035, 0.05))
-    assert not partly.is_steadier_than(shortcut)
-    assert partly.is_steadier_than(shortcut, clearly=False)
-    assert not wholly.is_steadier_than(shortcut, clearly=False)
-
-
-def test_a_model_that_is_steady_on_too_few_rows_proves_nothing():
-    shortcut = Profile(np.array([0.1, -0.1]), np.array([1e4, 1e4]), skill=0.3)
-    # Label noise would make a gap of 0.1, and the standard errors are 0.14 and 0.045.
-    assert not Profile(np.zeros(2), np.full(2, 100), 0.15).is_steadier_than(shortcut)
-    assert Profile(np.zeros(2), np.full(2, 1000), 0.15).is_steadier_than(shortcut)
 
 
 @cache

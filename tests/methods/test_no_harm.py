@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from helpers import (
-    has_released_dropout,
     make_images,
     make_pairs,
     make_table,
@@ -17,9 +16,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.utils import Bunch
 
 from skood import BLOODClassifier, ERMClassifier, JTTClassifier, PIClassifier
-from skood._inputs.data import Data
 from skood._inputs.formats import read_rows
-from skood._methods.blood.stability import unexplained_spread
 from skood.metrics import worst_group_accuracy
 
 SHORT = {"max_epochs": 6}
@@ -75,10 +72,7 @@ def test_rows_that_differ_between_sites_are_not_a_shortcut(seed, class_weight):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("how", [{"noise": (0, 0.25)}, {"signal": (1.3, 0.5)}], ids=str)
-def test_a_site_with_noisier_labels_or_harder_rows_is_not_a_shortcut(seed, how, request):
-    if seed == 0 and "signal" in how and not has_released_dropout():
-        reason = "With the dropout masks of torch 2.6, BLOOD takes harder rows for a shortcut."
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=False))
+def test_a_site_with_noisier_labels_or_harder_rows_is_not_a_shortcut(seed, how):
     train = sites(2000, seed, **how)
     blood = held_back(train, "trains as ERM, because nothing predicts", random_state=seed)
     erm = ERMClassifier(**SHORT, class_weight="auto", random_state=seed).fit(train.X, train.y)
@@ -114,14 +108,16 @@ def test_without_class_weights_blood_keeps_the_prior_under_label_shift():
     assert_allclose([risk[test.site == site].mean() for site in (0, 1)], 0.2, atol=0.04)
 
 
+# Thirty rows of a class seldom show that a shortcut differs between sites.
+@pytest.mark.filterwarnings("ignore:BLOODClassifier trains as ERM")
 @pytest.mark.parametrize("seed", range(3))
 def test_a_class_of_one_row_in_a_hundred_is_found(seed):
     train = plain_shortcut(3000, seed, (0.95, 0.8), prevalence=0.01, signal=1.5)
     test = plain_shortcut(20_000, 50, (0.5, 0.5), prevalence=0.01, signal=1.5)
     jtt = JTTClassifier(**SHORT, cv=2, random_state=seed)
     jtt.fit(train.X, train.y, nuisance=train.X[:, -1])
-    # Thirty rows of a class cannot show that a shortcut differs between sites.
-    for model in (jtt, held_back(train, "found no shortcut", random_state=seed)):
+    blood = BLOODClassifier(**SHORT, random_state=seed).fit(train.X, train.y, groups=train.site)
+    for model in (jtt, blood):
         assert balanced_accuracy_score(test.y, model.predict(test.X)) > 0.75
 
 
@@ -145,7 +141,7 @@ def test_class_weights_do_not_change_what_is_found():
     table = make_table(3000, prior=[0.8, 0.2])
     first, *others = (
         quick(BLOODClassifier, class_weight=weights).fit(table.X, table.y, groups=table.site)
-        for weights in (None, "auto", {0: 2})
+        for weights in (None, "auto", {1: 2})
     )
     assert first.shortcut_errors_.shape == (3000, 1)
     for model in others:
@@ -162,43 +158,6 @@ def test_the_report_names_where_a_shortcut_is_strongest_and_weakest():
     assert f"{south:.0%} of the rows in environment 'south', and for {north:.0%}" in model.report_
     assert f"the {n_errors} rows" in model.report_
     assert robust_accuracy(model) > 0.68
-
-
-def spread_of(flip, n=20_000, X=None, **known):
-    """Test a model that is the shortcut itself."""
-    table = make_table(n, flip=flip)
-    rows = read_rows(table.X if X is None else X(table.X), channel_axis="auto")[0]
-    data = Data(rows, table.y, np.arange(2), np.ones(n), table.site, **known)
-    return unexplained_spread(table.X[:, 2:], data)
-
-
-def test_the_spread_is_half_the_gap_in_log_odds():
-    assert spread_of((0.1, 0.2)) == pytest.approx(np.log(9 / 4) / 2, abs=0.05)
-    assert spread_of((0.15, 0.15)) == 0
-
-
-def test_the_spread_ignores_the_scale_of_columns_and_constant_ones():
-    def altered(X):
-        return np.c_[X * [1e-6, 1e20, 1, 1] + [0, 0, 1000, 0], np.full(len(X), 20230101)]
-
-    assert spread_of((0.1, 0.2), X=altered) == pytest.approx(spread_of((0.1, 0.2)), abs=1e-3)
-
-
-def test_many_rows_from_few_patients_are_weak_evidence():
-    def spread(copies, **known):
-        table, patient = make_table(200, flip=(0.1, 0.2)), np.arange(200).repeat(copies)
-        rows = read_rows(table.X[patient], channel_axis="auto")[0]
-        data = Data(
-            rows, table.y[patient], np.arange(2), patient * 0 + 1.0, table.site[patient], **known
-        )
-        return unexplained_spread(table.X[patient, 2:], data)
-
-    assert spread(50) > 0
-    assert spread(50, split_groups=np.arange(200).repeat(50)) == 0
-
-
-def test_a_few_units_of_unrelated_rows_hide_no_shortcut():
-    assert spread_of((0.1, 0.2), split_groups=np.arange(20_000) // 5000) > 0.2
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from helpers import (
     BIASED,
     Linear,
     fit,
+    make_curved_table,
     make_images,
     make_pairs,
     make_table,
@@ -87,10 +88,10 @@ def test_every_method_resumes_in_each_stage(cls, epochs, tmp_path):
 
 
 def test_blood_resumes_in_each_stage_with_the_shortcut_that_it_found(epochs, tmp_path):
-    table, model = make_table(1500), quick(BLOODClassifier)
+    table, model = make_curved_table(2000), quick(BLOODClassifier)
     epochs.stop_once_a_stage = True  # Each restart repeats the search.
     check_resumes(model, table, epochs, tmp_path)
-    assert model.shortcut_errors_.shape == (1500, 1)
+    assert model.shortcut_errors_.shape == (2000, 1)
     assert np.mean(model.shortcut_errors_[:, 0] == (table.shortcut != table.y)) > 0.95
     stages = {stage for stage, _ in epochs}
     assert stages == {"trial model, fold 1/2", "trial model, fold 2/2", "main model"}

@@ -21,10 +21,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*no better than chance")  # The
 # The processes wait for each other at every step, so the batches are large. Without validation
 # rows, the last one has three rows, which one process takes alone.
 TABLE, BRIEF = make_table(483), {"batch_size": 120, "lr": 0.05, "max_epochs": 2}
-# BLOOD needs more rows to find the shortcut. Each process draws its own dropout for the shallow
-# models. On the shortcut alone, that cannot change their guesses.
+# BLOOD needs more rows to find the shortcut.
 LARGER = make_table(1000)
-OF_BLOOD = {"biased_transform": shortcut_only(), "max_shortcuts": 1, "inner_steps": 8}
+OF_BLOOD = {"biased_transform": shortcut_only(), "max_shortcuts": 1}
 CASES = [
     *((cls, OF_BLOOD if cls is BLOODClassifier else params) for cls, params in SPLITTABLE),
     (ERMClassifier, {"validation_fraction": None}),

@@ -46,10 +46,7 @@ def test_the_gpu_agrees_with_the_cpu(cls, params):
         for device in ("cpu", "auto")
     )
     assert next(gpu.module_.parameters()).is_cuda
-    # BLOOD's shallow models have dropout, which each device draws in its own way.
-    assert np.abs(gpu.predict_proba(TABLE.X) - cpu.predict_proba(TABLE.X)).mean() < (
-        0.05 if cls is BLOODClassifier else 0.005
-    )
+    assert np.abs(gpu.predict_proba(TABLE.X) - cpu.predict_proba(TABLE.X)).mean() < 0.005
 
 
 @pytest.mark.parametrize(

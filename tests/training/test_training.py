@@ -99,7 +99,8 @@ def test_the_choice_of_epoch_rewards_neither_the_shortcut_nor_its_reverse(cls, f
     rows = make_table(1000, flip=[flip or 0], seed=2)
     model = scripted(cls).set_params(validation_fraction=None if flip else 0.3)
     fit(model, TABLE, **({"X_val": rows.X, "y_val": rows.y} if flip else {}))
-    assert (model.best_epoch_, model.selection_rule_) == (2, "balanced loss")
+    rule = "balanced usual or reversed loss" if cls is BLOODClassifier else "balanced loss"
+    assert (model.best_epoch_, model.selection_rule_) == (2, rule)
 
 
 @pytest.mark.parametrize("flip", [None, 0.1, 0.9])

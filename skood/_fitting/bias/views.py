@@ -1,4 +1,4 @@
-"""A view is what a biased or shallow model sees of each row, in place of the whole row."""
+"""A view is what a biased model sees of each row, in place of the whole row."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -28,6 +28,8 @@ from skood._utils.messages import warn_caller
 from skood.modules._building import is_default
 
 N_FOLDS = 4
+# More unpenalised effects than this are mostly those of empty cells, which never settle.
+_MAX_EFFECTS = 128
 BY_LOSS, BY_WORST_GROUP, BY_ACCURACY = "loss", "worst-group accuracy", "accuracy"
 
 
@@ -39,7 +41,10 @@ def is_solvable(problem: Problem, plan: TrainingPlan) -> bool:
 def loss_of(plan: TrainingPlan, data: Data) -> Loss:
     offset: Any = plan.extras.get("offset")
     balanced = _balanced(data, plan.validation_balance)
-    return Loss(data.weight * plan.factors, balanced, offset, plan.covariates)
+    columns = plan.covariates
+    if columns is not None and columns.shape[1] * (data.n_classes - 1) > _MAX_EFFECTS:
+        columns = None
+    return Loss(data.weight * plan.factors, balanced, offset, columns)
 
 
 class HeldRows(NamedTuple):

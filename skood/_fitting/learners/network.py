@@ -35,6 +35,7 @@ from skood.modules._networks import LinearHead
 
 # The features of the default network for tables leave it little to work out.
 _TABLE_BUDGET = Budget(1000, 5, 100, patience_steps=200, patience_epochs=4)
+_SLOW_BUDGET = MAIN_BUDGET._replace(min_epochs=2 * MAIN_BUDGET.min_epochs)
 # A linear model's loss creeps down for many epochs after its predictions have settled.
 _HEAD_BUDGET = MAIN_BUDGET._replace(least_fall=0.01)
 # Under this share of the loss of guessing, the validation rows are all but solved. What remains is
@@ -166,7 +167,7 @@ def _trainer_and_budget(
     if problem.backbone:
         return trainer, _HEAD_BUDGET
     if not gets_table_network(rows, trainer.module) or isinstance(rows, SparseRows):
-        return trainer, MAIN_BUDGET
+        return trainer, _SLOW_BUDGET if plan.is_slow else MAIN_BUDGET
     factors = np.broadcast_to(plan.factors, len(rows))[split.training.positions]
     if plan.validation_balance is None or effective_sample_size(factors) > len(factors) / 2:
         return trainer, _TABLE_BUDGET

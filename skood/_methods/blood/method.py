@@ -92,7 +92,11 @@ class BLOOD(Method):
         # A linear model is solved exactly, unless the user has asked for weights that move.
         if self.group_lr != BLOOD.group_lr or not is_linear(problem.trainer, data.rows):
             self._train_for_worst_group(plan, errors, problem)
-            plan.rule = USUAL_OR_REVERSED_LOSS if shortcuts else plan.rule
+            if shortcuts:  # The rows that follow them have next to no loss.
+                plan.rule, plan.is_slow = USUAL_OR_REVERSED_LOSS, True
+        elif shortcuts:  # Under a strong penalty, the offsets' least misfit would rival the signal.
+            parts = [balance.offset, *(each.evidence for each in shortcuts)]
+            plan.covariates = np.hstack([each[:, 1:] - each[:, :1] for each in parts])
         return plan
 
     def _train_for_worst_group(

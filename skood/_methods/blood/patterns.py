@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from scipy.linalg import eigh
 
 from skood._evaluation.folds import Fold
 from skood._fitting.linear import Summary
@@ -37,10 +38,12 @@ class Axes:
         share = torch.tensor(self.weight, dtype=torch.float32)
         self.mean = share @ table
         scaled = (table - self.mean).mul_(share.sqrt()[:, None])
-        variances, vectors = torch.linalg.eigh(scaled.T @ scaled)
-        count = int(np.clip(len(data) // _ROWS_PER_AXIS, _MIN_AXES, _MAX_AXES))
-        self.variances = variances[-count:].clamp(min=0).numpy() + _RIDGE
-        self.rotation = vectors[:, -count:] / torch.from_numpy(self.variances).sqrt()
+        width = table.shape[1]
+        count = min(width, int(np.clip(len(data) // _ROWS_PER_AXIS, _MIN_AXES, _MAX_AXES)))
+        # torch's solver can fail on a table with many constant columns.
+        variances, vectors = eigh(scaled.T @ scaled, subset_by_index=(width - count, width - 1))
+        self.variances = variances.clip(min=0) + _RIDGE
+        self.rotation = torch.from_numpy(vectors / np.sqrt(self.variances))
         self.table = self._rotated(table)
 
     def of(self, rows: Rows) -> np.ndarray:

@@ -92,7 +92,7 @@ class Search:
         return any(
             each.profile.p_value < _WORTH_A_SECOND_LOOK
             and not self._is_too_weak(each)
-            and each.spread(_WORTH_A_SECOND_LOOK) >= _MIN_SPREAD
+            and each.spread(_WORTH_A_SECOND_LOOK) > 0
             for each in self.links
         )
 

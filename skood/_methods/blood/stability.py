@@ -25,7 +25,7 @@ _ROWS_FOR_HALF_SAY = 3
 _CUT_OFF = 5
 _SWEEPS = 20
 # Nearer to 1, a correlation says little about how far apart the classes are.
-_HIGHEST = 0.95
+_HIGHEST, _SLIGHT = 0.95, 1e-3
 
 
 class Profile(NamedTuple):
@@ -63,9 +63,15 @@ class Profile(NamedTuple):
 
         Noisy labels shrink all correlations by one factor, and harder rows shrink all of these.
         """
-        room = 1 - np.square(self.links).clip(max=_HIGHEST**2)
-        slopes = 1 / room ** np.where(abs(self.links) < _HIGHEST, 1.5, 0.5)
-        return Profile(self.links / np.sqrt(room), self.precisions / slopes**2)
+
+        def distance(links: np.ndarray) -> np.ndarray:
+            return links / np.sqrt(1 - np.square(links).clip(max=_HIGHEST**2))
+
+        # What matters is an error towards the mean, where a tangent would be far too steep.
+        gaps = self.links - self.mean
+        gaps[abs(gaps) < _SLIGHT] = _SLIGHT
+        slopes = (distance(self.links) - distance(self.links - gaps)) / gaps
+        return Profile(distance(self.links), self.precisions / slopes**2)
 
     def slope_on(self, other: "Profile") -> tuple[float, float]:
         """Compare this link with an `other` that is unstable, each as a share of its own mean.
