@@ -26,7 +26,7 @@ TASKS = {
 }
 ORACLE = "Ten digits without the shortcut"
 CORRUPTED = "BLOOD with PatchRandomization"
-CORRUPTED_TASKS = ["Colour", "Colour and a patch of noise", "Ten digits"]
+CORRUPTED_TASKS = ["Colour", "Colour and a patch of noise"]
 
 MAIN = {"BLOOD": skood.BLOODClassifier(), "ERM": skood.ERMClassifier()}
 BASELINES = {
@@ -54,15 +54,14 @@ PAPER = {
 
 if __name__ == "__main__":
     parser = arguments(__doc__, seeds=[10, 11, 12, 13, 14])
-    parser.add_argument("--baseline-seeds", type=int, nargs="+", help="by default, --seeds")
+    parser.add_argument("--baseline-seeds", type=int, nargs="*", default=[10, 11])
     options = parser.parse_args()
-    baseline_seeds = options.baseline_seeds or options.seeds
     fetch_colored_mnist()  # Download once, before the workers start.
     runs = [
         *product(TASKS, MAIN, options.seeds),
         *product([ORACLE], ["ERM"], options.seeds),
-        *product(TASKS, BASELINES, baseline_seeds),
-        *product(CORRUPTED_TASKS, [CORRUPTED], baseline_seeds),
+        *product(TASKS, BASELINES, options.baseline_seeds),
+        *product(CORRUPTED_TASKS, [CORRUPTED], options.seeds),
     ]
     tasks = TASKS | {ORACLE: partial(TEN, color_noise=(0.9, 0.9, 0.9))}
     results = measure(map(Run._make, runs), tasks, METHODS, options)
@@ -75,14 +74,17 @@ if __name__ == "__main__":
             f"{column(results, task, method, k).mean():.1f}" for k in ("usual", "flipped")
         )
 
-    columns = [*MAIN, *BASELINES]
+    columns = [*MAIN, *(BASELINES if options.baseline_seeds else ())]
     print("Robust accuracy\n")
     print_table(["Task", *columns], ([t, *(robust(t, m) for m in columns)] for t in TASKS))
 
     print("Usual / flipped accuracy, beside the paper's\n")
     rows = []
     for task, figures in PAPER.items():
-        rows += [[task, *(both(task, m) for m in columns)], ["in the paper", *figures]]
+        rows += [
+            [task, *(both(task, m) for m in columns)],
+            ["in the paper", *figures[: len(columns)]],
+        ]
     print_table(["Task", *columns], rows)
 
     print("Robust accuracy with a biased_transform\n")

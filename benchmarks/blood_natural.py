@@ -24,16 +24,18 @@ from sklearn.utils import Bunch
 from skood import BLOODClassifier, ERMClassifier, RobustClassifier
 from skood.metrics import worst_group_accuracy
 
-CUT, _CUT_ROWS, _MIN_ROWS_OF_CLASS = ", 3000 rows", 3000, 10
+CUT, _CUT_ROWS = ", 3000 rows", 3000
 RIVAL, ERM, BALANCED, BLOOD, LINEAR = "Groups", "ERM", "Balanced ERM", "BLOOD", "BLOOD, linear"
 MODELS = {
     ERM: ERMClassifier,
     BALANCED: partial(ERMClassifier, class_weight="balanced"),
     BLOOD: BLOODClassifier,
     LINEAR: partial(BLOODClassifier, module__hidden_layer_sizes=()),
+    "ERM, linear": partial(ERMClassifier, module__hidden_layer_sizes=()),
     "RobustClassifier": partial(RobustClassifier, verbose=0),
 }
 METHODS = [RIVAL, *MODELS]
+TIMED = [(BLOOD, ERM), (BLOOD, BALANCED), (LINEAR, "ERM, linear")]
 
 
 class Task(NamedTuple):
@@ -48,6 +50,8 @@ TASKS = {
     "Adult": Task(tasks.adult),
     "Biographies": Task(tasks.biography_features),
     "Diabetes": Task(diabetes_at_known_sources),
+    "QQP": Task(tasks.question_features),
+    "Lesions": Task(tasks.lesion_features, is_large=False),
     "Diabetes, new source": Task(tasks.diabetes, True),
     "PACS": Task(tasks.pacs, True, False),
     "Heart disease": Task(tasks.heart_disease, True, False),
@@ -121,14 +125,17 @@ def print_results(results: dict[Run, dict]) -> None:
     table("Worst group", "worst", known, RIVAL)
     table("AUROC within groups", "auroc", known, ERM)
     table("New sites: balanced accuracy", "balanced", new, BALANCED)
+    table("New sites: worst class", "worst", new, BALANCED)
     table("New sites: AUROC", "auroc", new, BALANCED)
     rows = []
     for name in names:
         found = column(results, name, BLOOD, "shortcuts")
-        blood, *others = (figure(name, each, "cpu").sum() for each in (BLOOD, ERM, BALANCED))
-        ratios = (f"{blood / seconds:.2f}" for seconds in others)
-        rows.append([name, f"{np.count_nonzero(found)} of {found.size}", *ratios])
-    print_table(["BLOOD", "Fits that cancel a shortcut", "Time / ERM", "Time / balanced ERM"], rows)
+        ratios = (figure(name, a, "cpu").sum() / figure(name, b, "cpu").sum() for a, b in TIMED)
+        rows.append(
+            [name, f"{np.count_nonzero(found)} of {found.size}", *map("{:.2f}".format, ratios)]
+        )
+    times = (f"Time of {a} / {b}" for a, b in TIMED)
+    print_table(["BLOOD", "Fits that cancel a shortcut", *times], rows)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ The baseline is a logistic regression with each class in each group weighted equ
 must hold the folders that natural_tasks.py and natural_corruptions.py read.
 """
 
-import time
 from functools import lru_cache
 from itertools import product
 
@@ -13,8 +12,7 @@ import natural_tasks as tasks
 import numpy as np
 from rivals import fit_baseline
 from runner import Run, arguments, clear_memory, collect, column, fit, print_table, spread
-from sklearn.base import clone
-from sklearn.metrics import roc_auc_score
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Bunch
 from torch import nn
 
@@ -26,12 +24,9 @@ TASKS = {
     "Stormfront": tasks.stormfront,
     "Adult": tasks.adult,
     "Diabetes": tasks.diabetes,
-    "Heart disease": tasks.heart_disease,
-    "PACS": tasks.pacs,
 }
-BY_GROUP = list(TASKS)[:4]
 # The same features under a linear head, as freeze_backbone=True trains it.
-HEADS = {f"{name}, linear head": name for name in ("CelebA", "Stormfront", "PACS")}
+HEADS = {f"{name}, linear head": name for name in ("CelebA", "Stormfront")}
 
 BASELINE = "Baseline"
 # Each has the argument of `fit` that gets the groups, if any does.
@@ -39,7 +34,6 @@ METHODS = {
     "ERM": (skood.ERMClassifier(), None),
     "ERM, balanced": (skood.ERMClassifier(class_weight="balanced"), None),
     "BLOOD": (skood.BLOODClassifier(), "groups"),
-    "BLOOD, priors kept": (skood.BLOODClassifier(class_weight=None), "groups"),
     "GroupDRO": (skood.GroupDROClassifier(), "groups"),
     "IRM": (skood.IRMClassifier(), "groups"),
     "PI": (skood.PIClassifier(), "groups"),
@@ -63,13 +57,7 @@ PAPER = {
 
 
 def methods_of(task: str) -> list[str]:
-    if HEADS.get(task, task) == "PACS":
-        return [*([] if task in HEADS else [BASELINE]), *RIVALS[1:], "BLOOD"]
-    if task in HEADS:
-        return ON_HEADS
-    if task == "Heart disease":
-        return [*RIVALS, "BLOOD", "BLOOD, priors kept"]
-    return [BASELINE, *METHODS]
+    return ON_HEADS if task in HEADS else [BASELINE, *METHODS]
 
 
 @lru_cache(1)
@@ -77,89 +65,62 @@ def splits(task: str, seed: int) -> list[tasks.Split]:
     return TASKS[task](seed)
 
 
-def train(run: Run, rows: Bunch) -> tuple:
-    """Return the fitted model, and how the fit went."""
+def train(run: Run, rows: Bunch) -> BaseEstimator:
     if run.method == BASELINE:
-        return fit_baseline(rows.X, rows.y, rows.group, rows.get("unit"), run.seed), {}
+        return fit_baseline(rows.X, rows.y, rows.group, rows.get("unit"), run.seed)
     model, argument = METHODS[run.method]
     model = clone(model).set_params(random_state=run.seed)
     if run.task in HEADS:
         head = nn.Linear(rows.X.shape[1], len(np.unique(rows.y)))
         model.set_params(module=nn.Sequential(nn.Identity(), head), freeze_backbone=True)
     known = {argument: rows.group} if argument else {}
-    result = fit(model, rows.X, rows.y, split_groups=rows.get("unit"), **known)
-    return model, result | {"shortcuts": len(getattr(model, "shortcut_accuracy_", ()))}
+    fit(model, rows.X, rows.y, split_groups=rows.get("unit"), **known)
+    return model
 
 
 def evaluate(run: Run) -> dict:
-    """Return each figure as a list, with a value for each split."""
-    figures = []
-    for rows, test in splits(HEADS.get(run.task, run.task), run.seed):
-        if run.method == BASELINE:
-            rows, test = (
-                Bunch(**part | {"X": part.get("encoded", part.X)}) for part in (rows, test)
-            )
-        start = time.process_time()
-        model, result = train(run, rows)
-        result["cpu"] = time.process_time() - start
-        proba, predicted = model.predict_proba(test.X), model.predict(test.X)
-        result["accuracy"] = 100 * np.mean(predicted == test.y)
-        by = {"worst": test.group} | {
-            a: test.attributes[a] for a in ATTRIBUTES if "attributes" in test
-        }
-        for name, groups in by.items():
-            result[name] = 100 * worst_group_accuracy(test.y, predicted, groups=groups)
-        if proba.shape[1] == 2:
-            result["risk"] = 100 * proba[:, 1].mean() / np.mean(test.y == model.classes_[1])
-            members = (test.group == group for group in np.unique(test.group))
-            result["auroc"] = 100 * np.mean(
-                [roc_auc_score(test.y[m], proba[m, 1]) for m in members]
-            )
-        figures.append(result)
-    return {key: [each[key] for each in figures] for key in figures[0]}
+    ((rows, test),) = splits(HEADS.get(run.task, run.task), run.seed)
+    if run.method == BASELINE:
+        rows, test = (Bunch(**part | {"X": part.get("encoded", part.X)}) for part in (rows, test))
+    model = train(run, rows)
+    proba, predicted = model.predict_proba(test.X), model.predict(test.X)
+    by = {"worst": test.group} | {a: test.attributes[a] for a in ATTRIBUTES if "attributes" in test}
+    result = {name: worst_group_accuracy(test.y, predicted, groups=by[name]) for name in by}
+    result["accuracy"] = np.mean(predicted == test.y)
+    result["risk"] = proba[:, 1].mean() / np.mean(test.y == model.classes_[1])
+    return {name: 100 * float(value) for name, value in result.items()}
 
 
 def print_results(results: dict[Run, dict]) -> None:
-    def cell(task: str, method: str, key: str, split: int | slice = slice(None)) -> str:
+    def cell(task: str, method: str, key: str) -> str:
         values = column(results, HEADS.get(task, task) if method == BASELINE else task, method, key)
-        return spread(values[:, split].reshape(len(values), -1).mean(axis=1)) if len(values) else ""
+        return spread(values) if len(values) else ""
 
     def table(title: str, key: str, names: list[str], methods: list[str]) -> None:
         print_table([title, *names], ([m, *(cell(t, m, key) for t in names)] for m in methods))
 
-    table("Worst group", "worst", BY_GROUP, [BASELINE, *METHODS])
-    table("Worst group", "worst", list(HEADS)[:2], [BASELINE, *ON_HEADS])
-    table("Mean probability / prevalence", "risk", BY_GROUP, [BASELINE, *METHODS])
-    table("Accuracy", "accuracy", BY_GROUP, [*RIVALS, "BLOOD", "Vanilla JTT"])
-    table("AUROC within groups", "auroc", list(TASKS)[:5], methods_of("Heart disease"))
-    for task in ("PACS", "PACS, linear head"):
-        parts = [*range(len(tasks.DOMAINS)), slice(None)]
-        rows = ([m, *(cell(task, m, "accuracy", p) for p in parts)] for m in [*RIVALS, "BLOOD"])
-        print_table([task, *tasks.DOMAINS, "Mean"], rows)
+    table("Worst group", "worst", list(TASKS), [BASELINE, *METHODS])
+    table("Worst group", "worst", list(HEADS), [BASELINE, *ON_HEADS])
+    table("Mean probability / prevalence", "risk", list(TASKS), [BASELINE, *METHODS])
+    table("Accuracy", "accuracy", list(TASKS), [*RIVALS, "BLOOD", "Vanilla JTT"])
 
     methods = [*RIVALS, "GroupDRO", "BLOOD"]
     rows = [[m, *(cell("CelebA", m, each) for each in ATTRIBUTES)] for m in methods]
     rows += [[f"{method} in the paper", *map(str, row)] for method, row in PAPER.items()]
     print_table(["CelebA, worst group by", *ATTRIBUTES], rows)
 
-    rows = []
-    for task in [*TASKS, *HEADS]:
-        blood, *others = (column(results, task, m, "cpu").sum() for m in ["BLOOD", *RIVALS[1:]])
-        found = column(results, task, "BLOOD", "shortcuts")
-        ratios = (f"{blood / seconds:.1f}" for seconds in others)
-        rows.append([task, f"{np.count_nonzero(found)} of {found.size}", *ratios])
-    print_table(["BLOOD", "Fits that cancel a shortcut", "Time / ERM", "Time / balanced ERM"], rows)
-
 
 if __name__ == "__main__":
     parser = arguments(__doc__, seeds=[0, 1, 2])
     parser.add_argument("--part", choices=["groups", "corruptions"], help="by default, both")
+    parser.add_argument("--methods", nargs="+", choices=[BASELINE, *METHODS], help="with groups")
     options = parser.parse_args()
     if options.part != "corruptions":
         for name in TASKS:
             splits(name, options.seeds[0])  # Compute the features once, before the workers start.
         pairs = product(options.seeds, [*TASKS, *HEADS])
         runs = [Run(task, method, seed) for seed, task in pairs for method in methods_of(task)]
+        runs = [run for run in runs if run.method in (options.methods or [run.method])]
         print_results(collect(runs, evaluate, options))
     if options.part != "groups":
         clear_memory(options)

@@ -1,8 +1,8 @@
 """Tasks whose shortcuts and shifts nobody planted, from the raw files in SKOOD_DATA.
 
-A task is a list of (train, test) splits, and a seed draws them. `celeba`, `stormfront` and `pacs`
-give the features of a frozen network, which are computed once and kept. The others give raw images,
-texts and frames. A frame has an `encoded` copy, for models that take only numbers.
+A task is a list of (train, test) splits, and a seed draws them. `celeba`, `stormfront`, `pacs` and
+the `*_features` give a frozen network's features, which are computed once and kept. The others give
+raw images, texts and frames. A frame has an `encoded` copy, for models that take only numbers.
 """
 
 import io
@@ -22,6 +22,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import Bunch
 from transformers import AutoModel, AutoTokenizer
+
+from skood.feature_extraction import FrozenFeatures
 
 RESNET, MINILM = "microsoft/resnet-18", "sentence-transformers/all-MiniLM-L6-v2"
 HOSPITALS = ["cleveland", "hungarian", "switzerland", "va"]
@@ -180,11 +182,32 @@ def pronouns() -> list[str]:
     return ["he", "him", "his", "himself", "mr", "she", "her", "hers", "herself", "ms", "mrs"]
 
 
-def questions(seed: int) -> list[Split]:
-    """Duplicates or not, by whether the two questions share half of their words."""
+def _questions() -> Bunch:
     table = read("qqp_paws/data.csv.gz", keep_default_na=False).query("split != 'test_ood'")
     pairs = table[["sentence1", "sentence2"]].to_numpy()
-    return _at_random(Bunch(X=pairs, y=table.label, group=table.high_overlap), seed)
+    return Bunch(X=pairs, y=table.label, group=table.high_overlap)
+
+
+def questions(seed: int) -> list[Split]:
+    """Duplicates or not, by whether the two questions share half of their words."""
+    return _at_random(_questions(), seed)
+
+
+@_kept
+def pair_features() -> np.ndarray:
+    return FrozenFeatures(MINILM).fit_transform(_questions().X)
+
+
+def question_features(seed: int) -> list[Split]:
+    return _at_random(Bunch(**_questions() | {"X": pair_features()}), seed)
+
+
+def lesion_features(seed: int) -> list[Split]:
+    """Melanoma or not, by whether there is a ruler. Its link with the label reverses in testing."""
+    table = read("isic/metadata.csv.gz")
+    rows = Bunch(X=image_features("isic", 144), y=table.melanoma, group=table.ruler)
+    part = table[f"trap{seed % 5 + 1}"]
+    return [_split(rows, part == "train", part.isin(["val", "test"]))]
 
 
 def lesions(seed: int) -> list[Split]:
