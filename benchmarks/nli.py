@@ -4,6 +4,7 @@ Each model trains on 8,000 pairs, with a frozen all-MiniLM-L6-v2 unless --fine-t
 change the model, and not the data. "SNLI hard", CAD and HANS are built so that negation, word
 overlap and the like fail, and each test set is a subset of 800 to a few thousand pairs. "(noise)"
 marks a difference from ERM that is within a 95% margin of error, over the seeds and the test pairs.
+"Shuffled dev" has each text's words in a random order: it shows how much that corruption leaves.
 
 SKOOD_DATA must hold the folders snli, multinli, hans and cad, with the files that are named below.
 """
@@ -13,16 +14,27 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-from runner import MEMORY, Run, arguments, clear_memory, collect, fit, predict, print_table, spread
+from runner import (
+    MEMORY,
+    Run,
+    arguments,
+    clear_memory,
+    collect,
+    column,
+    fit,
+    predict,
+    print_table,
+    spread,
+)
 from scipy.stats import t as student
 from sklearn.base import clone
 from sklearn.utils import Bunch
 
 from skood import DFLClassifier, JTTClassifier, NURDClassifier, PoEClassifier
 from skood.corruptions import NGramRandomization, PremiseMask
-from skood.datasets import fetch_cad, load_nli, word_overlap
+from skood.datasets import fetch_cad, has_negation, load_nli, word_overlap
 
-KNOWN = "PoE, word overlap"
+KNOWN = {"PoE, word overlap": word_overlap, "PoE, negation": has_negation}
 # With nothing to adjust for, PoE is ERM exactly, and it can share the others' embeddings.
 METHODS = {
     "SNLI": {
@@ -38,7 +50,7 @@ METHODS = {
         "JTT, n-grams": JTTClassifier(biased_transform=NGramRandomization()),
         "PoE, n-grams": PoEClassifier(biased_transform=NGramRandomization()),
         "DFL, n-grams": DFLClassifier(biased_transform=NGramRandomization()),
-        KNOWN: PoEClassifier(),
+        **dict.fromkeys(KNOWN, PoEClassifier()),
     },
 }
 WORST = "Worst negation group"
@@ -66,8 +78,11 @@ def test_sets(corpus: str) -> dict[str, Bunch]:
     dev = load("multinli/dev_matched.tsv.gz")
     # Rows with a negation are few, so all of them are kept.
     is_kept = dev.environment.astype(bool) | (np.arange(len(dev.y)) < 1200)
+    usual = take(dev, np.arange(1200))
+    shuffled = NGramRandomization(random_state=0).transform(usual.X)
     return {
-        "MultiNLI dev": take(dev, np.arange(1200)),
+        "MultiNLI dev": usual,
+        "Shuffled dev": Bunch(X=shuffled, y=usual.y),
         WORST: take(dev, is_kept),
         "HANS": load("hans/hans_sample_1000.tsv.gz"),
     }
@@ -78,7 +93,7 @@ def evaluate(n_rows: int, settings: dict, run: Run) -> dict:
     train = load(f"{corpus.lower()}/train_subset.tsv.gz", n_rows)
     model = clone(METHODS[corpus][run.method])
     model.set_params(random_state=run.seed, memory=MEMORY, **settings)
-    known = {"nuisance": word_overlap(train.X)} if run.method == KNOWN else {}
+    known = {"nuisance": KNOWN[run.method](train.X)} if run.method in KNOWN else {}
     result = fit(model, train.X, train.y, split_groups=train.premise_id, **known)
     for name, test in test_sets(corpus).items():
         predicted = predict(model, test.X)
@@ -118,10 +133,13 @@ if __name__ == "__main__":
     parser = arguments(__doc__, seeds=[0, 1, 2])
     parser.add_argument("--rows", type=int, default=8000, help="training rows")
     parser.add_argument("--fine-tune", type=int, metavar="EPOCHS", help="by default it is frozen")
+    parser.add_argument("--corpora", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--methods", nargs="+", help="those beside ERM; by default, all")
     options = parser.parse_args()
     clear_memory(options)
     settings = {"max_epochs": options.fine_tune} if options.fine_tune else {"freeze_backbone": True}
-    for corpus, methods in METHODS.items():
+    for corpus in options.corpora:
+        methods = [m for m in METHODS[corpus] if m in ("ERM", *(options.methods or [m]))]
         task = f"{corpus}, {options.rows} rows, " + (
             f"fine-tuned for {options.fine_tune}" if options.fine_tune else "frozen"
         )
@@ -134,4 +152,6 @@ if __name__ == "__main__":
                 for method in methods
             ]
             columns.append([cell(each, right[0], name, test) for each in right])
-        print_table([task, *test_sets(corpus)], map(list, zip(methods, *columns, strict=True)))
+        columns.append([spread(100 * column(results, task, m, "biased")) for m in methods])
+        header = [task, *test_sets(corpus), "Biased model, on training rows"]
+        print_table(header, map(list, zip(methods, *columns, strict=True)))

@@ -18,12 +18,22 @@ from skood._fitting.method import Method, Outcome, TrainingPlan
 from skood._fitting.problem import Problem
 from skood._methods.group_dro import GroupWeights
 from skood._training.batches import ENVIRONMENTS_PER_STEP, EvenSampling, Inputs
-from skood._training.callbacks import WORST_TRAINING_GROUP
+from skood._training.callbacks import WORST_TRAINING_GROUP, Rule, Validated
 from skood._training.objective import Objective
 from skood._utils.torch_private import foreach
 from skood.modules._building import as_logits
 
 Parameters = dict[str, torch.Tensor]
+
+
+def _worst_environment(epoch: Validated) -> float:
+    """The paper stops by the accuracy on validation rows like those of its harder environment."""
+    totals = epoch.environment.bincount(epoch.weight)
+    right = epoch.environment.bincount(epoch.weight * (epoch.logits.argmax(dim=1) == epoch.y))
+    return float((right / totals)[totals > 0].min())
+
+
+_WORST_ENVIRONMENT = Rule("worst environment's accuracy", "valid_worst_env_acc", _worst_environment)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +69,8 @@ class Published(Method):
         return TrainingPlan(
             objective,
             extras=extras,
-            rule=WORST_TRAINING_GROUP,
+            # A shallow model's accuracy on its own mistakes is always 0, and ranks no epochs.
+            rule=_WORST_ENVIRONMENT if objective.at_shallow else WORST_TRAINING_GROUP,
             sampling=EvenSampling(data.environments, ENVIRONMENTS_PER_STEP),
             outcome=Outcome(attributes={"group_names_": group_names}),
         )
