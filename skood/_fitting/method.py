@@ -52,7 +52,7 @@ class Reason(Enum):
     NOTHING_STABLE = (
         "nothing predicts the label equally well in every environment, as far as these rows can "
         "show, so it cannot tell a shortcut from real signal. The environments may differ in "
-        "difficulty or in label noise, or have more shortcuts than max_shortcuts."
+        "difficulty or in label noise."
     )
 
 

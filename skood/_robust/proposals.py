@@ -45,6 +45,7 @@ _NAME_THE_SHORTCUT = (
     "should not decide the label. If your records hold the shortcut, such as the scanner, pass "
     "that column as nuisance= instead."
 )
+_NONE_FOUND = "No hidden shortcut was clear enough to cancel."
 _CANNOT_SEARCH = "No hidden shortcut was looked for, as only the main model can read these rows."
 _MODELLING = {"half": "NURD and PoE", "offsets": "PoE", "covariates": "Covariates"}
 _MAX_COMBINATIONS, _ROWS_PER_CELL = 8, 30
@@ -264,7 +265,8 @@ def _from_groups(problem: Problem) -> Proposal:
     findings = [_CANNOT_SEARCH]
     if _can_be_searched(problem):
         plan = BLOOD().plan(replace(problem, estimator=None))
-        errors, findings = plan.outcome.attributes["shortcut_errors_"], _between_groups(plan)
+        errors = plan.outcome.attributes["shortcut_errors_"]
+        findings = [_NONE_FOUND] * (not errors.size) + plan.outcome.details
         adjustments = [Adjustment("BLOOD", BLOODClassifier, {}, plan)]
     for number, wrong in enumerate(errors.T, start=1):
         groups += by_flag(
@@ -347,11 +349,3 @@ def _predicts(subject: str, plan: TrainingPlan, problem: Problem) -> str:
         " That is too few for any method to learn from, so the model may lean on it however well "
         "it scores below."
     ) * has_too_few_contradicting(plan.outcome, problem.data)
-
-
-def _between_groups(plan: TrainingPlan) -> list[str]:
-    """BLOOD's report begins with a sentence or two on each shortcut."""
-    found = plan.outcome.details[: len(plan.outcome.attributes["shortcut_accuracy_"])]
-    return [each.partition(" To see for yourself")[0] for each in found] or [
-        "No hidden shortcut differs clearly between the groups."
-    ]

@@ -21,7 +21,7 @@ from scipy.special import logit
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import Bunch
 
-from skood import BLOODClassifier, PoEClassifier
+from skood import BLOODClassifier, PoEClassifier, RobustClassifier
 from skood._inputs.data import Data
 from skood._inputs.formats import read_rows
 from skood._methods.blood.stability import Profile, Sites
@@ -119,6 +119,50 @@ def test_a_frames_shortcut_goes_by_its_name(kind):
     assert "What was cancelled" in page
     assert "&lt;b&gt;" in page
     assert "<b>" not in page
+
+
+@pytest.mark.parametrize("kind", ["flag", "category", "quantity", "filled with 0"])
+def test_real_signal_that_one_site_often_fails_to_record_is_kept(kind):
+    rng = np.random.default_rng(0)
+    y, site = rng.integers(2, size=(2, 3000))
+    frame = pd.DataFrame(rng.normal((2 * y - 1)[:, None] * [1.2, 0.5, 0.5]), columns=[*"abc"])
+    lab = {"category": (frame.a > 0).map(str), "quantity": frame.a + 2.6 * y}
+    frame["a"] = lab.get(kind, 1.0 * (frame.a > 0)).mask((site == 1) & (rng.random(3000) < 0.4))
+    frame = frame.fillna(0) if kind == "filled with 0" else frame
+    with pytest.warns(UserWarning, match="trains as ERM"):
+        model = BLOODClassifier(**LINEAR).fit(frame, y, groups=site)
+    assert model.shortcut_errors_.shape[1] == 0
+
+
+def test_a_gap_neither_follows_nor_contradicts_a_shortcut():
+    train = several(6000, [(0.95,), (0.75,)])
+    is_known = np.arange(6000) % 2 == 0
+    train.X[~is_known, 1] = np.nan
+    model = fit(BLOODClassifier(**LINEAR), train)
+    assert_array_equal(model.shortcut_errors_, train.wrong & is_known[:, None])
+    assert_allclose(model.shortcut_accuracy_, [[0.95, 0.75]], atol=0.02)
+    for rate in (0.1, 0.9):
+        test = several(5000, [(rate,)], seed=1)
+        assert model.score(test.X, test.y) > 0.72
+
+
+@pytest.mark.parametrize("elsewhere", [0, np.nan])
+@pytest.mark.parametrize("estimator", [BLOODClassifier, RobustClassifier])
+@pytest.mark.filterwarnings("ignore:.*found no shortcut")
+def test_a_mark_that_only_one_site_uses_is_named_as_left(estimator, elsewhere):
+    train = several(2000, [(0.95,), (0.95,)])
+    train.X[train.site == 1, 1] = elsewhere
+    model = estimator(**LINEAR).fit(train.X, train.y, groups=train.site)
+    report = " ".join(str(model.report_).split())
+    assert "Left alone: column 1." in report
+    assert "95% of the rows in environment 0, but it is absent or constant in another" in report
+
+
+def test_a_link_that_reverses_between_sites_is_named_though_it_averages_to_nothing():
+    train = several(3000, [(0.9,), (0.1,)])
+    X = np.c_[train.X, train.site]
+    with pytest.warns(UserWarning, match="Left alone: column 1"):
+        fit(BLOODClassifier(**LINEAR), train, X=X)
 
 
 def test_a_shortcut_is_found_among_many_empty_columns():

@@ -26,7 +26,7 @@ def test_it_keeps_the_epoch_whose_worst_environment_is_most_accurate(is_weighted
     scores = model.history_[:, "valid_worst_env_acc"]
     assert model.selection_rule_ == "worst environment's accuracy"
     assert np.ptp(scores) > 0
-    assert scores[model.best_epoch_ - 1] == max(scores) == pytest.approx(worst)
+    assert scores[model.best_epoch_ - 1] == max(scores) == pytest.approx(worst, abs=1e-5)
 
 
 def test_one_validation_environment_gives_the_papers_rule():

@@ -32,7 +32,8 @@ class Clue:
 
     `measure` gives them for other rows. Categories that were cut from `scores` keep those, and
     their `purity` is the share of those scores' variance that they explain. What `is_superficial`,
-    such as a colour cast or a mark in a corner, is seldom real signal.
+    such as a colour cast or a mark in a corner, is seldom real signal. A clue about a column that
+    has gaps marks those rows in `gaps`.
     """
 
     name: str | None
@@ -41,6 +42,7 @@ class Clue:
     scores: np.ndarray | None = None
     purity: float = 1
     is_superficial: bool = False
+    gaps: np.ndarray | None = None
 
     @property
     def is_quantity(self) -> bool:
@@ -74,7 +76,8 @@ def _columns(rows: TableRows, data: Data) -> Iterator[Clue]:
 
     def clue(name: str, place: int, convert: Callable[[np.ndarray], np.ndarray]) -> Clue:
         measure = partial(_column, place, convert)
-        return Clue(name.format(f"column {labels[place]!r}"), measure(rows), measure)
+        gaps = _column(place, np.isnan, rows) if rows.has_gaps[place] else None
+        return Clue(name.format(f"column {labels[place]!r}"), measure(rows), measure, gaps=gaps)
 
     for place in sorted({*_strongest(table, y), *rows.categorical}):
         each = clue("{}", place, np.asarray)

@@ -55,6 +55,10 @@ class Link:
     def guesses(self) -> np.ndarray:
         return self.evidence.argmax(axis=1)
 
+    def contradicts(self, label: np.ndarray | int) -> np.ndarray:
+        """Return where it points to another class than `label`. A gap points to none."""
+        return (self.guesses != label) & (self.levels >= 0)
+
     @property
     def scores(self) -> np.ndarray:
         if self.clue.is_quantity:
@@ -74,15 +78,21 @@ class Link:
     def profile(self) -> Profile:
         return self.sites.profile(self.scores)
 
-    def spread(self, significance: float) -> float:
-        return self.sites.spread(self.levels, self.profile, significance)
+    def spread(self, significance: float, leaving_out: np.ndarray | bool = False) -> float:
+        levels = np.where(leaving_out, -1, self.levels)
+        return self.sites.spread(levels, self.profile, significance)
+
+    @cached_property
+    def accuracies(self) -> np.ndarray:
+        """The balanced accuracy in each environment where it varies, and NaN in the others."""
+        accuracies = self.sites.balanced_accuracies(self.guesses, self.levels >= 0)
+        return np.where(self.profile.precisions > 0, accuracies, np.nan)
 
     @cached_property
     def skill(self) -> float:
-        """The mean balanced accuracy of the environments, from 0 at chance to 1."""
+        """The environments' mean balanced accuracy, from 0 at chance to 1. A gap is a guess."""
         accuracies = self.sites.balanced_accuracies(self.guesses)[self.profile.precisions > 0]
-        chance = 1 / np.count_nonzero(self.sites.counts.sum(axis=0))
-        return float((accuracies.mean() - chance) / (1 - chance)) if len(accuracies) else 0
+        return self.sites.as_skill(accuracies.mean()) if len(accuracies) else 0
 
     def likeness(self, others: list[Self]) -> float:
         """Return its highest correlation with the `others`, within the classes and environments."""

@@ -24,7 +24,7 @@ from skood._fitting.problem import Problem
 from skood._inputs.data import Data
 from skood._methods import regrouping
 from skood._methods.blood import report
-from skood._methods.blood.cancelling import balance_of, errors_of
+from skood._methods.blood.cancelling import accuracies_of, balance_of, errors_of
 from skood._methods.blood.links import Link
 from skood._methods.blood.published import Published
 from skood._methods.blood.search import Doubt, search
@@ -56,16 +56,16 @@ class BLOOD(Method):
         if self.algorithm == "published":
             own = {each.name: getattr(self, each.name) for each in fields(Published)}
             plan = Published(**own).plan(problem)
-            attributes = _attributes(data) | plan.outcome.attributes
+            attributes = _attributes(data, []) | plan.outcome.attributes
             return replace(plan, outcome=Outcome(attributes=attributes))
         if self.is_switched_off:
-            return _erm_plan(Outcome(reason=Reason.SWITCHED_OFF, attributes=_attributes(data)))
+            return _erm_plan(Outcome(reason=Reason.SWITCHED_OFF, attributes=_attributes(data, [])))
 
         found, sites = search(problem, self.max_shortcuts, self.biased_transform), Sites(data)
         shortcuts = [each.among(sites) for each in found.shortcuts]
-        errors = errors_of(shortcuts, data.y, len(data))
-        details = report.details(found, errors)
-        outcome = Outcome(attributes=_attributes(data, errors), details=details)
+        attributes = _attributes(data, shortcuts)
+        errors, details = attributes["shortcut_errors_"], report.findings(found, shortcuts)
+        outcome = Outcome(attributes=attributes, details=details)
         has_label_shift = label_follows_environment(data)
         if shortcuts:
             outcome = replace(outcome, n_contradicting=int(errors[data.active].sum(axis=0).min()))
@@ -141,11 +141,10 @@ def _erm_plan(outcome: Outcome) -> TrainingPlan:
     return TrainingPlan(rule=None, outcome=replace(outcome, action=Action.TRAINS_AS_ERM))
 
 
-def _attributes(data: Data, errors: np.ndarray | None = None) -> dict[str, Any]:
-    errors = np.zeros((len(data), 0), dtype=bool) if errors is None else errors
+def _attributes(data: Data, shortcuts: list[Link]) -> dict[str, Any]:
     return {
-        "shortcut_errors_": errors,
-        "shortcut_accuracy_": regrouping.accuracy_by_environment(errors, data),
+        "shortcut_errors_": errors_of(shortcuts, data.y, len(data)),
+        "shortcut_accuracy_": accuracies_of(shortcuts, data),
         "group_names_": [],
     }
 

@@ -71,7 +71,7 @@ class Axes:
         return shares @ table / shares.sum(axis=1, keepdims=True).clip(min=1e-30)
 
 
-def patterns(axes: Axes, sites: Sites, limit: int) -> Iterator[Clue]:
+def peeled(axes: Axes, sites: Sites, limit: int) -> Iterator[Clue]:
     """Peel the patterns off one by one. Each search starts from what the earlier ones leave."""
     y, n_classes = sites.data.y, sites.data.n_classes
     left, n_misses = axes.table, 0

@@ -1,6 +1,7 @@
 """What BLOOD cancelled, and what it saw and left, in plain words."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 
 from skood._fitting.method import Outcome, Reason, and_for_worst_group, why_it_held_back
 from skood._inputs.data import Data
+from skood._methods.blood.cancelling import accuracies_of
 from skood._methods.blood.links import Link
 from skood._methods.blood.search import Search
-from skood._methods.regrouping import accuracy_by_environment
 from skood._utils.reports import Block, Paragraph, Report, Section, printable
 
 # A tiny environment's accuracy would often be the highest or lowest by chance.
@@ -60,32 +61,35 @@ def summary(outcome: Outcome, algorithm: str) -> str:
         return "ran the published algorithm, which tests for no shortcut."
     if outcome.reason is Reason.SWITCHED_OFF:
         return "trains as ERM, because max_shortcuts=0."
+    errors = outcome.attributes["shortcut_errors_"]
+    count = errors.shape[1]
+    cancelled = [
+        f"{line} To see for yourself, look at the {errors[:, column].sum()} rows that contradict "
+        f"it, which shortcut_errors_[:, {column}] marks."
+        for column, line in enumerate(outcome.details[:count])
+    ]
+    left = outcome.details[count:]
+    lines = [*cancelled, *left, *[_ADVICE] * bool(left)]
     if outcome.reason:
-        return why_it_held_back(outcome)
-    count = len(outcome.attributes["shortcut_accuracy_"])
+        return why_it_held_back(replace(outcome, details=lines))
     what = f"{count} shortcut{'s' * (count > 1)}{and_for_worst_group(outcome)}"
-    return "\n".join([f"found and cancelled {what}.", *outcome.details])
+    return "\n".join([f"found and cancelled {what}.", *lines])
 
 
-def details(search: Search, errors: np.ndarray) -> list[str]:
-    """`errors` has a column for each shortcut, and a row for each training row."""
-    lines, left = [], search.left
-    for column, link in enumerate(search.shortcuts):
-        shares = accuracy_by_environment(errors[:, [column]], search.whole)[0]
+def findings(search: Search, shortcuts: list[Link]) -> list[str]:
+    """Return a line on each of the `shortcuts`, which are of all rows, and then on what is left."""
+    lines, accuracies = [], accuracies_of(shortcuts, search.whole)
+    for number, (link, shares) in enumerate(zip(search.shortcuts, accuracies, strict=True), 1):
         lines.append(
-            f"Shortcut {column + 1} gives the right label for {_extremes(shares, search.whole)}. "
-            f"It is {_name(link, search)}. To see for yourself, look at the "
-            f"{errors[:, column].sum()} rows that contradict it, which "
-            f"shortcut_errors_[:, {column}] marks."
+            f"Shortcut {number} gives the right label for {_extremes(shares, search.whole)}. "
+            f"It is {_name(link, search)}."
         )
-    for link, doubt in islice(left.items(), _MAX_LEFT):
-        shares = link.sites.balanced_accuracies(link.guesses)
-        shares[link.profile.precisions == 0] = np.nan
+    for link, doubt in islice(search.left.items(), _MAX_LEFT):
         lines.append(
             f"Left alone: {_name(link, search)}. With the classes counted equally, it gives the "
-            f"right label for {_extremes(shares, link.sites.data)}, but {doubt.value}."
+            f"right label for {_extremes(link.accuracies, link.sites.data)}, but {doubt.value}."
         )
-    return [printable(line) for line in [*lines, *[_ADVICE] * bool(left)]]
+    return list(map(printable, lines))
 
 
 def _name(link: Link, search: Search) -> str:
@@ -97,9 +101,8 @@ def _name(link: Link, search: Search) -> str:
 
 def _extremes(shares: np.ndarray, data: Data) -> str:
     sizes = np.bincount(data.environments, data.weight > 0) * ~np.isnan(shares)
-    shares = np.where(sizes >= min(_MIN_ROWS_TO_QUOTE, np.sort(sizes)[-2]), shares, np.nan)
+    least = min(_MIN_ROWS_TO_QUOTE, np.sort(sizes[sizes > 0])[-2:][0])
+    shares = np.where(sizes >= least, shares, np.nan)
     high, low, names = np.nanargmax(shares), np.nanargmin(shares), data.environment_names
-    return (
-        f"{shares[high]:.0%} of the rows in environment {names[high]!r}, and for "
-        f"{shares[low]:.0%} in environment {names[low]!r}"
-    )
+    rest = f", and for {shares[low]:.0%} in environment {names[low]!r}" * int(high != low)
+    return f"{shares[high]:.0%} of the rows in environment {names[high]!r}{rest}"

@@ -19,7 +19,7 @@ from skood._fitting.splits import make_folds
 from skood._inputs.images.rows import ImageRows
 from skood._methods.blood.clues import named_clues
 from skood._methods.blood.links import Link
-from skood._methods.blood.patterns import Axes, direction, patterns
+from skood._methods.blood.patterns import Axes, direction, peeled
 from skood._methods.blood.stability import Profile, Sites, label_follows_environment
 from skood._methods.regrouping import balancing_factors
 from skood._training.trainer import Trainer
@@ -34,8 +34,8 @@ _MIN_SPREAD, _SIGNIFICANCE_ON_LIKE_ROWS = 0.18, 1e-3
 # Where the environments' rows differ, so do the links of some real signal. Cancelling is then worth
 # the risk only for what gives the label nearly by itself: 77.5% of the time, with two classes.
 _DIFFERENT_ROWS, _MIN_SKILL = 0.1, 0.55
-# A link of less skill than this is not worth a line in the report.
-_SKILL_TO_REPORT = 0.2
+# A line in the report takes this skill in some environment, and accuracies that differ by so much.
+_SKILL_TO_REPORT, _GAP_TO_REPORT = 0.2, 0.03
 # Two clues that have this correlation within the classes are one shortcut.
 _ALIKE = 0.5
 # The rest of the signal must have this correlation with the label, and be steadier by so many
@@ -48,7 +48,12 @@ class Doubt(Enum):
 
     UNSTEADY_REST = "the rest of the signal is not clearly steadier"
     WEAK = "the environments' rows differ too, and real signal of this strength often does the same"
-    ALIKE_ON_LIKE_ROWS = "among similar rows there is no clear difference"
+    ONLY_SOMEWHERE = (
+        "it is absent or constant in another environment. That fits a mark that only some sites "
+        "use, and also a real test that only some run"
+    )
+    THINNED = "it may just be recorded less often in one of them, whatever the class"
+    ALIKE_ON_LIKE_ROWS = "rows with the same value have much the same odds in both"
     OVER_LIMIT = "max_shortcuts allows no more"
 
 
@@ -83,7 +88,7 @@ class Search:
         # Measuring images would take far longer than the rest of a fit on cached features.
         self.measures_later = problem.backbone and isinstance(whole.rows.plain, ImageRows)
         self.named = [] if self.measures_later else self._named(sites)
-        self.links = [*self.named, *(Link(e, sites) for e in patterns(self.axes, sites, limit))]
+        self.links = [*self.named, *(Link(e, sites) for e in peeled(self.axes, sites, limit))]
         self.shortcuts: list[Link] = []
         self.left: dict[Link, Doubt] = {}
 
@@ -102,8 +107,9 @@ class Search:
         if transform is not None:  # It comes second, so that it can hide nothing.
             unstable += self._unstable(self._of(transform))
             self.shortcuts = self._confirmed(unstable, self.shortcuts)
+        self.left |= {e: Doubt.ONLY_SOMEWHERE for e in self.named if self._is_only_somewhere(e)}
         ranked = sorted(self.left, key=lambda link: list(Doubt).index(self.left[link]))
-        notable = [each for each in ranked if each.skill >= _SKILL_TO_REPORT]
+        notable = list(filter(self._is_notable, ranked))
         self.left = {link: self.left[link] for link in self._distinct(notable, self.shortcuts)}
 
     def name_of(self, link: Link) -> str | None:
@@ -128,18 +134,37 @@ class Search:
         """The user has said that what `transform` keeps is no real signal."""
         view = View(transform, self.whole, self.whole.active, self.problem.trainer, self.seed)
         axes = Axes(replace(self.sites.data, rows=view.rows.subset(self.positions)))
-        clues = [*patterns(axes, self.sites, self.limit), direction(axes, self.sites)]
+        clues = [*peeled(axes, self.sites, self.limit), direction(axes, self.sites)]
         return [Link(replace(each, is_superficial=True), self.sites, view.of) for each in clues]
 
     def _unstable(self, links: list[Link]) -> list[Link]:
         """Return those that may be shortcuts, and note what speaks against the others."""
         links = _clearest_first(each for each in links if each.profile.is_unstable)
         for each in links:
-            if each.spread(_SIGNIFICANCE_ON_LIKE_ROWS) < _MIN_SPREAD:
+            if each.spread(_SIGNIFICANCE_ON_LIKE_ROWS, self._gaps_in(each)) < _MIN_SPREAD:
                 self.left[each] = Doubt.ALIKE_ON_LIKE_ROWS
             elif self._is_too_weak(each):
                 self.left[each] = Doubt.WEAK
+            elif not each.clue.is_superficial and any(map(_is_thinned, self._named_like(each))):
+                self.left[each] = Doubt.THINNED
         return [each for each in links if each not in self.left]
+
+    def _named_like(self, link: Link) -> list[Link]:
+        return [link] if link.clue.name else [e for e in self.named if link.likeness([e]) > _ALIKE]
+
+    def _gaps_in(self, link: Link) -> np.ndarray:
+        """A pattern must put a column's gaps somewhere, and looks weaker where they are common."""
+        alike = [] if link.clue.name else self._named_like(link)
+        return np.any([each.clue.gaps for each in alike if each.clue.gaps is not None], axis=0)
+
+    def _is_only_somewhere(self, link: Link) -> bool:
+        is_blank = self.sites.could_show_a_link & (link.profile.precisions == 0)
+        return is_blank.any() and link not in self.left and link.skill >= _SKILL_TO_REPORT
+
+    def _is_notable(self, link: Link) -> bool:
+        best, worst = np.nanmax(link.accuracies), np.nanmin(link.accuracies)
+        differs = best - worst >= _GAP_TO_REPORT or self.left[link] is not Doubt.ALIKE_ON_LIKE_ROWS
+        return differs and self.sites.as_skill(best) >= _SKILL_TO_REPORT
 
     def _is_too_weak(self, link: Link) -> bool:
         return self.rows_differ and link.skill < _MIN_SKILL
@@ -152,7 +177,8 @@ class Search:
                 break
             if kept and each.likeness(kept) > _ALIKE:
                 continue
-            if not kept or self.sites.profile(self._without(kept, each.scores)).is_unstable:
+            is_apart = not kept or self.left.get(each) is Doubt.ONLY_SOMEWHERE
+            if is_apart or self.sites.profile(self._without(kept, each.scores)).is_unstable:
                 kept.append(each)
         return kept[len(known) :]
 
@@ -161,13 +187,17 @@ class Search:
         new = self._distinct(_clearest_first(e for e in unstable if e not in known), known)
         ranked = [*known, *sorted(new, key=lambda each: -each.profile.variation)]
         self.left |= dict.fromkeys(new, Doubt.UNSTEADY_REST)
-        tried, needs_network = ranked[: self.limit], False
+        tried, has_signal = ranked[: self.limit], True
         for count in range(len(tried), len(known), -1):
-            if _is_steadier(rest := self._rest(tried[:count], None), tried[:count]):
-                self.left |= dict.fromkeys(ranked[count:] * (count == self.limit), Doubt.OVER_LIMIT)
+            rest = self._rest(tried[:count], None)
+            if _is_steadier(rest, tried[:count]):
+                if count == self.limit:
+                    self.left |= dict.fromkeys(ranked[count:], Doubt.OVER_LIMIT)
                 return tried[:count]
-            needs_network |= count == len(tried) and not _has_skill(rest)
-        for trainer in self._trainers() if needs_network else ():
+            if count == len(tried):
+                has_signal = _has_skill(rest)
+        # What is left without them may be beyond a linear model.
+        for trainer in () if has_signal else self._trainers():
             if _has_skill(rest := self._rest(tried, trainer)):
                 return tried if _is_steadier(rest, tried) else known
         return known
@@ -206,6 +236,12 @@ class Search:
 def _clearest_first(links: Iterable[Link]) -> list[Link]:
     """A blend of shortcuts can be more clearly unstable than any of them, but it is less pure."""
     return sorted(links, key=lambda each: -each.profile.statistic * each.clue.purity**4)
+
+
+def _is_thinned(link: Link) -> bool:
+    if link.clue.is_superficial:
+        return False
+    return link.sites.is_thinned(link.levels, _SIGNIFICANCE_ON_LIKE_ROWS)
 
 
 def _has_skill(profile: Profile) -> bool:

@@ -1,9 +1,10 @@
 """Tests of whether a link with the label differs between environments.
 
-Real signal too can look different from site to site, in three ways. Each has a test that it passes:
+Real signal too can look different from site to site, in four ways. Each has a test that it passes:
 
 - It has other units or another offset. Its correlation with the label is the same: `Sites.profile`.
 - The patients differ. Among rows with the same value, the label's odds are the same: `spread`.
+- A flag is recorded less often. Its rate falls by one factor in all classes: `is_thinned`.
 - The labels are noisier, or the rows harder. All links shrink together: `Profile.slope_on`.
 """
 
@@ -190,6 +191,23 @@ class Sites:
             return 0
         return float(np.sqrt((statistic - freedom) * inflation / changes.precisions.sum()))
 
+    def is_thinned(self, levels: np.ndarray, significance: float) -> bool:
+        """Tell whether one of two levels is rarer in some environments, by a factor for each."""
+        counts = self._table(levels)[:, self.could_show_a_link]
+        counts = counts[counts.any(axis=(1, 2))]
+        if len(counts) != 2:
+            return False
+        totals = counts.sum(axis=0) + 1
+        rates = (counts + 0.5) / totals
+        variances = (rates[0] * rates[1] / totals).sum(axis=1)
+        if not Profile(rates[0].sum(axis=1), 1 / variances).is_unstable:
+            return False
+        logs, precisions = np.log(rates), totals * rates / (1 - rates)
+        for axis in (1, 2) * _SWEEPS:
+            logs -= np.average(logs, axis, precisions, keepdims=True)
+        misfit = (precisions * logs**2).sum(axis=(1, 2)).min()
+        return bool(chdtrc(np.prod(np.subtract(totals.shape, 1)), misfit) >= significance)
+
     def separation(self, table: np.ndarray) -> float:
         """Return the total variance of the environments' means, beyond the classes and chance."""
         means, shares = self._means(table), self.counts / self.counts.sum()
@@ -197,10 +215,21 @@ class Sites:
         chance = (len(of_site) - 1) * table.shape[1] / effective_sample_size(self.weight)
         return float(shares.sum(axis=1) @ _dots(of_site, of_site) - chance)
 
-    def balanced_accuracies(self, guesses: np.ndarray) -> np.ndarray:
-        right = self._totals(self.weight * (guesses == self.data.y))
-        say = 1 / (self.counts + _ROWS_FOR_HALF_SAY)
-        return (say * right).sum(axis=1) / (say * self.counts).sum(axis=1).clip(min=1e-30)
+    def balanced_accuracies(self, guesses: np.ndarray, of: np.ndarray | bool = True) -> np.ndarray:
+        weight = self.weight * of
+        counts, right = self._totals(weight), self._totals(weight * (guesses == self.data.y))
+        say = 1 / (counts + _ROWS_FOR_HALF_SAY)
+        return (say * right).sum(axis=1) / (say * counts).sum(axis=1).clip(min=1e-30)
+
+    def as_skill(self, accuracy: float) -> float:
+        """Rescale a balanced accuracy to run from 0 at chance to 1."""
+        chance = 1 / np.count_nonzero(self.counts.sum(axis=0))
+        return float((accuracy - chance) / (1 - chance))
+
+    @property
+    def could_show_a_link(self) -> np.ndarray:
+        """Mark the environments that have enough rows of two classes."""
+        return (self.counts >= _MIN_ROWS_OF_SITE).sum(axis=1) > 1
 
     def class_means(self, table: np.ndarray) -> np.ndarray:
         """Return how each class differs from the others within the environments."""
