@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn import metrics
 
+from skood._evaluation.calibration import IDEALS, Recalibration, calibration_slope
 from skood._evaluation.metric import Metric
 from skood._evaluation.predictions import Predictions
 from skood._evaluation.ranking import Ranking, sensitivity_at_specificity
@@ -34,6 +35,9 @@ def formula_for(metric: Metric, data: Predictions) -> Formula | None:
     if func is sensitivity_at_specificity:
         ranking = Ranking(data.y_true == metric.positive_of(metric.classes), data.y_pred)
         return partial(ranking.sensitivity, specificity=metric.setting("specificity"))
+    if func in IDEALS:
+        y, has_slope = data.y_true == metric.positive_of(metric.classes), func is calibration_slope
+        return Recalibration(y, data.y_pred, data.weights, has_slope).on_resamples
     if func in _AREAS and settings <= {"multi_class", "average"}:
         return _of_curves(metric, metric.classes, data)
     return None

@@ -1,7 +1,6 @@
 """The rules for which rows form a group, and which groups get a score."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal
@@ -15,6 +14,7 @@ from skood._evaluation.predictions import Predictions
 from skood._evaluation.scores import Score
 from skood._inputs.containers import as_container
 from skood._inputs.groups import as_columns, encode_groups
+from skood._utils.messages import warn_caller
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,10 @@ class Grouping:
         return cls(by_class, overlapping, min_group_size)
 
     def split(self, data: Predictions, groups: Any) -> dict[Any, Predictions]:
-        """Return the rows of each group that has any, by label."""
+        return {label: data[rows] for label, rows in self.rows(data, groups).items()}
+
+    def rows(self, data: Predictions, groups: Any) -> dict[Any, np.ndarray]:
+        """Return the positions of each group that has any, by label."""
         if groups is None:
             raise ValueError("groups is None. Pass the group of each row, such as its site.")
         parts = {}
@@ -55,28 +58,28 @@ class Grouping:
                 rows = rows[data.weights[rows] > 0]
             if self.by_class:
                 for y, within in _rows_by_label(data.y_true[rows]).items():
-                    parts[label, y] = data[rows[within]]
+                    parts[label, y] = rows[within]
             elif rows.size:
-                parts[label] = data[rows]
+                parts[label] = rows
         if not parts:
             raise ValueError("Every group is empty: no row with a weight belongs to any of them.")
         return parts
 
-    def score(self, metric: Metric, parts: dict[Any, Predictions]) -> dict[Any, Score]:
-        """Return the score of each group that can have one. There is at least one."""
-        large = {label: part for label, part in parts.items() if len(part) >= self.min_group_size}
-        if not large:
-            raise ValueError(
-                f"No group has min_group_size={self.min_group_size} rows; the largest has "
-                f"{max(map(len, parts.values()))}. Lower it, or merge groups."
-            )
+    def score_where_defined(
+        self, metric: Metric, parts: dict[Any, Predictions]
+    ) -> dict[Any, Score]:
+        large = self._large(parts)
         defined = {label: part for label, part in large.items() if metric.can_score(part.y_true)}
         values = metric.of_each(list(defined.values()))
-        scores = {
+        return {
             label: Score(metric, part, value)
             for (label, part), value in zip(defined.items(), values, strict=True)
             if not math.isnan(value)
         }
+
+    def score(self, metric: Metric, parts: dict[Any, Predictions]) -> dict[Any, Score]:
+        """Return the score of each group that can have one. There is at least one."""
+        scores, large = self.score_where_defined(metric, parts), self._large(parts)
         if len(scores) < len(large):
             undefined = [label for label in large if label not in scores]
             names = ", ".join(map(repr, undefined[:5])) + (", ..." if undefined[5:] else "")
@@ -87,7 +90,7 @@ class Grouping:
             fix = "Merge groups, or use a metric that is defined on one class, such as accuracy."
             if not scores:
                 raise ValueError(f"{problem} {fix}")
-            warnings.warn(f"{problem} They are left out. {fix}", UndefinedMetricWarning, 3)
+            warn_caller(f"{problem} They are left out. {fix}", UndefinedMetricWarning)
         return scores
 
     def count_positives(
@@ -97,6 +100,15 @@ class Grouping:
         if self.by_class or positive is None:
             return None
         return {label: int(np.sum(part.y_true == positive)) for label, part in parts.items()}
+
+    def _large(self, parts: dict[Any, Predictions]) -> dict[Any, Predictions]:
+        large = {label: part for label, part in parts.items() if len(part) >= self.min_group_size}
+        if not large:
+            raise ValueError(
+                f"No group has min_group_size={self.min_group_size} rows; the largest has "
+                f"{max(map(len, parts.values()))}. Lower it, or merge groups."
+            )
+        return large
 
     def _members(self, groups: Any, n_rows: int) -> dict[Any, np.ndarray]:
         if self.overlapping is not False:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtri, stdtrit
 from sklearn import metrics
 
+from skood._evaluation.calibration import IDEALS
 from skood._evaluation.metric import Metric
 from skood._evaluation.predictions import Predictions
 from skood._evaluation.scores import Score
@@ -32,12 +33,12 @@ class Estimate(NamedTuple):
 def estimate(seeds: Sequence[Score], level: float) -> Estimate:
     """Return the mean of one group's score over the seeds, which were resampled together.
 
-    The accuracy of a single seed has a formula, and needs no resamples.
+    A single seed's score needs no resamples if it `has_formula`.
     """
     metric, data, values = seeds[0].metric, seeds[0].data, [each.value for each in seeds]
-    if metric.is_accuracy and len(seeds) == 1:
-        clusters = data.renumbered().clusters
-        size = _effective_size(data.y_true == data.y_pred, data.row_weights, clusters, level)
+    if len(seeds) == 1 and has_formula(seeds[0]):
+        data = data[np.asarray(_counted(metric, data))].renumbered()
+        size = _effective_size(data.y_true == data.y_pred, data.row_weights, data.clusters, level)
         return Estimate(values[0], *_wilson(values[0], size, level))
     # All seeds meet the same resamples of the rows, so more seeds shrink only their own part.
     resampled = metric.sign * np.mean([each.resampled for each in seeds], axis=0)
@@ -49,6 +50,21 @@ def estimate(seeds: Sequence[Score], level: float) -> Estimate:
     n_clusters = limiting_size(metric, data)
     low, high = _ends(metric, metric.sign * value, resampled, variance, n_clusters, level)
     return Estimate(value, low, high) if metric.sign > 0 else Estimate(value, -high, -low)
+
+
+def has_formula(score: Score) -> bool:
+    """Tell whether it is the accuracy of some rows, as a sensitivity is that of the positives."""
+    rows = _counted(score.metric, score.data)
+    return rows is not None and score.metric.sign == 1 and bool(rows.any())
+
+
+def _counted(metric: Metric, data: Predictions) -> np.ndarray | None:
+    if metric.is_accuracy:
+        return np.ones(len(data), dtype=bool)
+    labels = {metrics.recall_score: data.y_true, metrics.precision_score: data.y_pred}
+    if metric.setting("average") == "binary" and metric.func in labels:
+        return labels[metric.func] == metric.setting("pos_label")
+    return None
 
 
 def contrast(
@@ -95,10 +111,8 @@ def limiting_size(metric: Metric, data: Predictions) -> float:
         return _kish(np.bincount(clusters[rows], data.row_weights[rows]))
 
     clusters, average = data.renumbered().cluster_codes, metric.setting("average")
-    if average == "binary" and metric.func is metrics.recall_score:
-        return size(data.y_true == metric.setting("pos_label"))
-    if average == "binary" and metric.func is metrics.precision_score:
-        return size(data.y_pred == metric.setting("pos_label"))
+    if (rows := _counted(metric, data)) is not None:
+        return size(rows)
     counts_rows_alike = metric.classes is None and average in ("micro", "weighted")
     if metric.is_row_mean or metric.of_quantities or counts_rows_alike:
         return size(slice(None))
@@ -131,8 +145,9 @@ def _ends(
         share = math.exp(-value)
         low, high = _wilson(share, _size(share, variance * share**2, n_clusters, level), level)
         return abs(math.log(high)), -math.log(low) if low > 0 else math.inf
+    is_coefficient = metric.func in IDEALS
     has_units = metric.of_quantities and metric.func is not metrics.r2_score
-    if lowest - 1e-9 <= least and most <= 1 + 1e-9 and not has_units:
+    if lowest - 1e-9 <= least and most <= 1 + 1e-9 and not (has_units or is_coefficient):
         span = 1 - lowest
         share = min(max((value - lowest) / span, 0), 1)
         low, high = _wilson(share, _size(share, variance / span**2, n_clusters, level), level)
@@ -140,7 +155,7 @@ def _ends(
     if variance <= (1e-10 * value) ** 2 or n_clusters < 1.5:
         return math.nan, math.nan
     radius = student(n_clusters - 1, level) * math.sqrt(variance * n_clusters / (n_clusters - 1))
-    if least <= 0:
+    if least <= 0 or is_coefficient:
         return value - radius, value + radius
     return value * math.exp(-radius / value), value * math.exp(radius / value)
 

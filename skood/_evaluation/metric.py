@@ -1,7 +1,7 @@
 """A scorer name, a metric function or a scorer -> one metric that can score any set of rows."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn import metrics
 
+from skood._evaluation.calibration import IDEALS, calibration_intercept, calibration_slope
 from skood._evaluation.predictions import Predictions
 from skood._evaluation.ranking import check_specificity, positive_of, sensitivity_at_specificity
 
@@ -37,9 +38,21 @@ _RESPONSE_METHODS = {
     metrics.roc_auc_score: ("decision_function", "predict_proba"),
     metrics.top_k_accuracy_score: ("decision_function", "predict_proba"),
     sensitivity_at_specificity: ("predict_proba", "decision_function"),
+    **dict.fromkeys(IDEALS, ("predict_proba",)),
 }
 if hasattr(metrics, "d2_brier_score"):  # New in scikit-learn 1.8.
     _RESPONSE_METHODS[metrics.d2_brier_score] = ("predict_proba",)
+
+# The names that skood adds to scikit-learn's, with a function and the `side` that it is about.
+_NAMED: dict[str, tuple[Callable, int | None]] = {
+    "sensitivity": (metrics.recall_score, 1),
+    "specificity": (metrics.recall_score, 0),
+    "ppv": (metrics.precision_score, 1),
+    "npv": (metrics.precision_score, 0),
+    "brier_score": (metrics.brier_score_loss, None),
+    "calibration_slope": (calibration_slope, None),
+    "calibration_intercept": (calibration_intercept, None),
+}
 
 
 @dataclass(frozen=True)
@@ -52,11 +65,20 @@ class Metric:
     greater_is_better: bool = True  # once the sign is applied
     classes: np.ndarray | None = None  # the columns of the scores, known after `bind`
     of_quantities: bool = False  # whether y_true holds no classes, known after `bind`
+    side: int | None = None  # 1 if it is about the positive class of two, and 0 for the other
 
     @classmethod
     def resolve(cls, metric: str | Callable) -> Self:
         if metric == sensitivity_at_specificity.__name__:
             metric = sensitivity_at_specificity
+        if isinstance(metric, str) and metric in _NAMED:
+            func, side = _NAMED[metric]
+            return replace(cls._from_function(func), name=metric, side=side)
+        if isinstance(metric, str) and metric not in metrics.get_scorer_names():
+            raise ValueError(
+                f"{metric!r} is not a valid scoring value. Use a name from sklearn.metrics."
+                f"get_scorer_names(), such as 'roc_auc', or one of {list(_NAMED)}."
+            )
         scorer = metrics.get_scorer(metric) if isinstance(metric, str) else metric
         if not callable(scorer):
             raise TypeError(
@@ -98,6 +120,11 @@ class Metric:
     def for_estimators(cls, metric: str | Callable) -> Self:
         """Resolve a metric that must say which of an estimator's outputs it scores."""
         self = cls.resolve(metric)
+        if self.func in IDEALS:
+            raise ValueError(
+                f"{self.name} cannot rank models, as a higher one is not better. Use "
+                "'neg_brier_score' or 'neg_log_loss', and see it in group_report."
+            )
         if not self.response_methods:
             loss = "" if self.greater_is_better else ", greater_is_better=False"
             raise ValueError(
@@ -112,6 +139,16 @@ class Metric:
     @property
     def takes_labels(self) -> bool:
         return self.response_methods == ("predict",)
+
+    @property
+    def takes_classes(self) -> bool:
+        """Whether scores must be turned into labels for it."""
+        is_for_scores = self.func in _RESPONSE_METHODS or self._is_for_quantities
+        return self.takes_labels and not is_for_scores
+
+    @property
+    def takes_scores(self) -> bool:
+        return bool(self.response_methods) and not self.takes_labels
 
     @property
     def is_accuracy(self) -> bool:
@@ -136,8 +173,30 @@ class Metric:
         # Only the labels decide, so a model cannot hide a group by what it predicts there.
         if not self.compares_classes or np.any(y_true != y_true[0]):
             return True
+        if self.side is not None and self.func is metrics.precision_score:
+            return True
         is_recall = self.func is metrics.recall_score and self.setting("average") == "binary"
         return is_recall and y_true[0] == self.setting("pos_label")
+
+    def shortfall(self, value: float) -> float:
+        """Return a number that is higher for a worse `value`."""
+        if self.func in IDEALS:
+            return abs(value - IDEALS[self.func])
+        return -value if self.greater_is_better else value
+
+    def about(self, classes: np.ndarray, positive: int) -> Self:
+        """Tell it which of two classes is positive, unless it has been told."""
+        is_averaged = self.takes_labels and self.setting("average") not in (None, "binary")
+        if "pos_label" in self.kwargs or "pos_label" not in self._parameters or is_averaged:
+            return self
+        label = classes.tolist()[1 - positive if self.side == 0 else positive]
+        return replace(self, kwargs=self.kwargs | {"pos_label": label})
+
+    def for_reports(self) -> Self:
+        """A predictive value of no predictions is undefined. Only a search must count it as 0."""
+        if self.side is None:
+            return self
+        return replace(self, kwargs=self.kwargs | {"zero_division": np.nan})
 
     def positive_column(self, classes: np.ndarray) -> int:
         """Return which of two classes a single column of scores is for."""
@@ -181,7 +240,7 @@ class Metric:
                 return self, data.as_scores(self.name)
             if self.is_known:
                 data.check_labels_compare()
-            return self, data
+            return self._with_side(data), data
         data = data.as_scores(self.name)
         if classes is None:
             labels = self.kwargs.get("labels")
@@ -241,9 +300,7 @@ class Metric:
     @property
     def is_known(self) -> bool:
         """Whether this is scikit-learn's or skood's, and not a function of the user's."""
-        return (
-            _module_of(self.func).startswith("sklearn.") or self.func is sensitivity_at_specificity
-        )
+        return _module_of(self.func).startswith("sklearn.") or self.func in _RESPONSE_METHODS
 
     def setting(self, name: str) -> Any:
         return self._settings.get(name)
@@ -260,8 +317,26 @@ class Metric:
         except ValueError:  # A compiled function may have no signature.
             return {}
 
+    def _with_side(self, data: Predictions) -> Self:
+        if self.side is None or "pos_label" in self.kwargs:
+            return self
+        labels = set(np.unique(data.y_true).tolist())
+        for classes in ([0, 1], [-1, 1]):
+            if labels <= {*classes}:
+                if data.y_pred.dtype.kind == "f" and np.any(data.y_pred % 1):
+                    raise ValueError(f"{self.name} scores labels. With scores, pass a threshold.")
+                return self.about(np.array(classes), 1)
+        raise ValueError(
+            f"{self.name} needs two classes, and to know which is positive, but there are "
+            f"{sorted(labels)[:10]}. Use labels of 0 and 1, or group_report's pos_label."
+        )
+
+    @property
+    def _is_for_quantities(self) -> bool:
+        return _module_of(self.func) == _module_of(metrics.r2_score)
+
     def _has_quantities(self, y_true: np.ndarray) -> bool:
-        is_for_them = _module_of(self.func) == _module_of(metrics.r2_score)
+        is_for_them = self._is_for_quantities
         if y_true.dtype.kind != "f" or np.all(y_true == y_true.round()):
             return is_for_them and len(np.unique(y_true)) > _MAX_GRADES
         if self.is_known and not is_for_them:
@@ -275,6 +350,21 @@ class Metric:
         if self.func is metrics.roc_auc_score:
             return self.kwargs.get("multi_class") == "ovr"
         return self.func is metrics.average_precision_score
+
+
+def resolve_several(metric: Any, resolve: Callable[[Any], Metric]) -> list[Metric]:
+    """Resolve one metric, a list of them, or a dict that names them."""
+    if isinstance(metric, Mapping):
+        found = [replace(resolve(each), name=str(name)) for name, each in metric.items()]
+    else:
+        found = list(map(resolve, metric if isinstance(metric, list | tuple) else [metric]))
+    names = [each.name for each in found]
+    if not names or len(set(names)) < len(names):
+        raise ValueError(
+            f"metric must hold at least one metric, each with a name of its own; got {names}. A "
+            "dict names them, as in {'AUROC': 'roc_auc'}."
+        )
+    return found
 
 
 def _module_of(func: Callable) -> str:

@@ -266,7 +266,7 @@ def _from_groups(problem: Problem) -> Proposal:
     if _can_be_searched(problem):
         plan = BLOOD().plan(replace(problem, estimator=None))
         errors = plan.outcome.attributes["shortcut_errors_"]
-        findings = [_NONE_FOUND] * (not errors.size) + plan.outcome.details
+        findings = [_NONE_FOUND] * (not errors.size) + [*plan.outcome.details]
         adjustments = [Adjustment("BLOOD", BLOODClassifier, {}, plan)]
     for number, wrong in enumerate(errors.T, start=1):
         groups += by_flag(

@@ -14,12 +14,12 @@ _INSIDE = ("skood.", "contextlib", "functools", *WRAPPING_MODULES)
 _SECONDS_OF_LONG_JOB = 10
 
 
-def warn_caller(message: str) -> None:
-    """Issue a UserWarning that points outside this package, however deep the cause lies."""
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points outside this package, however deep the cause lies."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith(_INSIDE):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def require(module: str, *, extra: str) -> Any:

@@ -35,6 +35,10 @@ def interval(low: float, high: float, spec: str = ".3f") -> str:
     return "-" if math.isnan(low) else f"[{low:{spec}}, {high:{spec}}]"
 
 
+def with_interval(value: float, low: float, high: float) -> str:
+    return f"{number(value)} {interval(low, high)}".removesuffix(" -")
+
+
 def listed(names: list[str]) -> str:
     """Join names as in "a, b and c"."""
     return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
@@ -75,11 +79,15 @@ class Code(Block):
 
 @dataclass(frozen=True)
 class Table(Block):
-    """Columns of figures are aligned to the right, unless they are among the first `n_labels`."""
+    """Columns of figures are aligned to the right, unless they are among the first `n_labels`.
+
+    As text, columns from `wraps_from` on that do not fit go below, beside the labels again.
+    """
 
     header: Sequence[str] | None
     rows: Sequence[Sequence[str]]
     n_labels: int = 1
+    wraps_from: int | None = None
 
     def text(self) -> str:
         lines = [self.header, *self.rows] if self.header else self.rows
@@ -88,7 +96,16 @@ class Table(Block):
             cells = tuple(map(printable, cells))
             pad, width = str.ljust if side == "left" else str.rjust, max(map(len, cells))
             columns.append([pad(cell, width) for cell in cells])
-        return "\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+        start = len(columns) if self.wraps_from is None else self.wraps_from + 1
+        parts = [columns[:start]]
+        for column in columns[start:]:
+            if sum(len(each[0]) + 2 for each in parts[-1]) + len(column[0]) > _WIDTH:
+                parts.append(columns[: self.n_labels])
+            parts[-1].append(column)
+        return "\n\n".join(
+            "\n".join("  ".join(cells).rstrip() for cells in zip(*part, strict=True))
+            for part in parts
+        )
 
     def html(self) -> str:
         rows = [list(map(_escaped, row)) for row in self.rows]

@@ -3,7 +3,7 @@
 from skood._evaluation.ranking import sensitivity_at_specificity
 from skood.metrics._accuracy import hans_accuracy, worst_group_accuracy
 from skood.metrics._nuisance import make_nuisance_scorer
-from skood.metrics._report import group_report
+from skood.metrics._reporting import group_report
 from skood.metrics._scorer import make_group_scorer
 
 __all__ = [

@@ -13,7 +13,7 @@ from skorch.helper import SliceDataset
 from torch.utils.data import Dataset
 
 from skood._evaluation.grouping import Grouping, positive_class
-from skood._evaluation.metric import Metric
+from skood._evaluation.metric import Metric, resolve_several
 from skood._evaluation.predictions import Predictions
 from skood._inputs.containers import as_container, has_index
 from skood._inputs.groups import as_columns
@@ -156,7 +156,7 @@ def compare(
         )
     if verbose != "auto":
         check_scalar(verbose, "verbose", Integral, min_val=0)
-    metrics = _resolve_metrics(metric)
+    metrics = resolve_several(metric, Metric.for_estimators)
     groupings = [Grouping.check(each, by_class, overlapping, min_group_size=1) for each in metrics]
 
     check_indexes(X=X, y=y, groups=groups, split_groups=split_groups, nuisance=nuisance)
@@ -186,24 +186,6 @@ def compare(
     for warning in {str(each.message): each for each in caught}.values():
         warnings.warn(warning.message, stacklevel=2)
     return replace(first, _others=tuple(others))
-
-
-def _resolve_metrics(metric: Any) -> list[Metric]:
-    if isinstance(metric, Mapping):
-        metrics = [
-            replace(Metric.for_estimators(each), name=str(name)) for name, each in metric.items()
-        ]
-    else:
-        metrics = list(
-            map(Metric.for_estimators, metric if isinstance(metric, list | tuple) else [metric])
-        )
-    names = [each.name for each in metrics]
-    if not names or len(set(names)) < len(names):
-        raise ValueError(
-            f"metric must hold at least one metric, each with a name of its own; got {names}. A "
-            "dict names them, as in {'AUROC': 'roc_auc'}."
-        )
-    return metrics
 
 
 def _check_seeds(seeds: Any) -> list[int]:

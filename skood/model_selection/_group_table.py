@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from skood._utils.plots import as_label, draw_estimates, height_of, pyplot, with_rows
-from skood._utils.reports import Block, Report, Table, interval, number
+from skood._utils.reports import Block, Report, Table, with_interval
 from skood.metrics._report import describe_size, name_group
 
 if TYPE_CHECKING:
@@ -114,7 +114,10 @@ class GroupTable(Report):
 
     def _table(self) -> Table:
         metrics, estimators, groups = map(self._distinct, ("metric", "estimator", "of"))
-        cells = {(each.of, each.estimator, each.metric): _cell(each) for each in self._scores}
+        cells = {
+            (each.of, each.estimator, each.metric): with_interval(each.score, each.low, each.high)
+            for each in self._scores
+        }
         columns = _describe(groups)
         rows = [
             [
@@ -144,7 +147,3 @@ def _describe(groups: list[Group]) -> dict[str, list]:
 def _tick(group: Group) -> str:
     name = f"{name_group(group.group)}" + ("" if group.label is None else f", class {group.label}")
     return as_label(name, f"({describe_size(group.count, group.positives)})")
-
-
-def _cell(each: GroupScore) -> str:
-    return f"{number(each.score)} {interval(each.low, each.high)}".removesuffix(" -")

@@ -296,7 +296,6 @@ def test_the_report_becomes_a_data_frame(frame):
         ({"y_pred": PROBA * np.nan, "metric": "roc_auc"}, "y_pred has missing values"),
         ({"y_pred": np.ones((10, 3)) / 3, "metric": "neg_log_loss"}, r"shape \(10, 3\)"),
         ({"y_true": GROUPS, "metric": "average_precision"}, "pos_label='b'"),
-        ({"groups": None}, "groups is None"),
         ({"groups": GROUPS[:9]}, "groups has 9 rows"),
         ({"groups": Y_TRUE, "metric": "f1"}, "undefined in 2 of 2 groups"),
         ({"groups": np.zeros((10, 2)), "overlapping": True}, "Every group is empty"),
@@ -317,6 +316,11 @@ def test_the_report_becomes_a_data_frame(frame):
 def test_bad_input_is_refused_with_the_cause(change, message):
     with pytest.raises(ValueError, match=message):
         group_report(**{"y_true": Y_TRUE, "y_pred": Y_PRED, "groups": GROUPS} | change)
+
+
+def test_the_worst_group_needs_groups():
+    with pytest.raises(ValueError, match="groups is None"):
+        worst_group_accuracy(Y_TRUE, Y_PRED, groups=None)
 
 
 def test_the_manual_prints_what_it_shows(capsys):

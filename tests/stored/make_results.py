@@ -101,6 +101,14 @@ def reports():
         yield "sensitivity", report(y, PROBA[:, 1], metric="sensitivity_at_specificity")
 
 
+def tables():
+    table = partial(metrics.group_report, n_resamples=50)
+    names = ["roc_auc", "specificity", "ppv", "brier_score", "calibration_slope"]
+    known = {"pos_label": "ill", "threshold": 0.3, "split_groups": PATIENT}
+    yield "by site", table(NAMED, PROBA, groups=SITE, metric=names, **known)
+    yield "no groups", table(y, LABELS, metric={"hits": "accuracy", "NPV": "npv"})
+
+
 def audits():
     audit = partial(audit_shortcuts, biased_estimator=Centroids(), cv=2)
     if FORMAT >= 7:
@@ -302,6 +310,7 @@ def things():
     yield from (("audit", *each) for each in audits())
     if FORMAT >= 7:
         yield from (("audit", *each) for each in suspects())
+        yield from (("metric table", *each) for each in tables())
     for name, comparison in comparisons():
         yield "comparison", name, comparison
         if name == "several metrics":

@@ -28,6 +28,7 @@ ATTRIBUTES = {
         "metric baseline seeds verdict winners warnings group_scores group_intervals predictions"
     ),
     "group table": "",
+    "metric table": "average_intervals threshold",
     "robust report": (
         "knowledge findings candidates method model criterion groups worst_group_gain "
         "accuracy_change notes advice code"
@@ -85,6 +86,8 @@ def _parts(kind, result):
                 yield f"{name} {place} {key}", "finding", finding
         for place, suspect in enumerate(getattr(result, "suspects", ())):
             yield f"suspects {place}", "finding", suspect
+    if kind == "metric table":
+        yield from ((f"by_metric {name}", "report", e) for name, e in result.by_metric.items())
     if kind == "comparison":
         if hasattr(result, "by_group"):
             yield "by_group", "group table", result.by_group

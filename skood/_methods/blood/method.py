@@ -95,7 +95,7 @@ class BLOOD(Method):
             if shortcuts:  # The rows that follow them have next to no loss.
                 plan.rule, plan.is_slow = USUAL_OR_REVERSED_LOSS, True
         elif shortcuts:  # Under a strong penalty, the offsets' least misfit would rival the signal.
-            parts = [balance.offset, *(each.evidence for each in shortcuts)]
+            parts = [extras["offset"], *(each.evidence for each in shortcuts)]
             plan.covariates = np.hstack([each[:, 1:] - each[:, :1] for each in parts])
         return plan
 
