@@ -3,8 +3,9 @@
 "A / B" is A's time divided by B's. Unless a part's docstring in timing/ says otherwise, both sides
 have the same network, data and number of steps. The whole takes about an hour.
 
-Run it on an idle machine. "pretrained" needs SNLI in SKOOD_DATA, and "frozen" and "exact" CelebA.
-"peer" needs SPUCO_PYTHON to name the Python of an environment that has SpuCo, and "gpu" a GPU.
+Run it on an idle machine. SKOOD_DATA must hold MultiNLI for "interfaces", SNLI for "pretrained",
+and CelebA for "frozen" and "exact". "peer" needs SPUCO_PYTHON to name the Python of an environment
+that has SpuCo, and "gpu" a GPU.
 """
 
 import argparse
@@ -17,6 +18,8 @@ from runner import RESULTS
 from timing.ratios import Skipped
 
 PARTS = [
+    "interfaces",
+    "evaluation",
     "loops",
     "pretrained",
     "frozen",

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -30,3 +31,9 @@ def in_turns(
         for name in shuffle(list(timers), len(timers)):
             times[name].append(timers[name]())
     return {name: np.array(values[warm_up:]) for name, values in times.items()}
+
+
+def ratios(ours: Callable, theirs: Callable, repeats: int, warm_up: bool = True) -> list[float]:
+    timers = {"ours": partial(seconds, ours), "theirs": partial(seconds, theirs)}
+    times = in_turns(timers, repeats, warm_up)
+    return list(times["ours"] / times["theirs"])

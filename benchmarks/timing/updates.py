@@ -68,9 +68,9 @@ def ours(kind: type) -> None:
 
 def measure() -> Iterator[Row]:
     cases = [
-        ("ERM", pooled_loss, 0.78),
-        ("GroupDRO", group_dro_loss, 0.68),
-        ("IRM", irm_loss, 0.59),
+        ("ERM", pooled_loss, 0.75),
+        ("GroupDRO", group_dro_loss, 0.7),
+        ("IRM", irm_loss, 0.6),
     ]
     for name, loss_of, target in cases:
         timers = {

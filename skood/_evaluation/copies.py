@@ -1,10 +1,11 @@
 """Copies of a row tell no more than the row, and must not be split between training and testing."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from importlib import import_module
-from itertools import chain, islice, pairwise, zip_longest
+from itertools import chain, count, islice, pairwise, zip_longest
 from numbers import Real
 from typing import Any
 
@@ -107,7 +108,8 @@ def _examine(
 def _cannot_recur(column: Sequence, has_many: bool, n_rows: int) -> np.ndarray:
     """Tell images' digests, measured fractions and free texts from codes and stock phrases."""
     expected = np.full(len(column), float(n_rows))
-    words = (each.split() if isinstance(each, str) else () for each in column)
+    texts = column if str in set(map(type, column)) else ()
+    words = (each.split() if isinstance(each, str) else () for each in texts)
     parts = (chain(*(w if len(w) > _LONGEST_WORD else [w] for w in text)) for text in words)
     for by_place in islice(zip_longest(*parts), _N_WORDS):
         codes = _codes(by_place)
@@ -180,5 +182,5 @@ def _columns(rows: Any) -> Iterable[Sequence[Hashable]]:
 
 def _codes(items: Iterable[Hashable]) -> np.ndarray:
     """Number the distinct items in the order in which they first occur."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(each, len(numbers)) for each in items])
+    numbers: dict[Hashable, int] = defaultdict(count().__next__)
+    return np.fromiter(map(numbers.__getitem__, items), np.int64)

@@ -20,6 +20,8 @@ from skood._training.objective import Objective
 from skood._utils.device import backend_of, keeping_attention_dropout
 from skood._utils.torch_private import foreach
 from skood.modules._building import as_logits
+from skood.modules._networks import MLP, LinearHead
+from skood.modules._tables import SparseNetwork, TableNetwork
 
 _BATCH_EVENTS = ("on_batch_begin", "on_grad_computed", "on_batch_end")
 # The main model is validated on its own, whatever helped it in training.
@@ -27,6 +29,8 @@ _PLAIN = Objective()
 # Step t enters with weight (1 + _RECENCY) / (t + _RECENCY). The average then trails by a tenth
 # of the steps so far, however long the run is, and the first step is taken whole.
 _RECENCY = 8
+# For these, batches of the training size would be mostly Python's work.
+_SMALL_NETWORKS, _MOST_ROWS = (MLP, TableNetwork, SparseNetwork, LinearHead), 2048
 
 
 class WeightAverage:
@@ -189,6 +193,8 @@ class Net(NeuralNetClassifier):
         positions = np.arange(len(rows)) if positions is None else positions
         order = rows.order(positions)
         batches = self.get_iterator(Examples(rows, positions[order]))
+        if type(self.module_) in _SMALL_NETWORKS and self.execution.processes.count == 1:
+            batches.batch_size = max(batches.batch_size, min(rows.rows_per_chunk(), _MOST_ROWS))
         batches.batch_size = min(batches.batch_size, batch_size or batches.batch_size)
         logits = torch.empty(len(positions), len(self.classes), device=self.device)
         for part, batch in zip(logits.split(batches.batch_size), batches, strict=True):

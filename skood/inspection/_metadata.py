@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from skood._inputs.cells import Cells
+from skood._inputs.cells import Cells, has_plain_dtype
 from skood._inputs.containers import as_container, columns_of, has_categorical_column, is_frame
 
 _BINS = 10
@@ -44,13 +44,14 @@ class Column:
     is_binned: bool = False
 
     @classmethod
-    def read(cls, values: list[Any], code: str, is_declared: bool) -> Self:
+    def read(cls, column: Any, code: str) -> Self:
         """Many-valued numbers and dates are cut into tenths."""
-        given = np.fromiter(values, dtype=object, count=len(values))
-        flat = (
-            repr(v) if isinstance(v, list | tuple | dict | set | np.ndarray) else v for v in values
-        )
-        cells = Cells(np.fromiter(flat, dtype=object, count=len(values)), code)
+        values = column.tolist() if hasattr(column, "tolist") else list(column)
+        given, is_declared = np.fromiter(values, object), has_categorical_column(column)
+        if not has_plain_dtype(column):
+            several = list | tuple | dict | set | np.ndarray
+            column = np.fromiter((repr(v) if isinstance(v, several) else v for v in values), object)
+        cells = Cells(column, code)
         if is_declared or (kind := cells.kind) in ("categories", None):
             usual = np.append(cells.usual, -1)[cells.codes]
             given[usual >= 0] = np.fromiter(cells.distinct, dtype=object)[usual[usual >= 0]]
@@ -173,8 +174,7 @@ def read_column(column: Any, code: str) -> Column:
     if isinstance(column, np.ndarray) and column.dtype.kind in "mM":
         # Python has no nanoseconds, for which numpy would give a bare count.
         column = column.astype(f"{column.dtype.kind}8[us]")
-    values = column.tolist() if hasattr(column, "tolist") else list(column)
-    return Column.read(values, code, has_categorical_column(column))
+    return Column.read(column, code)
 
 
 def _levels(values: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from skood._compat.networks import opening_stored, with_later_settings
 from skood._inputs.text.tokens import restore_files, saved_files
 from skood._utils.device import backend_of, resolve_device
+from skood._utils.fast_linear import fast_linear_layers
 from skood._utils.kept_files import give_usual_permissions
 from skood._utils.messages import require
 from skood._utils.seeding import forked_rng
@@ -59,6 +60,10 @@ class PretrainedNetwork(nn.Module):
         super().__init__()
         self.model = model
         self.trusted = trusted
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with fast_linear_layers(args[0] if args else None):
+            return super().__call__(*args, **kwargs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(with_later_settings(self.kind, state))

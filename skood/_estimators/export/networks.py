@@ -123,7 +123,8 @@ def _text_batch(
 def _all_categories(formats: list[MixedTableFormat], names: list[str]) -> dict[int, list]:
     """Return the categories that any fold saw, by the position of their column."""
     categories = {}
-    for j, columns in enumerate(zip(*map(_columns_of, formats), strict=True)):
+    encodings = map(_columns_of, formats if any(each.encoding for each in formats) else ())
+    for j, columns in enumerate(zip(*encodings, strict=True)):
         lists = [column.categories for column in columns if column.categories is not None]
         if 0 < len(lists) < len(columns):
             raise ValueError(
@@ -144,7 +145,7 @@ def _table_batch(X: torch.Tensor, form: InputFormat, categories: dict[int, list]
     if any(origins := [column.origin for column in columns]):
         # Dates and large numbers are counted from there while their last digits are intact.
         X = X - torch.tensor(origins, dtype=torch.float64)
-    codes = [_codes(column, categories.get(j, [])) for j, column in enumerate(columns)]
+    codes = [_codes(c, categories[j]) if j in categories else [] for j, c in enumerate(columns)]
     X = _recoded(_as_floats(X), codes)
     if not form.is_sparse:
         return X

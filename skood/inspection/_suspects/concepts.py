@@ -13,6 +13,7 @@ import torch
 
 from skood._inputs.images.rows import ImageRows
 from skood._utils.caching import cached
+from skood._utils.fast_linear import fast_linear_layers
 from skood._utils.messages import progress_bar
 from skood.inspection._suspects.candidates import natural_cut
 from skood.inspection._zero_shot import DEFAULT_MODELS, IMAGES, picture_of, pipeline_for
@@ -160,7 +161,8 @@ class ZeroShot:
             self._pipeline.model,
             self._pipeline.image_processor(pictures, return_tensors="pt"),
         )
-        vectors = model.vision_model(inputs.pixel_values.to(model.device)).pooler_output
+        with fast_linear_layers(pixels := inputs.pixel_values.to(model.device)):
+            vectors = model.vision_model(pixels).pooler_output
         return torch.nn.functional.normalize(vectors).numpy(force=True)
 
     @torch.no_grad()
@@ -168,7 +170,8 @@ class ZeroShot:
         # It was trained on padded sentences, and reads its result from the last place.
         options = {"padding": "max_length", "truncation": True, "return_tensors": "pt"}
         model, ids = self._pipeline.model, self._pipeline.tokenizer(sentences, **options).input_ids
-        vectors = model.text_model(ids.to(model.device)).pooler_output
+        with fast_linear_layers(ids := ids.to(model.device)):
+            vectors = model.text_model(ids).pooler_output
         return (torch.nn.functional.normalize(vectors) * model.logit_scale.exp()).numpy(force=True)
 
 

@@ -1,0 +1,56 @@
+"""Run large linear layers through oneDNN, on processors where torch's usual library is slow.
+
+That library, MKL, does not use AVX-512 on AMD's processors. oneDNN does, and takes half the time.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+# For less than this, the call and the copies cost more than they save.
+_MIN_VALUES, _MIN_ROWS, _MIN_WEIGHTS = 100, 32, 2**15
+
+
+def fast_linear_layers(batch: Any) -> AbstractContextManager:
+    """Return the context in which to run a network on `batch`. Outputs change only by rounding.
+
+    Training is left alone, as a checkpointed layer would run again outside the context.
+    """
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    if is_traced or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+        return nullcontext()
+    is_large = type(batch) is torch.Tensor and batch.is_cpu and batch.numel() >= _MIN_VALUES
+    return _Redirect() if is_large and torch.backends.mkldnn.enabled and _gains() else nullcontext()
+
+
+@cache
+def _gains() -> bool:
+    if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        with suppress(OSError):
+            return b"AuthenticAMD" in Path("/proc/cpuinfo").read_bytes()
+    return False
+
+
+class _Redirect(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        if func is F.linear and not kwargs and _suits(*args[:2]):
+            return func(args[0].to_mkldnn(), *args[1:]).to_dense()
+        return func(*args, **kwargs or {})
+
+
+def _suits(X: torch.Tensor, weight: torch.Tensor) -> bool:
+    is_plain = all(
+        type(each) in (torch.Tensor, torch.nn.Parameter)
+        and (each.dtype, each.layout, each.is_cpu) == (torch.float32, torch.strided, True)
+        for each in (X, weight)
+    )
+    is_large = weight.numel() >= _MIN_WEIGHTS and X.numel() >= _MIN_ROWS * X.shape[-1]
+    return is_plain and is_large and weight.ndim == 2
