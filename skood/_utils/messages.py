@@ -31,8 +31,8 @@ def require(module: str, *, extra: str) -> Any:
         if (error.name or package).partition(".")[0] != package:
             raise
         raise ImportError(
-            f"This needs {package}, which comes with skood's {extra!r} extra. In skood's folder, "
-            f'run: pip install ".[{extra}]"'
+            f"This needs {package}, which comes with skood's {extra!r} extra. "
+            f'Run: pip install "skood[{extra}]"'
         ) from error
 
 

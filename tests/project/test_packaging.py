@@ -181,7 +181,7 @@ def test_the_core_runs_outside_the_checkout_and_the_rest_names_its_extra(install
     env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders)), "OMP_NUM_THREADS": "1"}
     output = python("-S", "-c", HIDE + JOB, *hidden, cwd=tmp_path, env=env)
     assert Path(output.splitlines()[0]).is_relative_to(installed)
-    named = re.findall(r'pip install "\.\[(\w+)\]"', output)
+    named = re.findall(r'pip install "skood\[(\w+)\]"', output)
     assert named == ["plot", "plot", "pretrained", "distributed", "dicom"]
     assert {*named, "all", "dev"} == PROJECT["optional-dependencies"].keys()
 
