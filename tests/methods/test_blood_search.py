@@ -96,6 +96,16 @@ def test_a_network_shows_that_signal_is_left_where_no_linear_model_can():
     assert model.score(flipped.X, flipped.y) > 0.85
 
 
+def test_a_networks_curves_of_real_signal_do_not_pass_for_steady_signal():
+    rng = np.random.default_rng(1000)
+    y, site = rng.integers(2, size=10_000), rng.integers(2, size=10_000)
+    X = rng.normal(size=(10_000, 6))
+    X[:, :2] += (np.array([1.95, 0.75])[site] * (y - 0.5))[:, None]
+    with pytest.warns(UserWarning, match="nothing predicts the label equally well"):
+        model = BLOODClassifier(max_epochs=1, random_state=1000).fit(X, y, groups=site)
+    assert model.shortcut_errors_.shape[1] == 0
+
+
 def test_a_shortcut_that_is_spread_over_many_columns_is_found_as_a_pattern():
     rng = np.random.default_rng(0)
     faint = 0.4 * TABLE.shortcut[:, None] + rng.normal(0, 0.5, (2000, 80))

@@ -9,6 +9,7 @@ from enum import Enum
 from typing import Any
 
 import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from skood._evaluation.folds import draw_evenly
 from skood._fitting.bias.cross_fitting import fit_auxiliary_net
@@ -190,16 +191,16 @@ class Search:
         tried, has_signal = ranked[: self.limit], True
         for count in range(len(tried), len(known), -1):
             rest = self._rest(tried[:count], None)
-            if _is_steadier(rest, tried[:count]):
+            if self._is_steady_signal(rest, tried[:count]):
                 if count == self.limit:
                     self.left |= dict.fromkeys(ranked[count:], Doubt.OVER_LIMIT)
                 return tried[:count]
             if count == len(tried):
-                has_signal = _has_skill(rest)
+                has_signal = _has_skill(self.sites.profile(rest))
         # What is left without them may be beyond a linear model.
         for trainer in () if has_signal else self._trainers():
-            if _has_skill(rest := self._rest(tried, trainer)):
-                return tried if _is_steadier(rest, tried) else known
+            if _has_skill(self.sites.profile(rest := self._rest(tried, trainer))):
+                return tried if self._is_steady_signal(rest, tried) else known
         return known
 
     def _trainers(self) -> Iterator[Trainer]:
@@ -209,8 +210,8 @@ class Search:
             if not is_default(own.module):
                 yield own
 
-    def _rest(self, shortcuts: list[Link], trainer: Trainer | None) -> Profile:
-        """Return the held-out profile of a network or linear model that lacks the `shortcuts`."""
+    def _rest(self, shortcuts: list[Link], trainer: Trainer | None) -> np.ndarray:
+        """Return the held-out logits of a network or linear model that lacks the `shortcuts`."""
         data, rng = self.sites.data, self.seed.child("folds").numpy()
         factors = balancing_factors(np.column_stack([each.guesses for each in shortcuts]), data)
         # A linear model has had the shortcuts taken out, and needs weights only for what remains.
@@ -227,7 +228,25 @@ class Search:
                 net = fit_auxiliary_net(trainer, data, rest, stage=stage, seed=seed)
                 logits[held] = net.finite_logits(data.rows, held)
         logits -= logits.mean(axis=1, keepdims=True)
-        return self.sites.profile(self._without(shortcuts, logits))
+        return self._without(shortcuts, logits)
+
+    def _is_steady_signal(self, rest: np.ndarray, shortcuts: list[Link]) -> bool:
+        """A model that finds nothing else makes curves of the shortcuts, which look like signal.
+
+        Those do not go with the errors of trees that have learned all that the shortcuts say.
+        """
+        if not _is_steadier(self.sites.profile(rest), shortcuts):
+            return False
+        sites, y = self.sites, self.sites.data.y
+        known = np.column_stack([sites.site, *(each.scores for each in shortcuts)])
+        trees = HistGradientBoostingClassifier(
+            learning_rate=0.3, max_iter=30, early_stopping=False, random_state=0
+        )
+        errors = np.zeros(rest.shape)
+        errors[:, np.unique(y)] = -trees.fit(known, y, sites.weight).predict_proba(known)
+        errors[np.arange(len(y)), y] += 1
+        products = sites.weight * np.sum(errors * (rest - rest.mean(axis=0)), axis=1)
+        return bool(products.sum() > _LEAST_LEAD * np.linalg.norm(products))
 
     def _without(self, links: list[Link], table: np.ndarray) -> np.ndarray:
         return self.sites.without(table, np.hstack([each.columns for each in links]))
