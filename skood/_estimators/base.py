@@ -303,7 +303,9 @@ class BaseClassifier(Shell):
             )
         net = self.net_
         net.device = device_for(net.module_, self.device)
-        net.module_.to(net.device)
+        # Moving a large network to where it is would take a millisecond.
+        if any(each.device != net.device for each in net.module_.parameters()):
+            net.module_.to(net.device)
         assert isinstance(net.preprocessor, Preprocessor)
         return FittedNetwork(
             net,

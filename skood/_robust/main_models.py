@@ -22,8 +22,6 @@ from skood.modules._building import gets_table_network
 from skood.modules._loading.models import FETCHING_PARAMS, tokenizer_for_bag
 from skood.modules._photos import PHOTO_BACKBONE, is_photo, size_in_patches
 
-_FULL_SIDE = 224
-
 # Boosting is slow on wide tables, and gains nothing on embeddings or on a few rows.
 _MAX_COLUMNS_TO_BOOST, _MIN_ROWS_TO_BOOST = 100, 1000
 _MAX_CATEGORIES_TO_BOOST = 255
@@ -38,7 +36,7 @@ def network_params(
         return params | {"freeze_backbone": freeze_backbone != "auto" and bool(freeze_backbone)}
     is_forced = freeze_backbone != "auto" and bool(freeze_backbone)
     if module is None and isinstance(found, ImageFormat) and (is_forced or is_photo(rows, found)):
-        size = size_in_patches(rows.shape[1:], 0, _FULL_SIDE)
+        size = size_in_patches(rows.shape[1:])
         params = {"module": PHOTO_BACKBONE, "image_size": size}
     is_trained = isinstance(params["module"], str | PathLike | nn.Module)
     gets_encoder = isinstance(found, TextFormat) and module is not BagOfWords

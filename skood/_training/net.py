@@ -323,7 +323,8 @@ class Net(NeuralNetClassifier):
         return {"loss": self.get_loss(logits, batch[1], batch[0]), "y_pred": logits}
 
     def evaluation_step(self, batch: Batch, training: bool = False) -> torch.Tensor:
-        self._set_mode(training, always=self.forward_backward_ is None)
+        is_users = self.forward_backward_ is None  # They may have set any layer to train.
+        self._set_mode(training, is_users and any(e.training for e in self.module_.modules()))
         with self.execution.autocast(torch.device(self.device)), torch.set_grad_enabled(training):
             logits = self.infer(batch[0])
         return self.execution.processes.join(logits, len(batch[1]))

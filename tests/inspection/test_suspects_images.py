@@ -18,6 +18,8 @@ from sklearn.metrics import balanced_accuracy_score
 from tiny_models import KnownSights, save_zero_shot
 from torch import nn
 
+from skood import RobustClassifier
+from skood._fitting.backbone import Backbone
 from skood.inspection import _zero_shot, audit_shortcuts
 
 N = 160
@@ -216,6 +218,17 @@ class TestConcepts:
         first, second = (audit(RULED, memory=tmp_path, **PIXELS) for _ in range(2))
         assert zero_shot.n_images == N
         assert str(first) == str(second)
+
+    @pytest.mark.usefixtures("backbone", "zero_shot")
+    @pytest.mark.filterwarnings("ignore:.*no better than chance")  # The backbone is untrained.
+    def test_memory_spares_a_fit_the_pass_that_the_audit_made(self, tiny, monkeypatch, tmp_path):
+        monkeypatch.setattr("skood._robust.main_models.PHOTO_BACKBONE", tiny["dino"])
+        X, rows, features = crossed(MARK, side=168), [], Backbone.features
+        monkeypatch.setattr(Backbone, "features", lambda *a: rows.append(len(a[1])) or features(*a))
+        suspect = named(audit(X, memory=tmp_path), "a ruler")
+        assert sum(rows) == N
+        RobustClassifier(memory=tmp_path, random_state=0).fit(X, Y, nuisance=suspect).predict(X)
+        assert sum(rows) == N
 
     def test_a_real_siglip_can_be_driven(self, monkeypatch, tmp_path):
         folder = save_zero_shot(tmp_path)["siglip"]

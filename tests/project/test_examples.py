@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import sklearn
 import torch
+from matplotlib import pyplot
 from helpers import ROOT
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -62,16 +63,18 @@ def test_code_that_cannot_run_here_parses_and_imports_real_names(page):
 
 def test_the_tutorial_finds_the_shortcut_and_removes_it(run):
     page = run("tutorial.md")
-    assert page["before"].average > 0.85
-    assert page["before"].worst_score < 0.45
-    assert page["audit"].is_relied_on
-    assert isinstance(page["model"].biased_transform, ROIMask)
-    assert page["after"].worst_score > 0.65
+    pyplot.close("all")
+    assert page["audit"].suspects[0].name == "a mark at the top left corner"
+    assert page["model"].report_.worst_group_gain[1] > 0.1
+    assert np.mean(page["risks"][page["held"].label == "ill"] >= page["threshold"]) >= 0.9
+    # A model that is not repaired scores under 0.5 at one site, on each of these.
+    for name in ("sensitivity", "specificity"):
+        assert page["report"].by_metric[name].worst_score > 0.65
 
 
 @pytest.mark.skipif("SKOOD_DATA" not in os.environ, reason="needs SKOOD_DATA")
 @pytest.mark.usefixtures("routing")
-def test_the_tutorials_road_starts_from_the_raw_csv_of_adult():
+def test_a_search_and_an_export_start_from_the_raw_csv_of_adult():
     path = Path(os.environ["SKOOD_DATA"], "adult/adult.data.gz")
     names = "age work weight school years marriage job family race sex gain loss hours country"
     table = pd.read_csv(path, names=[*names.split(), "income"], na_values=" ?", nrows=9000)

@@ -44,7 +44,7 @@ from skood.modules._photos import PHOTO_BACKBONE, is_photo, size_in_patches
 
 _MEASURED_SIDE, _N_PIXELS = 128, 1024
 # On smaller images, the backbone's features lose much of what the zero-shot model sees.
-_SIDES_FOR_BACKBONE = (98, 154)
+_LEAST_SIDE_FOR_BACKBONE = 98
 _N_LABELLED = 320
 # The share of a concept's variance that the features must explain, in images left out.
 _LEAST_SPREAD = 0.25
@@ -124,7 +124,7 @@ class Images(Source):
         self.small = rows.with_shape((channels, *(math.ceil(shrink * side) for side in sides)))
         self.features = None
         if settings is not None and (concepts or "module" in settings or is_photo(rows, found)):
-            size = size_in_patches(sides, *_SIDES_FOR_BACKBONE)
+            size = size_in_patches(sides, _LEAST_SIDE_FOR_BACKBONE)
             defaults = (
                 {} if "module" in settings else {"module": PHOTO_BACKBONE, "image_size": size}
             )
