@@ -37,7 +37,7 @@ class Grouping:
             raise ValueError(f"overlapping must be True, False or None; got {overlapping!r}.")
         check_scalar(min_group_size, "min_group_size", Integral, min_val=1)
         if by_class == "auto":
-            by_class = metric.is_row_mean and not metric.of_quantities
+            by_class = metric.is_row_mean and not (metric.of_quantities or metric.has_own_name)
         if by_class and metric.compares_classes:
             raise ValueError(
                 f"{metric.name} compares classes, so it cannot score one class at a time. "
@@ -85,7 +85,8 @@ class Grouping:
             names = ", ".join(map(repr, undefined[:5])) + (", ..." if undefined[5:] else "")
             problem = (
                 f"{metric.name} is undefined in {len(undefined)} of {len(large)} groups "
-                f"({names}): each holds one class, or the metric returned NaN."
+                f"({names}): each holds one class, or the metric returned NaN, as a ppv does if no "
+                "row is predicted positive."
             )
             fix = "Merge groups, or use a metric that is defined on one class, such as accuracy."
             if not scores:

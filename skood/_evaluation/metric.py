@@ -11,7 +11,12 @@ from sklearn import metrics
 
 from skood._evaluation.calibration import IDEALS, calibration_intercept, calibration_slope
 from skood._evaluation.predictions import Predictions
-from skood._evaluation.ranking import check_specificity, positive_of, sensitivity_at_specificity
+from skood._evaluation.ranking import (
+    USUAL_LABELS,
+    check_specificity,
+    positive_of,
+    sensitivity_at_specificity,
+)
 
 # Means of one value a row, which are as meaningful on one class as on several.
 _ROW_MEANS = (
@@ -65,15 +70,16 @@ class Metric:
     greater_is_better: bool = True  # once the sign is applied
     classes: np.ndarray | None = None  # the columns of the scores, known after `bind`
     of_quantities: bool = False  # whether y_true holds no classes, known after `bind`
+    has_own_name: bool = False  # whether it goes by one of the names that skood adds
     side: int | None = None  # 1 if it is about the positive class of two, and 0 for the other
 
     @classmethod
     def resolve(cls, metric: str | Callable) -> Self:
-        if metric == sensitivity_at_specificity.__name__:
+        if isinstance(metric, str) and metric == sensitivity_at_specificity.__name__:
             metric = sensitivity_at_specificity
         if isinstance(metric, str) and metric in _NAMED:
             func, side = _NAMED[metric]
-            return replace(cls._from_function(func), name=metric, side=side)
+            return replace(cls._from_function(func), name=metric, has_own_name=True, side=side)
         if isinstance(metric, str) and metric not in metrics.get_scorer_names():
             raise ValueError(
                 f"{metric!r} is not a valid scoring value. Use a name from sklearn.metrics."
@@ -125,6 +131,10 @@ class Metric:
                 f"{self.name} cannot rank models, as a higher one is not better. Use "
                 "'neg_brier_score' or 'neg_log_loss', and see it in group_report."
             )
+        self.check_says_what_it_scores()
+        return self
+
+    def check_says_what_it_scores(self) -> None:
         if not self.response_methods:
             loss = "" if self.greater_is_better else ", greater_is_better=False"
             raise ValueError(
@@ -134,7 +144,6 @@ class Metric:
                 "With two classes it then gets those of the second in sorted order, or of its "
                 "pos_label."
             )
-        return self
 
     @property
     def takes_labels(self) -> bool:
@@ -183,14 +192,6 @@ class Metric:
         if self.func in IDEALS:
             return abs(value - IDEALS[self.func])
         return -value if self.greater_is_better else value
-
-    def about(self, classes: np.ndarray, positive: int) -> Self:
-        """Tell it which of two classes is positive, unless it has been told."""
-        is_averaged = self.takes_labels and self.setting("average") not in (None, "binary")
-        if "pos_label" in self.kwargs or "pos_label" not in self._parameters or is_averaged:
-            return self
-        label = classes.tolist()[1 - positive if self.side == 0 else positive]
-        return replace(self, kwargs=self.kwargs | {"pos_label": label})
 
     def for_reports(self) -> Self:
         """A predictive value of no predictions is undefined. Only a search must count it as 0."""
@@ -321,14 +322,13 @@ class Metric:
         if self.side is None or "pos_label" in self.kwargs:
             return self
         labels = set(np.unique(data.y_true).tolist())
-        for classes in ([0, 1], [-1, 1]):
+        for classes in USUAL_LABELS:
             if labels <= {*classes}:
-                if data.y_pred.dtype.kind == "f" and np.any(data.y_pred % 1):
-                    raise ValueError(f"{self.name} scores labels. With scores, pass a threshold.")
-                return self.about(np.array(classes), 1)
+                return replace(self, kwargs=self.kwargs | {"pos_label": classes[self.side]})
         raise ValueError(
             f"{self.name} needs two classes, and to know which is positive, but there are "
-            f"{sorted(labels)[:10]}. Use labels of 0 and 1, or group_report's pos_label."
+            f"{sorted(labels)[:10]}. Use labels of 0 and 1, or name the class, as in "
+            f"make_scorer({self.func.__name__}, pos_label=...)."
         )
 
     @property

@@ -5,12 +5,15 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 from sklearn.utils import assert_all_finite, check_scalar
 
 from skood._evaluation.metric import Metric
 from skood._evaluation.predictions import Predictions
+from skood._evaluation.ranking import USUAL_LABELS
 from skood._inputs.containers import as_container
 from skood._inputs.labelling import in_class_order
+from skood._utils.messages import warn_caller
 
 
 @dataclass(frozen=True)
@@ -48,19 +51,22 @@ class Output:
                 "class against the rest, pass y_true == that class, and its column of scores."
             )
         has_scores = threshold is not None or (is_shared and _are_scores(metrics, data, classes))
-        positive = None
-        if len(classes) == 2 and (has_scores or pos_label is not None):
-            positive = _positive(metrics, classes.tolist(), pos_label)
+        positive, is_needed = None, has_scores or any(each.has_own_name for each in metrics)
+        if len(classes) == 2 and (is_needed or pos_label is not None):
+            positive = _positive(classes.tolist(), pos_label)
         if hasattr(y_pred, "columns") or hasattr(y_pred, "name"):
             column = positive
             if column is None:
                 column = metrics[0].positive_column(classes) if len(classes) == 2 else 1
             y_pred = in_class_order(y_pred, classes, "y_pred", column)
             data = Predictions.check(y_true, y_pred, sample_weight)
-        if has_scores:
-            data = data.as_scores("threshold" if threshold is not None else "This table")
-            assert_all_finite(data.y_pred, input_name="y_pred")
         self = cls(data, classes, positive, has_scores, threshold)
+        if not has_scores:
+            return self
+        self = replace(self, data=data.as_scores("This table" if is_shared else "threshold"))
+        self._check_scores()
+        for each in metrics:
+            each.check_says_what_it_scores()
         return self._with_threshold(any(each.takes_classes for each in metrics))
 
     @property
@@ -76,35 +82,62 @@ class Output:
         return bool(self.data.y_pred.min() >= 0 and self.data.y_pred.max() <= 1)
 
     def bind(self, metric: Metric) -> tuple[Metric, Predictions]:
-        y_pred = self.data.y_pred
-        if self.positive is not None:
-            metric = metric.about(self.classes, self.positive)
+        """A known metric gets labels of 0 and 1, since some cannot be told the positive class."""
+        data, metric = self.data, metric.for_reports()
+        are_labels = data.y_pred.ndim == 1 and np.isin(data.y_pred, self.classes).all()
         if self.has_scores and metric.takes_classes:
-            y_pred = self._labels()
-        elif self._is_for_the_other_class(metric):
-            y_pred = self.data.as_scores(metric.name).y_pred
-            y_pred = -y_pred if "decision_function" in metric.response_methods else 1 - y_pred
-        return metric.for_reports().bind(replace(self.data, y_pred=y_pred))
+            data = replace(data, y_pred=self._labels())
+        if self.positive is None:
+            return metric.bind(data)
+        classes, positive = self.classes, self.positive
+        if metric.is_known:
+            y_pred = data.y_pred
+            if metric.takes_classes or (are_labels and not self.has_scores):
+                y_pred = self._as_flags(y_pred)
+            elif y_pred.ndim == 2:
+                y_pred = self.scores(data)
+            data = replace(data, y_true=self._as_flags(data.y_true).astype(int), y_pred=y_pred)
+            told = {k: metric.kwargs.get(k) for k in ("pos_label", "labels")}
+            told = {k: self._as_flags(v).tolist() for k, v in told.items() if v is not None}
+            metric = replace(metric, kwargs=metric.kwargs | told)
+            classes, positive = np.arange(2), 1
+        is_one_column = data.y_pred.ndim == 1 and metric.takes_scores
+        if is_one_column and metric.positive_column(classes) != positive:
+            data = replace(data, y_pred=1 - data.y_pred if self.are_risks else -data.y_pred)
+        return metric.bind(data)
 
-    def _is_for_the_other_class(self, metric: Metric) -> bool:
-        if self.positive is None or self.data.y_pred.ndim == 2 or not metric.takes_scores:
-            return False
-        return metric.positive_column(self.classes) != self.positive
+    def _as_flags(self, labels: Any) -> np.ndarray:
+        if not np.isin(labels := np.asarray(labels), self.classes).all():
+            raise ValueError(
+                f"Expected the labels {self.classes.tolist()}, but got "
+                f"{np.unique(labels)[:3].tolist()}. With scores, pass a threshold."
+            )
+        return np.asarray(labels == self.positive_label, float if labels.dtype.kind == "f" else int)
 
-    def _with_threshold(self, is_needed: bool) -> Self:
-        y_pred = self.data.y_pred
-        if self.has_scores and y_pred.shape[1:] not in [(), self.classes.shape]:
+    def _check_scores(self) -> None:
+        y_true, y_pred = self.data.y_true, self.data.y_pred
+        assert_all_finite(y_pred, input_name="y_pred")
+        if y_pred.shape[1:] not in [(), self.classes.shape]:
             raise ValueError(
                 f"y_pred has {y_pred.shape[1]} columns, but y_true has the classes "
                 f"{self.classes.tolist()}. Pass a column of scores for each."
             )
-        if self.threshold is not None:
-            assert_all_finite(
-                check_scalar(self.threshold, "threshold", Real), input_name="threshold"
+        first, second, *_ = self.classes.tolist()
+        if y_pred.ndim == 1 and self.positive == 0 and roc_auc_score(y_true, y_pred) > 0.5:
+            warn_caller(
+                f"y_pred is read as the score of {first!r}, but is higher for {second!r}. "
+                f"scikit-learn's decision_function and predict_proba(X)[:, 1] are for {second!r}. "
+                "Negate the first, or pass both columns of the second."
             )
+
+    def _with_threshold(self, is_needed: bool) -> Self:
+        if (threshold := self.threshold) is not None:
+            assert_all_finite(check_scalar(threshold, "threshold", Real), input_name="threshold")
             if not is_needed:
                 raise ValueError("threshold turns scores into labels, but no metric takes labels.")
-        elif is_needed and self.has_scores and self.positive is not None:
+            if self.are_risks and not 0 <= threshold <= 1:
+                raise ValueError(f"y_pred is from 0 to 1, but threshold is {threshold!r}.")
+        elif is_needed and self.positive is not None:
             if not self.are_risks:
                 raise ValueError(
                     "y_pred holds scores that are not probabilities, so a metric of labels needs "
@@ -123,19 +156,14 @@ class Output:
 def _are_scores(metrics: list[Metric], data: Predictions, classes: np.ndarray) -> bool:
     if data.y_pred.ndim == 2 or len(classes) != 2:
         return data.y_pred.ndim == 2
-    is_fractional = data.y_pred.dtype.kind == "f" and not np.isin(data.y_pred, classes).all()
-    return is_fractional or any(each.takes_scores for each in metrics)
+    may_be = data.y_pred.dtype.kind == "f" or any(each.takes_scores for each in metrics)
+    return may_be and not np.isin(data.y_pred, classes).all()
 
 
-def _positive(metrics: list[Metric], labels: list, pos_label: Any) -> int:
+def _positive(labels: list, pos_label: Any) -> int:
     """Sorted order cannot tell which class is positive, as in "ill" and "well"."""
-    if pos_label is None:
-        # The recall of class 0 is a specificity, and does not make that class the positive one.
-        named = {each.kwargs.get("pos_label") for each in metrics if each.takes_scores} - {None}
-        if len(named) == 1:
-            (pos_label,) = named
-        elif labels in ([0, 1], [-1, 1]):
-            return 1
+    if pos_label is None and labels in USUAL_LABELS:
+        return 1
     if pos_label not in labels:
         raise ValueError(
             f"pos_label must say which of {labels} is the positive class; got {pos_label!r}. A "

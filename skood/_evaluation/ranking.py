@@ -9,6 +9,9 @@ from sklearn.utils import assert_all_finite, check_scalar
 from skood._evaluation.predictions import Predictions
 from skood._inputs.labelling import check_indexes, in_class_order
 
+# Of these, and so of booleans, the second is the positive class.
+USUAL_LABELS = ([0, 1], [-1, 1])
+
 
 class Ranking:
     """Rows from the highest score to the lowest. Rows with equal scores share a threshold.
@@ -144,7 +147,7 @@ def positive_of(classes: np.ndarray, pos_label: Any) -> int:
             f"sensitivity_at_specificity needs two classes, but there are {len(labels)}: "
             f"{labels[:10]}. For one class against the rest, pass y == that class."
         )
-    if pos_label is None and labels in ([0, 1], [-1, 1]):
+    if pos_label is None and labels in USUAL_LABELS:
         return 1
     if pos_label not in labels:
         raise ValueError(

@@ -46,7 +46,9 @@ class Backbone:
         network.eval()
         self.network = network
         self.device = device
-        self.head_name = self._find_head(_two_rows(rows, device))
+        # A module of the user's may treat a batch of one apart.
+        count = 1 if isinstance(network, PretrainedNetwork) else 2
+        self.head_name = self._find_head(_trial_batch(rows, count, device))
         head: Any = network.get_submodule(self.head_name)
         self.n_features: int = head.in_features
         self._has_one_logit = head.out_features == 1
@@ -164,11 +166,11 @@ class Backbone:
         return calls[-1][0]
 
 
-def _two_rows(rows: Rows, device: torch.device) -> torch.Tensor:
+def _trial_batch(rows: Rows, count: int, device: torch.device) -> torch.Tensor:
     """Return a batch that goes through the network in one pass, as long texts would not."""
     if isinstance(rows, TextRows):
-        return rows.encode(np.full((2, *rows.shape), "a"), device)
-    return rows.batch(np.arange(2) % len(rows), device)
+        return rows.encode(np.full((count, *rows.shape), "a"), device)
+    return rows.batch(np.arange(count) % len(rows), device)
 
 
 def _lock_of(network: nn.Module) -> AbstractContextManager:

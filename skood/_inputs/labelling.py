@@ -58,6 +58,8 @@ def in_class_order(scores: Any, classes: np.ndarray, name: str, positive: int = 
     """Sort columns of scores that are named after `classes`. One alone must be the `positive`."""
     labels: list = list(scores.columns) if is_frame(scores) else [getattr(scores, "name", None)]
     keys, wanted = list(map(key_of, labels)), list(map(key_of, classes.tolist()))
+    if classes.dtype.kind in "iuf" and None not in (numbers := list(map(number_in, labels))):
+        keys = list(map(key_of, numbers))
     if len(set(wanted)) < len(wanted):
         keys, wanted = list(map(str, labels)), list(map(str, classes.tolist()))
     if len(labels) == 1:

@@ -41,16 +41,19 @@ class _Redirect(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
-        if func is F.linear and not kwargs and _suits(*args[:2]):
+        if func is F.linear and not kwargs and _suits(*args):
             return func(args[0].to_mkldnn(), *args[1:]).to_dense()
         return func(*args, **kwargs or {})
 
 
-def _suits(X: torch.Tensor, weight: torch.Tensor) -> bool:
+def _suits(X: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> bool:
     is_plain = all(
         type(each) in (torch.Tensor, torch.nn.Parameter)
         and (each.dtype, each.layout, each.is_cpu) == (torch.float32, torch.strided, True)
-        for each in (X, weight)
+        for each in (X, weight, *([] if bias is None else [bias]))
     )
+    # oneDNN reads a bias straight from memory, whatever its strides.
+    if bias is not None and not (bias.is_contiguous() and bias.shape == weight.shape[:1]):
+        return False
     is_large = weight.numel() >= _MIN_WEIGHTS and X.numel() >= _MIN_ROWS * X.shape[-1]
-    return is_plain and is_large and weight.ndim == 2
+    return is_plain and is_large and weight.ndim == 2 and X.ndim <= 4

@@ -16,6 +16,7 @@ from skood._evaluation.intervals import estimate, has_formula
 from skood._evaluation.metric import Metric, resolve_several
 from skood._evaluation.outputs import Output
 from skood._evaluation.predictions import Predictions
+from skood._evaluation.ranking import USUAL_LABELS
 from skood._evaluation.scores import Score, resample
 from skood._inputs.labelling import check_indexes
 from skood.metrics._report import ALL, GroupReport, name_group
@@ -60,8 +61,8 @@ def group_report(
         With two classes, a metric of labels counts a score at or above this as positive. For a
         list of metrics, None is 0.5, or the highest score among more classes.
     pos_label : label, default=None
-        The positive class of two, which a single column of scores is for. A list of metrics needs
-        it with scores, unless the labels are 0 and 1, -1 and 1, or booleans.
+        The positive class of two, which a single column of scores is for. skood's own names and a
+        list on scores need it, unless the labels are 0 and 1, -1 and 1, or booleans.
     by_class : bool or "auto", default="auto"
         Score each class within each group apart. "auto" does so for means over rows, such as
         accuracy and log loss, and not for metrics that compare classes, such as AUC and F1.
@@ -252,7 +253,7 @@ class _Job:
         scores = {label: each.value for label, each in scored.items()}
         worst = max(scores, key=lambda label: whole.metric.shortfall(scores[label]), default=None)
         positives, notes = self.grouping.count_positives(self.positive, self._parts), []
-        if positives and self.positive != 1:
+        if positives and (self.positive != 1 or self.output.classes.tolist() not in USUAL_LABELS):
             notes.append(("positive class", repr(self.positive)))
         if self.output.threshold is not None:
             notes.append(("threshold", f"{self.output.threshold:g}"))

@@ -38,8 +38,8 @@ class Curves(NamedTuple):
             is_crossing = np.diff(np.floor((fpr + tpr) * _MAX_POINTS / 2)) > 0
             kept = np.r_[True, is_crossing] | np.r_[is_crossing, True]
             roc = {"fpr": fpr[kept], "tpr": tpr[kept], "roc_auc": float(auc(fpr, tpr))}
-        if are_risks:
-            n_bins = np.clip(len(y) // _ROWS_PER_BIN, 1, _MAX_BINS)
+        if are_risks and len(y) >= _ROWS_PER_BIN:
+            n_bins = min(len(y) // _ROWS_PER_BIN, _MAX_BINS)
             bins = np.quantile(scores, np.arange(1, n_bins) / n_bins).searchsorted(scores)
             bins = np.unique(bins, return_inverse=True)[1]
             seen, risk, total = (np.bincount(bins, weight * each) for each in (y, scores, 1))
@@ -82,19 +82,19 @@ class MetricTable(Report):
     def plot_roc(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each group's ROC curve with ``RocCurveDisplay``, and return the axes."""
         displays = {e.name: RocCurveDisplay(**e.roc) for e in self._curves if e.roc}
-        return _drawn(displays, ax, "plot_roc needs scores")
+        return _drawn(displays, ax, "plot_roc needs scores, and a group that has both")
 
     def plot_calibration(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each group's calibration curve with ``CalibrationDisplay``, and return the axes.
 
-        A curve has up to ten points, each from equally many rows.
+        A curve has up to ten points, each from equally many rows, and at least 25.
         """
         displays = {
             each.name: CalibrationDisplay(**each.calibration, y_prob=None)
             for each in self._curves
             if each.calibration
         }
-        return _drawn(displays, ax, "plot_calibration needs probabilities")
+        return _drawn(displays, ax, "plot_calibration needs probabilities, and a group of 25 rows,")
 
     def _rows(self) -> Iterator[tuple[dict[str, Any], dict[str, tuple[float, ...]]]]:
         """Yield what describes each group, and its score and interval by metric."""
@@ -110,8 +110,9 @@ class MetricTable(Report):
             {name: (each.average, *self.average_intervals[name]) for name, each in reports},
         )
         for label, count in first.counts.items() if self._has_groups else ():
+            group = repr(ALL) if label == ALL else str(name_group(label))
             yield (
-                describe(str(name_group(label)), count, (first.positives or {}).get(label)),
+                describe(group, count, (first.positives or {}).get(label)),
                 {name: each._estimate(label) for name, each in reports},
             )
 
@@ -131,7 +132,7 @@ class MetricTable(Report):
 
 def _drawn(displays: dict[str, Any], ax: "Axes | None", need: str) -> "Axes":
     if not displays:
-        raise ValueError(f"{need} of two classes. Pass those to group_report as y_pred.")
+        raise ValueError(f"{need} of two classes.")
     ax = ax or pyplot().subplots(figsize=(6, 6), layout="constrained")[1]
     for name, display in displays.items():
         # A legend leaves out a name that starts with an underscore.

@@ -93,9 +93,10 @@ def build_module(
         network = _instantiate(module, copy.deepcopy(params))
     drop_hub_kernels(network)
     network.to(device)
-    output = _try_on(network, rows.batch(positions[:4], device))
+    tried = positions[: 1 if isinstance(module, Pretrained) else 4]  # Its rows are slow.
+    output = _try_on(network, rows.batch(tried, device))
     if keeps_head:
-        _check_logits(output, len(positions[:4]), n_classes)
+        _check_logits(output, len(tried), n_classes)
     # A default network that has been trained before keeps the scaling that it was trained with.
     if isinstance(network, DefaultNetwork | HashedWords) and not network._is_standardized():
         if not rows.in_memory:

@@ -108,6 +108,7 @@ def test_named_classes_give_the_same_table_once_the_positive_one_is_known(form):
     if form == "named":
         y_pred = pd.DataFrame(both[:, ::-1], columns=["well", "ill"])
     more = [*NINE, "neg_log_loss", "f1", "f1_macro", "sensitivity_at_specificity"]
+    more += ["positive_likelihood_ratio", "neg_mean_squared_error"]
     report = table(NAMED, y_pred, metric=more, pos_label="ill", threshold=0.3)
     assert_allclose(figures(report), figures(table(Y, RISK, metric=more, threshold=0.3)), atol=1e-6)
     assert "positive class  'ill'" in str(report)
@@ -115,10 +116,39 @@ def test_named_classes_give_the_same_table_once_the_positive_one_is_known(form):
         table(NAMED, y_pred)
 
 
-def test_the_recall_of_class_zero_does_not_make_it_the_positive_class():
-    own = {"AUROC": "roc_auc", "TNR": metrics.make_scorer(metrics.recall_score, pos_label=0)}
-    usual = table(Y, RISK, metric=["roc_auc", "specificity"])
-    assert_allclose(figures(table(Y, RISK, metric=own)), figures(usual))
+def test_a_metric_of_class_zero_leaves_the_others_as_they_are():
+    def share_found(y, labels, pos_label=0):
+        return np.mean(labels[y == pos_label] == pos_label)
+
+    of_zero = partial(metrics.average_precision_score, pos_label=0)
+    own = {"AUROC": "roc_auc", "AP": of_zero, "own": metrics.make_scorer(share_found)}
+    own["TNR"] = metrics.make_scorer(metrics.recall_score, pos_label=0)
+    specificity = np.mean(RISK[Y == 0] < 0.5)
+    expected = [metrics.roc_auc_score(Y, RISK), of_zero(Y, 1 - RISK), specificity, specificity]
+    for y_pred in (RISK, np.c_[1 - RISK, RISK]):
+        assert_allclose(figures(table(Y, y_pred, metric=own, groups=None))[:, 0], expected)
+
+
+def test_a_decision_function_for_the_other_class_draws_a_warning():
+    with pytest.warns(UserWarning, match="score of 'ill', but is higher for 'well'"):
+        table(NAMED, -logit(RISK), metric=["roc_auc"], pos_label="ill")
+
+
+def test_labels_are_labels_whatever_else_is_in_the_list():
+    called = 1.0 * (RISK < 0.5)
+    for metric in (["sensitivity"], ["sensitivity", "roc_auc"]):
+        report = table(1 - Y, called, metric=metric, pos_label=0)
+        assert report.by_metric["sensitivity"].average == np.mean(RISK[Y == 1] >= 0.5)
+
+
+def test_columns_that_are_named_after_float_labels_are_put_in_order():
+    frame = pl.DataFrame({"1.0": RISK, "0.0": 1 - RISK})
+    assert_allclose(figures(table(1.0 * Y, frame)), figures(table(Y, RISK)))
+
+
+def test_the_brier_score_is_of_whole_groups_and_an_odd_positive_class_is_named():
+    assert list(group_report(Y, RISK, metric="brier_score").scores) == ["all"]
+    assert str(group_report(Y + 1, Y + 1, metric="recall")).endswith("positive class    1")
 
 
 def test_labels_and_more_classes_and_quantities_need_no_threshold():
@@ -130,7 +160,7 @@ def test_labels_and_more_classes_and_quantities_need_no_threshold():
     y, proba = np.arange(900) % 4, np.random.default_rng(0).dirichlet(np.ones(4), 900)
     report = table(y, proba, metric=["accuracy", "roc_auc_ovr"])
     assert report.by_metric["accuracy"].average == np.mean(proba.argmax(axis=1) == y)
-    with pytest.raises(ValueError, match="plot_roc needs scores of two classes"):
+    with pytest.raises(ValueError, match="plot_roc needs scores.*of two classes"):
         report.plot_roc()
 
     report = table(RISK, RISK + 0.25, metric=[metrics.mean_absolute_error, "r2"])
@@ -220,7 +250,10 @@ def test_a_long_curve_is_thinned_and_keeps_its_area():
         ({"metric": []}, "at least one"),
         ({"threshold": np.nan}, "threshold contains NaN"),
         ({"by_class": True}, "whole groups"),
-        ({"y_true": NAMED, "y_pred": NAMED, "metric": "npv"}, "which is positive"),
+        ({"y_true": NAMED, "y_pred": NAMED, "metric": "npv"}, "pos_label must say"),
+        ({"y_true": NAMED, "metric": "calibration_slope"}, "pos_label must say"),
+        ({"metric": ["npv", lambda y, labels: 1]}, "make_scorer"),
+        ({"threshold": 30}, "from 0 to 1"),
     ],
 )
 def test_bad_input_is_refused_with_the_cause(change, message):

@@ -48,3 +48,12 @@ def test_other_precisions_and_traced_networks_do_not():
     with torch.autocast("cpu"):
         assert run(Wide(), X)[1] == 0
     assert "mkldnn" not in str(torch.export.export(Wide(), (X,)).graph)
+
+
+@torch.no_grad()
+def test_a_bias_of_any_layout_gives_the_same_output():
+    X, weight, bias = torch.randn(64, 256), torch.randn(256, 256), torch.randn(512)
+    for each in (bias[::2], bias[0], bias[:1].expand(256), bias[None, :256]):
+        with fast_linear.fast_linear_layers(X):
+            found = nn.functional.linear(X, weight, each)
+        torch.testing.assert_close(found, X @ weight.T + each, atol=1e-4, rtol=0)

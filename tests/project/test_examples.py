@@ -12,13 +12,13 @@ import pandas as pd
 import pytest
 import sklearn
 import torch
-from matplotlib import pyplot
 from helpers import ROOT
+from matplotlib import pyplot
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 from skood import DFLClassifier, ERMClassifier, JTTClassifier, NURDClassifier, PoEClassifier
-from skood.corruptions import FeatureMask, ROIMask
+from skood.corruptions import FeatureMask
 from skood.inspection import audit_shortcuts
 from skood.metrics import make_group_scorer, worst_group_accuracy
 

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import torch
 from skorch.helper import SliceDataset
 from torch.utils.data import Dataset, IterableDataset
 
@@ -152,9 +154,10 @@ class ImageFiles(ImageSource):
 
     def checksums(self, positions: np.ndarray) -> list[bytes]:
         """Hash the files' bytes, since a file can change and keep its name, size and date."""
-        for row in positions.tolist():
-            if row not in self._checksums:
-                self._checksums[row] = digest_file(self.items[row])
+        if new := [row for row in positions.tolist() if row not in self._checksums]:
+            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+                digests = pool.map(digest_file, [self.items[row] for row in new])
+                self._checksums.update(zip(new, digests, strict=True))
         return [self._checksums[row] for row in positions.tolist()]
 
     def read(self, i: int, at_least: tuple[int, int] | None = None) -> np.ndarray:

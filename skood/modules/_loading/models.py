@@ -227,6 +227,8 @@ class PretrainedImages(Pretrained):
         return size
 
     def _takes(self, size: tuple[int, ...]) -> bool:
+        if size == self.own_size:
+            return True
         try:
             with torch.no_grad(), forked_rng():
                 # Swin adapts its windows for good to an image that is too small.
