@@ -52,6 +52,9 @@ if __name__ == "__main__":
                 extent = f"{low:.2f} to {high:.2f}" if len(ratios) > 1 else ""
                 verdict = "" if target is None else f"{target:g}"
                 verdict += ", missed" if verdict and median > target else ""
-                print(f"| {name} | {median:.2f} | {extent} | {verdict} |", flush=True)
+                print(
+                    f"| {name} | {median:.{2 + 2 * (median < 0.01)}f} | {extent} | {verdict} |",
+                    flush=True,
+                )
         except Skipped as reason:
             print(f"| {part}: not run, as {reason} | | | |", flush=True)

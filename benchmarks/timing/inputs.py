@@ -24,7 +24,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from threadpoolctl import threadpool_limits
 from timing.ratios import Skipped
 
 from skood import ERMClassifier
@@ -38,6 +39,15 @@ class Case(NamedTuple):
     y: np.ndarray
     ours: Any
     plain: Any
+    simple: Any  # A plain model that needs no pretrained network.
+
+
+class OneThreadCV(LogisticRegressionCV):
+    """On two threads, it takes up to twenty times as long."""
+
+    def fit(self, X: Any, y: Any) -> "OneThreadCV":
+        with threadpool_limits(1):
+            return super().fit(X, y)
 
 
 class Pretrained(TransformerMixin, BaseEstimator):
@@ -71,13 +81,20 @@ class Pretrained(TransformerMixin, BaseEstimator):
 
 def _linear(X: Any, y: np.ndarray, *steps: Any) -> Case:
     ours = ERMClassifier(module__hidden_layer_sizes=(), device="cpu", random_state=0)
-    return Case(X, y, ours, make_pipeline(*steps, LogisticRegressionCV(Cs=9, cv=4)))
+    plain = make_pipeline(*steps, OneThreadCV(Cs=9, cv=4))
+    return Case(X, y, ours, plain, plain)
+
+
+def _thumbnails(read: Callable, items: Any) -> np.ndarray:
+    return np.stack([np.ravel(read(each).resize((18, 18))) / 255 for each in items])
 
 
 def _frozen(X: Any, y: np.ndarray, read: Callable | None) -> Case:
     settings = {"module": RESNET, "image_size": SIDE} if read else {"module": MINILM}
     ours = ERMClassifier(freeze_backbone=True, device="cpu", random_state=0, **settings)
-    return Case(X, y, ours, make_pipeline(Pretrained(read), LogisticRegression()))
+    encoder = FunctionTransformer(partial(_thumbnails, read)) if read else TfidfVectorizer()
+    simple = make_pipeline(encoder, OneThreadCV(Cs=9, cv=4))
+    return Case(X, y, ours, make_pipeline(Pretrained(read), LogisticRegression()), simple)
 
 
 def table(n: int, folder: str) -> Case:

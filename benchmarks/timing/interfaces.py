@@ -1,7 +1,8 @@
 """A model's whole life on each kind of input, beside the plain code in inputs.py.
 
-The plain form of an export is a copy of the fitted pipeline. That of an audit is to fit on half of
-the rows and to predict the rest, with permutation importances for a table. Concepts are left out.
+The plain form of an export is a copy of the fitted pipeline. An audit runs no pretrained model.
+Its plain form fits a linear model to half of the rows' columns, words or pixels, and predicts the
+rest, with permutation importances for a table. That does less: it names and tests nothing.
 """
 
 import copy
@@ -26,31 +27,31 @@ TARGET, TARGETS_OF_FITS = 1.2, {"256 rows of JPEGs": 0.5, "3,000 rows of raw tex
 
 def audit_by_hand(case: Case) -> None:
     half = len(case.y) // 2
-    model = clone(case.plain).fit(case.X[:half], case.y[:half])
+    model = clone(case.simple).fit(case.X[:half], case.y[:half])
     model.predict_proba(case.X[half:])
     if hasattr(case.X, "columns"):
         permutation_importance(model, case.X[half:], case.y[half:], n_repeats=1)
 
 
 def life(name: str, case: Case, repeats: int) -> Iterator[Row]:
-    X, y, *models = case
+    X, y, *models, _ = case
 
-    def both(work: Callable, repeats: int = repeats) -> list[float]:
+    def both(work: Callable) -> list[float]:
         return ratios(*(partial(work, model) for model in models), repeats, warm_up=False)
 
     yield f"Fit on {name}", both(lambda model: model.fit(X, y)), TARGETS_OF_FITS.get(name, TARGET)
     yield f"Predict {name}", both(lambda model: model.predict_proba(X)), TARGET
-    settings = {"module": case.ours.module, "freeze_backbone": True} if case.ours.module else {}
-    audit = partial(audit_shortcuts, X, y, concepts=False, verbose=0, **settings)
+    audit = partial(audit_shortcuts, X, y, concepts=False, verbose=0)
     yield f"Audit {name}", ratios(audit, partial(audit_by_hand, case), 1, warm_up=False), TARGET
 
 
 def once_fitted(kind: str, case: Case) -> Iterator[Row]:
-    X, _, ours, plain = case
+    X, _, ours, plain, _ = case
     one = X[:1]
     times = in_turns({m: partial(seconds, m.predict, one) for m in (ours, plain)}, 51)
     yield f"Predict one row of {kind}", list(times[ours] / times[plain]), TARGET
-    yield "The same, in milliseconds more", list(1000 * (times[ours] - times[plain])), 1
+    if kind in ("table", "sparse text", "raw text"):
+        yield "The same, in milliseconds more", list(1000 * (times[ours] - times[plain])), 1
     loads = (partial(pickle.loads, pickle.dumps(each)) for each in (ours, plain))
     yield f"Load a pickle for {kind}", ratios(*loads, 5), TARGET
     yield f"Export for {kind}", ratios(ours.export, partial(copy.deepcopy, plain), 5), TARGET

@@ -56,6 +56,8 @@ def with_copies(split_groups: np.ndarray | None, X: Any, y: np.ndarray) -> np.nd
     if X is None or isinstance(X, Dataset | SliceDataset):  # Its items may differ at each reading.
         return split_groups
     rows = _as_rows(as_container(X, "X"))
+    if isinstance(rows, np.ndarray) and _differ_early(rows):
+        return split_groups
     same = _codes(_keys(rows))
     if same.max() + 1 == len(same):
         return split_groups
@@ -82,6 +84,13 @@ def with_copies(split_groups: np.ndarray | None, X: Any, y: np.ndarray) -> np.nd
     # A few stray copies could chain whole sites together.
     largest = max(_LARGEST_CLUSTER * len(same), np.bincount(given).max())
     return joined if np.bincount(joined).max() <= largest else split_groups
+
+
+def _differ_early(table: np.ndarray) -> bool:
+    """Tell quickly whether the first columns alone set all rows apart, as measurements do."""
+    bits = np.ascontiguousarray(table[:, :8], np.float64).view(np.uint64)
+    keys = np.sort((bits ^ bits >> 32) @ np.arange(3, 3 + 2 * bits.shape[1], 2, np.uint64) ** 19)
+    return bool(np.diff(keys).all())
 
 
 def _examine(

@@ -14,7 +14,7 @@ from skood._evaluation.formulas import Formula, formula_for
 from skood._evaluation.metric import Metric
 from skood._evaluation.predictions import Predictions
 
-_VALUES_AT_ONCE = 2**16
+_VALUES_AT_ONCE, _DRAWS_AT_ONCE = 2**16, 2**19
 
 
 @dataclass(eq=False)
@@ -57,7 +57,8 @@ def _on_resamples(
 
 def _draws(n_clusters: int, n_resamples: int, n_rows: int, seed: int) -> Iterator[np.ndarray]:
     """Yield how often each cluster is drawn, for as many resamples at once as suit the cache."""
-    rng, at_once = np.random.default_rng(seed), max(1, _VALUES_AT_ONCE // max(n_clusters, n_rows))
+    rng = np.random.default_rng(seed)
+    at_once = max(1, min(_VALUES_AT_ONCE // n_rows, _DRAWS_AT_ONCE // n_clusters))
     for start in range(0, n_resamples, at_once):
         size = min(at_once, n_resamples - start)
         drawn = rng.integers(n_clusters, size=(size, n_clusters))

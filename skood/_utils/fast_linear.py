@@ -13,6 +13,8 @@ import torch
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from skood._utils.device import backend_of
+
 # For less than this, the call and the copies cost more than they save.
 _MIN_VALUES, _MIN_ROWS, _MIN_WEIGHTS = 100, 32, 2**15
 
@@ -25,7 +27,7 @@ def fast_linear_layers(batch: Any) -> AbstractContextManager:
     is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
     if is_traced or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
         return nullcontext()
-    is_large = type(batch) is torch.Tensor and batch.is_cpu and batch.numel() >= _MIN_VALUES
+    is_large = _is_plain(batch) and batch.numel() >= _MIN_VALUES
     return _Redirect() if is_large and torch.backends.mkldnn.enabled and _gains() else nullcontext()
 
 
@@ -46,12 +48,14 @@ class _Redirect(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
+def _is_plain(value: Any) -> bool:
+    is_tensor = type(value) in (torch.Tensor, torch.nn.Parameter)
+    return is_tensor and value.layout == torch.strided and backend_of(value.device).is_host
+
+
 def _suits(X: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> bool:
-    is_plain = all(
-        type(each) in (torch.Tensor, torch.nn.Parameter)
-        and (each.dtype, each.layout, each.is_cpu) == (torch.float32, torch.strided, True)
-        for each in (X, weight, *([] if bias is None else [bias]))
-    )
+    tensors = [X, weight] if bias is None else [X, weight, bias]
+    is_plain = all(_is_plain(each) and each.dtype == torch.float32 for each in tensors)
     # oneDNN reads a bias straight from memory, whatever its strides.
     if bias is not None and not (bias.is_contiguous() and bias.shape == weight.shape[:1]):
         return False

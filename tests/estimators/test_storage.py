@@ -141,6 +141,8 @@ def test_stored_parameters_attributes_labels_and_scores_are_as_the_release_saw_t
             compare = assert_allclose if key == "score" else assert_equal
             if key == "report_" and isinstance(value, dict):  # A later release may add fields.
                 now[key] = {field: now[key][field] for field in value}
+            elif key == "report_":  # numpy does not take a subclass of str for a string.
+                now[key] = str(now[key])
             if (name, key) != ("nuisance search", "score"):  # That is the next test's.
                 compare(now[key], value, err_msg=f"{key} of {name}")
 

@@ -130,7 +130,7 @@ def test_a_pretrained_backbones_features_serve_other_labels_and_batches(name, ti
     labels = np.array(["a", "b", "c"])[np.arange(80) % 3]
     stored = pickle.dumps(model.set_params(random_state=1).fit(X[::-3], labels))
     pickle.loads(stored).predict(X)
-    assert sum(seen) == FIT + PREDICT + (name == "resnet")  # One more row tries the images' size.
+    assert seen == [1, 1, 1]  # A pretrained network is tried on single rows.
     assert_as_without_a_cache(model, X[::-3], labels)
 
 
