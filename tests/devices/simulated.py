@@ -204,7 +204,7 @@ def test_the_simulator_notices_a_wait(act):
 # Estimators, and the ways of running a step
 
 OWN_PARAMS = dict.fromkeys(BIASED, MASKED | {"biased_max_epochs": 1}) | {
-    BLOODClassifier: {"max_shortcuts": 1, "max_epochs": 3},
+    BLOODClassifier: {"max_shortcuts": 1, "max_epochs": 4},
     IRMClassifier: {"warmup_steps": 1},
     PIClassifier: {"biased_max_epochs": 1},
 }
