@@ -1,7 +1,8 @@
 """The papers' image experiments at their settings, which take days on a GPU.
 
-NURD and JTT are run with each corruption, and BLOOD beside its baselines. These things differ from
-the papers:
+NURD and JTT are run with each corruption: "waterbirds-nurd", "waterbirds-jtt" and "cardiomegaly"
+are Tables 2 to 4 of the corruptions paper. BLOOD is run beside its baselines: "camelyon17", "fmow"
+and "celeba" are Tables 2, 3 and 5 of its paper. These things differ from the papers:
 
 - The networks end in one linear layer, where the paper's NURD has two. NURD's biased model has the
   main model's learning rate and batch size.
