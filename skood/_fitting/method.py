@@ -63,7 +63,7 @@ class Outcome:
     `attributes` describe what it found, under the names of an estimator's fitted attributes.
     `n_contradicting` counts the rows that contradict the shortcut. `unused` names the parameters
     that came to have no effect, and each of `cautions` continues the estimator's name.
-    `details` are whole sentences on what it saw.
+    `details` are whole sentences on what it saw, and `advice` is for a user who chose the method.
     """
 
     action: Action = Action.ADJUSTS
@@ -73,6 +73,7 @@ class Outcome:
     unused: Sequence[str] = ()
     cautions: Sequence[str] = ()
     details: Sequence[str] = ()
+    advice: Sequence[str] = ()
 
 
 @dataclass
@@ -172,7 +173,7 @@ def has_too_few_contradicting(outcome: Outcome, data: Data) -> bool:
 def why_it_held_back(outcome: Outcome) -> str:
     assert outcome.reason is not None
     did = f"{outcome.action.value}{and_for_worst_group(outcome)}"
-    return "\n".join([f"{did}, because {outcome.reason.value}", *outcome.details])
+    return "\n".join([f"{did}, because {outcome.reason.value}", *outcome.details, *outcome.advice])
 
 
 def and_for_worst_group(outcome: Outcome) -> str:

@@ -15,7 +15,7 @@ import torch
 from helpers import ROOT
 from matplotlib import pyplot
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 
 from skood import DFLClassifier, ERMClassifier, JTTClassifier, NURDClassifier, PoEClassifier
 from skood.corruptions import FeatureMask
@@ -122,9 +122,10 @@ def test_the_page_on_calibration_is_right_about_priors(run):
         assert share(fitted(cls, class_weight=None)) == pytest.approx(0.1, abs=0.02)
     assert share(fitted(JTTClassifier, class_weight="balanced")) > 0.3
 
+    lowered = FixedThresholdClassifier(page["calibrated"], threshold=0.2)
     before, after, at_prior = (
-        worst_group_accuracy(y, page[name].predict(X), groups=scanner)
-        for name in ("model", "calibrated", "at_prior")
+        worst_group_accuracy(y, model.predict(X), groups=scanner)
+        for model in (page["model"], page["calibrated"], lowered)
     )
     assert after < min(before, at_prior) - 0.1
 

@@ -65,7 +65,8 @@ class BLOOD(Method):
         shortcuts = [each.among(sites) for each in found.shortcuts]
         attributes = _attributes(data, shortcuts)
         errors, details = attributes["shortcut_errors_"], report.findings(found, shortcuts)
-        outcome = Outcome(attributes=attributes, details=details)
+        advice = [report.ADVICE] if found.left else []
+        outcome = Outcome(attributes=attributes, details=details, advice=advice)
         has_label_shift = label_follows_environment(data)
         if shortcuts:
             outcome = replace(outcome, n_contradicting=int(errors[data.active].sum(axis=0).min()))

@@ -1,7 +1,6 @@
 """What BLOOD cancelled, and what it saw and left, in plain words."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
 
@@ -18,7 +17,7 @@ from skood._utils.reports import Block, Paragraph, Report, Section, printable
 _MIN_ROWS_TO_QUOTE = 30
 _MAX_LEFT = 3
 _TITLES = {"Shortcut": "What was cancelled", "Left": "What was left", "If": "What to do"}
-_ADVICE = (
+ADVICE = (
     "If what was left should not decide the label, pass it to RobustClassifier as nuisance=. "
     "audit_shortcuts(X, y) gives such suspects, with examples."
 )
@@ -61,6 +60,8 @@ def summary(outcome: Outcome, algorithm: str) -> str:
         return "ran the published algorithm, which tests for no shortcut."
     if outcome.reason is Reason.SWITCHED_OFF:
         return "trains as ERM, because max_shortcuts=0."
+    if outcome.reason:
+        return why_it_held_back(outcome)
     errors = outcome.attributes["shortcut_errors_"]
     count = errors.shape[1]
     cancelled = [
@@ -68,10 +69,7 @@ def summary(outcome: Outcome, algorithm: str) -> str:
         f"it, which shortcut_errors_[:, {column}] marks."
         for column, line in enumerate(outcome.details[:count])
     ]
-    left = outcome.details[count:]
-    lines = [*cancelled, *left, *[_ADVICE] * bool(left)]
-    if outcome.reason:
-        return why_it_held_back(replace(outcome, details=lines))
+    lines = [*cancelled, *outcome.details[count:], *outcome.advice]
     what = f"{count} shortcut{'s' * (count > 1)}{and_for_worst_group(outcome)}"
     return "\n".join([f"found and cancelled {what}.", *lines])
 
