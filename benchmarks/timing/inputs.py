@@ -5,7 +5,7 @@ features, which takes `LogisticRegression()` as it is.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -128,16 +128,16 @@ def raw_text(n: int, folder: str) -> Case:
     return _frozen(*_sentences(n), None)
 
 
-def _photos(n: int, height: int, width: int) -> tuple[list[np.ndarray], np.ndarray]:
+def _photos(n: int, height: int, width: int) -> tuple[Iterator[np.ndarray], np.ndarray]:
     """Tile scikit-learn's two photos. Enlarged ones would be cheaper to decode."""
     rng, photos, y = np.random.default_rng(0), load_sample_images().images, np.arange(n) % 2
     shifted = (np.roll(photos[label], rng.integers(400, size=2), axis=(0, 1)) for label in y)
-    return [np.tile(each, (3, 3, 1))[:height, :width].copy() for each in shifted], y
+    return (np.tile(each, (3, 3, 1))[:height, :width].copy() for each in shifted), y
 
 
 def arrays(n: int, folder: str) -> Case:
     images, y = _photos(n, SIDE, SIDE)
-    return _frozen(np.stack(images), y, Image.fromarray)
+    return _frozen(np.stack(list(images)), y, Image.fromarray)
 
 
 def jpegs(n: int, folder: str) -> Case:

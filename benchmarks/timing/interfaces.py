@@ -17,7 +17,7 @@ import transformers
 from sklearn.base import clone
 from sklearn.inspection import permutation_importance
 from sklearn.multioutput import MultiOutputClassifier
-from timing.inputs import KINDS, Case
+from timing.inputs import KINDS, Case, jpegs
 from timing.ratios import Row, in_turns, ratios, seconds
 
 from skood.inspection import audit_shortcuts
@@ -81,5 +81,7 @@ def measure(kinds: tuple[str, ...] = tuple(KINDS)) -> Iterator[Row]:
                 yield from life(f"{n_rows:,} rows of {kind}", case, 3)
                 if is_large:
                     yield from once_fitted(kind, case)
-                if is_large and kind == "JPEGs":
-                    yield "12 findings with memory= / one", findings(case), 1.3
+    for n_rows in (256, 2048) if "JPEGs" in kinds else ():
+        with tempfile.TemporaryDirectory() as folder:
+            name = f"12 findings in {n_rows:,} JPEGs with memory= / one"
+            yield name, findings(jpegs(n_rows, folder)), 1.3

@@ -79,7 +79,8 @@ class ERMClassifier(BaseClassifier):
         one string.
     image_size : "auto", int or (height, width), default="auto"
         The size to stretch images to. "auto" keeps theirs if they have one and the network takes
-        it. Otherwise it is a Hugging Face model's own size, or their median size.
+        it. Otherwise it is a Hugging Face model's own size, or their median size. Files of
+        over 512 x 512 pixels also get a Hugging Face model's own size.
     channel_axis : {"auto", 1, -1}, default="auto"
         The axis that holds the channels of four-dimensional images.
     device : str or torch.device, default="auto"

@@ -108,6 +108,23 @@ def test_images_take_the_models_size_where_they_cannot_keep_theirs(name, images,
     assert inputs_of(model.module_.model, lambda: model.predict(images)).shape == (120, 3, *size)
 
 
+@pytest.mark.parametrize(
+    ("side", "as_files", "asked", "seen"),
+    [
+        (520, True, "auto", 16),
+        (512, True, "auto", 512),
+        (520, True, 520, 520),
+        (520, False, "auto", 520),
+    ],
+)
+def test_only_a_cameras_files_are_shrunk_unasked(side, as_files, asked, seen, tiny, tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(2, side, side, 3), dtype=np.uint8)
+    images = save_images(images, tmp_path) if as_files else images
+    features = FrozenFeatures(tiny["resnet"], image_size=asked).fit(images)
+    explicit = FrozenFeatures(tiny["resnet"], image_size=seen).fit(images)
+    assert_allclose(features.transform(images), explicit.transform(images), atol=1e-5)
+
+
 def test_the_head_is_new_even_with_as_many_classes_and_the_rest_is_pretrained(tiny):
     from transformers import AutoModelForImageClassification
 

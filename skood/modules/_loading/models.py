@@ -1,6 +1,7 @@
 """The Hugging Face model that `module` is or names, read once for a fit of images or of text."""
 
 import copy
+import math
 import os
 import posixpath
 from functools import cached_property, partial
@@ -44,6 +45,8 @@ FETCHING_PARAMS = ("cache_dir", "local_files_only")
 _POOLED_TYPES = ("dinov3_vit", "dinov3_convnext", "clip_vision_model", "siglip_vision_model")
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _TWELVE_OF_SIXTEEN_BITS = 1 / 16
+# Larger files are as a camera or a scanner wrote them. Nobody chose their size for a network.
+_MOST_PIXELS_OF_FILE = 512 * 512
 _NO_LIMIT, _USUAL_LIMIT = 10**6, 512
 
 
@@ -221,7 +224,10 @@ class PretrainedImages(Pretrained):
         # A model that cuts patches drops whatever is left over.
         patch = np.max(getattr(self.tower, "patch_size", None) or 1)
         is_whole = not any(side % patch for side in rows.shape[1:])
-        is_settled = asked or (is_whole and not rows.sizes_differ and self._takes(rows.shape[1:]))
+        limit = max(_MOST_PIXELS_OF_FILE, math.prod(self.own_size))
+        is_huge = isinstance(rows, FileImages) and math.prod(rows.shape[1:]) > limit
+        may_stay = is_whole and not (is_huge or rows.sizes_differ)
+        is_settled = asked or (may_stay and self._takes(rows.shape[1:]))
         size = asked if is_settled else self.own_size
         self.network.size = tuple(map(int, size or rows.shape[1:]))
         return size
