@@ -167,7 +167,7 @@ def _from_nuisance(problem: Problem, memory: Any) -> Proposal:
             values = without_rare_strings(
                 values, codes[data.active][~given.unknown[place, data.active]]
             )
-            names = [f"{nuisance.title_of(place)} {_quoted(value)}" for value in values]
+            names = [_name_value(nuisance, place, value) for value in values]
             groups += by_value(codes, names, data)
             empty += absent(codes, names, data)
             categories.append(codes)
@@ -331,6 +331,12 @@ def _collect(empty: list[str]) -> str | None:
         f"Rows of the groups that have none: {first_few(empty)}. No "
         "figure above says how the model does on those."
     )
+
+
+def _name_value(nuisance: Nuisance, place: int, value: Any) -> str:
+    if nuisance.titles and isinstance(value, bool | np.bool_):
+        return f"{'with' if value else 'without'} {nuisance.title_of(place)}"
+    return f"{nuisance.title_of(place)} {_quoted(value)}"
 
 
 def _quoted(value: Any) -> str:

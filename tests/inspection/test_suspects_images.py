@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 from PIL import ExifTags, Image
 from planted import Page, draw, named, text_of
 from scipy.ndimage import uniform_filter
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 from tiny_models import KnownSights, save_zero_shot
 from torch import nn
@@ -76,6 +77,15 @@ class TestMeasurements:
         assert suspect.accuracy.value == pytest.approx(balanced_accuracy_score(Y, MARK), abs=0.02)
         values = suspect.transform(make(OTHER, seed=2))
         assert np.mean((values == values[OTHER.argmax()]) == OTHER) > 0.97
+
+    def test_a_repair_counts_the_images_with_and_without_the_mark(self):
+        mark = audit(MARKED).suspects[0]
+        model = RobustClassifier(estimator=LogisticRegression(C=0.01), random_state=0)
+        groups = model.fit(MARKED, Y, nuisance=mark).report_.groups
+        counts = {group["name"]: group["rows"] for group in groups}
+        is_marked = mark.transform(MARKED)[Y == 1]
+        assert counts[f"class 1, with {mark.name}"] == is_marked.sum()
+        assert counts[f"class 1, without {mark.name}"] == (~is_marked).sum()
 
     def test_two_independent_marks_are_two_suspects(self):
         result = audit(painted(np.s_[-2:, :2], 255, OTHER, MARKED.copy()), y_pred=MARK)
