@@ -102,6 +102,10 @@ class SparseRows(TableRows):
     def encode(self, raw: torch.Tensor, device: torch.device) -> torch.Tensor:
         return _listed(sparse.csr_array(raw.numpy(force=True)), device)
 
+    def order(self, positions: np.ndarray) -> np.ndarray:
+        """A batch is padded to its fullest row."""
+        return np.argsort(np.diff(self.table.indptr)[positions], kind="stable")
+
     def rows_per_chunk(self) -> int:
         return super().rows_per_chunk() if self.corruption else _SPARSE_ROWS_PER_CHUNK
 
@@ -114,5 +118,5 @@ def _listed(rows: Any, device: torch.device) -> torch.Tensor:
     lengths = np.diff(rows.indptr)
     is_filled = np.arange(max(lengths.max(), 1)) < lengths[:, None]
     batch = np.zeros((2, *is_filled.shape), dtype=np.float32)
-    batch[0, is_filled], batch[1, is_filled] = rows.indices, np.nan_to_num(rows.data)
+    batch[0][is_filled], batch[1][is_filled] = rows.indices, np.nan_to_num(rows.data)
     return send(batch, device).transpose(0, 1)
