@@ -89,7 +89,7 @@ def with_copies(split_groups: np.ndarray | None, X: Any, y: np.ndarray) -> np.nd
 def _differ_early(table: np.ndarray) -> bool:
     """Tell quickly whether the first columns alone set all rows apart, as measurements do."""
     bits = np.ascontiguousarray(table[:, :8], np.float64).view(np.uint64)
-    keys = np.sort((bits ^ bits >> 32) @ np.arange(3, 3 + 2 * bits.shape[1], 2, np.uint64) ** 19)
+    keys = np.sort((bits ^ bits >> 32) @ np.arange(3, 3 + 2 * bits.shape[1], 2, dtype="u8") ** 19)
     return bool(np.diff(keys).all())
 
 
