@@ -163,7 +163,8 @@ def test_the_manuals_trainer_defeats_a_shortcut_that_a_plain_one_learns(trainer_
 
     code = code_on_page("python skip")
     assert flipped_accuracy(code) > 0.9
-    assert flipped_accuracy(code.replace("= PlanTrainer(", "= Trainer(")) < 0.5
+    plain = code.replace("= PlanTrainer(", "= Trainer(").replace("remove_unused_columns=False,", "")
+    assert flipped_accuracy(plain) < 0.5
 
 
 def test_the_manuals_trainer_takes_the_mean_of_accumulated_batches(trainer_page):

@@ -206,7 +206,7 @@ def test_a_bag_of_words_wins_where_words_decide_and_it_exports(tiny, tmp_path, m
 
 @pytest.mark.parametrize(
     "estimator",
-    [LinearSVC(), RandomForestClassifier(20, min_samples_leaf=10)],
+    [LinearSVC(), RandomForestClassifier(20, min_samples_leaf=30)],
     ids=["no probabilities", "a forest"],
 )
 @pytest.mark.parametrize("told", ["nuisance", "groups", "corruption"])
