@@ -68,12 +68,12 @@ def findings(case: Case) -> list[float]:
     return ratios(partial(fit, 12), partial(fit, 1), 3, warm_up=False)
 
 
-def measure(kinds: tuple[str, ...] = tuple(KINDS)) -> Iterator[Row]:
+def measure() -> Iterator[Row]:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    for kind in kinds:
-        for is_large, (n_rows, make) in enumerate(KINDS[kind].items()):
+    for kind, sizes in KINDS.items():
+        for is_large, (n_rows, make) in enumerate(sizes.items()):
             with tempfile.TemporaryDirectory() as folder:
                 case = make(folder)
                 if not is_large:  # The first calls import and load what they need.
@@ -81,7 +81,7 @@ def measure(kinds: tuple[str, ...] = tuple(KINDS)) -> Iterator[Row]:
                 yield from life(f"{n_rows:,} rows of {kind}", case, 3)
                 if is_large:
                     yield from once_fitted(kind, case)
-    for n_rows in (256, 2048) if "JPEGs" in kinds else ():
+    for n_rows in (256, 2048):
         with tempfile.TemporaryDirectory() as folder:
             name = f"12 findings in {n_rows:,} JPEGs with memory= / one"
             yield name, findings(jpegs(n_rows, folder)), 1.3

@@ -103,7 +103,7 @@ class SparseRows(TableRows):
         return _listed(sparse.csr_array(raw.numpy(force=True)), device)
 
     def order(self, positions: np.ndarray) -> np.ndarray:
-        """A batch is padded to its fullest row."""
+        """A batch is padded to its fullest row. Setting `lengths` would regroup training too."""
         return np.argsort(np.diff(self.table.indptr)[positions], kind="stable")
 
     def rows_per_chunk(self) -> int:
